@@ -1,0 +1,37 @@
+"""The exception tree. Each message is one line that names the cause and, if known, the cure."""
+
+
+class CoordinatorError(Exception):
+    """A failure to show to the user or the model as it is, without a traceback."""
+
+
+class UsageError(CoordinatorError):
+    """The command line or a call asks for something that cannot be done."""
+
+
+class ConfigError(CoordinatorError):
+    """A settings file or another resource cannot be read."""
+
+
+class ModelError(CoordinatorError):
+    """A model is unknown, ambiguous or has no key."""
+
+
+class SessionError(CoordinatorError):
+    """A session cannot be found, opened or changed."""
+
+
+class StorageError(SessionError):
+    """A transcript cannot be written, so the run must stop."""
+
+
+class LimitReached(CoordinatorError):
+    """A request does not fit the budget."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for any exception."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    text = str(error) if isinstance(error, CoordinatorError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())

@@ -1,0 +1,1 @@
+"""The model catalogue, the wire APIs, and the one point that every request passes."""

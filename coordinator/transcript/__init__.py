@@ -1,0 +1,1 @@
+"""Messages, entries, usage, the JSONL store and context building."""
