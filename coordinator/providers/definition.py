@@ -1,0 +1,99 @@
+"""Builds a `Model` from built-in facts and the layers that models.json puts over them."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from coordinator.errors import ModelError
+from coordinator.providers.builtin import VENDORS, host_of, known_facts, vendor_url
+from coordinator.providers.model import CHAT, FREE, MESSAGES, RESPONSES, Model, Price
+from coordinator.providers.prices import configured_price, listed_price
+from coordinator.transcript.messages import THINKING_LEVELS, Json, ThinkingLevel
+
+if TYPE_CHECKING:
+    from coordinator.providers.config import ModelEntry, ProviderConfig
+
+_APIS = (MESSAGES, CHAT, RESPONSES)
+
+
+def define_model(
+    provider: str,
+    model_id: str,
+    config: "ProviderConfig | None",
+    entry: "ModelEntry | None",
+    env: Mapping[str, str],
+) -> Model:
+    """Raises ModelError if the model cannot be served as configured."""
+    facts: Json = {}
+    if vendor := VENDORS.get(provider):
+        facts = {"api": vendor.api, "baseUrl": vendor_url(provider, env), "compat": vendor.compat}
+        facts = _merge(facts, known_facts(provider, model_id, env))
+    if config:
+        shared = {"api": config.api, "baseUrl": config.base_url}
+        facts = _merge(facts, {name: value for name, value in shared.items() if value})
+        facts = _merge(facts, {"headers": config.headers, "compat": config.compat})
+        for layer in (entry, config.model_overrides.get(model_id)):
+            facts = _merge(facts, layer.fields()) if layer else facts
+
+    api, url = facts.get("api"), facts.get("baseUrl", "").rstrip("/")
+    if api not in _APIS:
+        cause = f"uses the API {api}, which is not supported" if api else "names no API"
+        raise ModelError(
+            f'{provider}/{model_id} {cause}: set "api" in models.json to one of {", ".join(_APIS)}'
+        )
+    if not host_of(url):
+        variable = f" or {vendor.url_variable}" if vendor and vendor.url_variable else ""
+        raise ModelError(
+            f'{provider}/{model_id} has no http:// or https:// address: set "baseUrl" in '
+            f"models.json{variable}"
+        )
+    efforts = facts.get("thinkingLevelMap", {})
+    by_level = facts.get("samplingParamsByThinkingLevel", {})
+    return Model(
+        provider=provider,
+        id=model_id,
+        name=facts.get("name", model_id),
+        api=api,
+        base_url=url,
+        context_window=facts.get("contextWindow", Model.context_window),
+        max_tokens=facts.get("maxTokens", Model.max_tokens),
+        images="image" in facts.get("input", ()),
+        thinking_levels=(facts.get("reasoning") and _levels(efforts)) or ("off",),
+        efforts={level: word for level, word in efforts.items() if word},
+        compat=facts.get("compat", {}),
+        headers=facts.get("headers", {}),
+        sampling={
+            level: {**facts.get("samplingParams", {}), **by_level.get(level, {})}
+            for level in THINKING_LEVELS
+        },
+        cache_seconds=facts.get("promptCache", {}).get("short", 0),
+        find_price=partial(_price, provider, model_id, url, facts.get("cost", {})),
+    )
+
+
+def _merge(base: Json, layer: Json) -> Json:
+    merged = dict(base)
+    for name, value in layer.items():
+        nested = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = _merge(base[name], value) if nested else value
+    return merged
+
+
+def _levels(efforts: Json) -> tuple[ThinkingLevel, ...]:
+    """Null hides a level. The two highest are offered only when the map names them."""
+    return tuple(
+        level for level in THINKING_LEVELS if efforts.get(level, level not in ("xhigh", "max"))
+    )
+
+
+def _price(provider: str, model_id: str, url: str, cost: Json) -> Price | None:
+    if price := configured_price(cost):
+        return price
+    if provider == "ollama":
+        hosted = model_id.endswith((":cloud", "-cloud")) or host_of(url) == "ollama.com"
+        return None if hosted else FREE
+    listed = listed_price(model_id, vendor=provider if provider in VENDORS else None, url=url)
+    if listed and cost:
+        changed = configured_price({**listed.base.to_json(), **cost})
+        return changed and Price(changed.base, changed.tiers if "tiers" in cost else listed.tiers)
+    return listed

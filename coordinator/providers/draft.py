@@ -1,0 +1,213 @@
+"""A reply while it streams: its blocks, its token counts and the events that announce them."""
+
+import os
+from collections.abc import Container
+from typing import Any, Literal, cast
+
+from coordinator.providers.estimate import BYTES_PER_TOKEN
+from coordinator.providers.failures import Failure
+from coordinator.providers.model import FREE
+from coordinator.providers.request import Request
+from coordinator.transcript.codec import dumps, loads, mend_surrogates
+from coordinator.transcript.messages import (
+    AssistantContent,
+    AssistantMessage,
+    Json,
+    StopReason,
+    Usage,
+    now_ms,
+)
+from coordinator.transcript.usage import empty_usage
+
+Kind = Literal["text", "thinking", "toolcall"]
+_CUT_OFF = "The reply reached its output limit before these arguments were complete"
+
+
+class Part:
+    """One content block. Its pieces are joined once, which keeps long blocks linear."""
+
+    __slots__ = ("block", "closed", "half", "index", "kind", "pieces")
+
+    def __init__(self, kind: Kind, index: int, block: Json) -> None:
+        self.kind, self.index, self.block = kind, index, block
+        self.pieces: list[str] = []
+        self.closed = False
+        self.half = ""
+
+
+class Draft:
+    def __init__(self, request: Request) -> None:
+        self.model = request.model
+        self.parts: list[Part] = []
+        self.size = 0
+        """Grows with every piece of content, and not with keep-alives."""
+        self.stop: Literal["stop", "length"] | None = None
+        self.ended = False
+        """The server has sent its last event."""
+        self.response_id: str | None = None
+        self.input = self.output = self.cache_read = self.cache_write = self.reasoning = 0
+        self.output_counted = False
+        self.exact = False
+        """Even a count of zero is meant, where from a server it means "not counted"."""
+        self.sent = False
+        """The provider may be charging for this request."""
+        self.input_estimate = 0
+        self.limit = 0
+        self.earlier_ids: Container[str] = ()
+        self._ids: set[str] = set()
+        self._listener = request.on_stream
+        self._usage_so_far: Usage | None = None
+        self._timestamp = now_ms()
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.size or self.input or self.cache_read or self.cache_write)
+
+    def open(self, kind: Literal["text", "thinking"]) -> Part:
+        return self._open(kind, {"type": kind, kind: ""})
+
+    def open_call(self, id: object, name: object) -> Part:
+        if not id or not isinstance(id, str) or id in self._ids or id in self.earlier_ids:
+            id = f"call_{os.urandom(12).hex()}"
+        self._ids.add(id)
+        name = str(name or "")
+        block = {"type": "toolCall", "id": id, "name": name, "arguments": {}}
+        return self._open("toolcall", block, id=id, toolName=name)
+
+    def add(self, part: Part, piece: str) -> None:
+        if type(piece) is not str:
+            piece = dumps(piece).decode()  # some servers send arguments as an object
+        part.pieces.append(piece)
+        self.size += len(piece)
+        if self._listener is None:
+            return
+        if part.half or not piece.isascii():
+            # The first half of a surrogate pair waits for the second.
+            piece = part.half + piece
+            part.half = piece[-1] if "\ud800" <= piece[-1:] <= "\udbff" else ""
+            piece = mend_surrogates(piece.removesuffix(part.half))
+        if piece:
+            self._emit({"type": f"{part.kind}_delta", "contentIndex": part.index, "delta": piece})
+
+    def close(self, part: Part) -> None:
+        """End a text or thinking block. Calls end with the reply, whose stop reason they need."""
+        if part.closed or part.kind == "toolcall":
+            return
+        part.closed = True
+        text = part.block[part.kind] = _joined(part)
+        if self._listener:
+            self._emit({"type": f"{part.kind}_end", "contentIndex": part.index, "content": text})
+
+    def count(self, **tokens: object) -> None:
+        """Take the provider's running totals. One that is absent or malformed changes nothing."""
+        for name, value in tokens.items():
+            if type(value) is int and value >= 0:
+                setattr(self, name, value)
+        self._usage_so_far = None
+
+    def finish(self) -> AssistantMessage:
+        reason: StopReason = self.stop or "stop"
+        for part in self.parts:
+            self.close(part)
+            if part.kind == "toolcall":
+                cut = self.stop == "length" and part is self.parts[-1]
+                _read_arguments(part, cut)
+                reason = "toolUse" if reason == "stop" else reason
+                if self._listener:
+                    call = part.block
+                    self._emit(
+                        {"type": "toolcall_end", "contentIndex": part.index, "toolCall": call}
+                    )
+        return self._message(reason)
+
+    def abandon(self, failure: Failure | None = None) -> AssistantMessage:
+        """What has arrived, as a failed reply or, with no failure, an aborted one."""
+        self._listener = None
+        if failure and failure.refused and not self.begun:
+            self.sent = False
+        for part in self.parts:
+            self.close(part)
+            if part.kind == "toolcall":
+                _read_arguments(part, cut=False)
+        return self._message("error" if failure else "aborted")
+
+    def _open(self, kind: Kind, block: Json, **fields: str) -> Part:
+        part = Part(kind, len(self.parts), block)
+        self.parts.append(part)
+        self.size += 1
+        if self._listener:
+            self._emit({"type": f"{kind}_start", "contentIndex": part.index, **fields})
+        return part
+
+    def _emit(self, event: Any) -> None:
+        if self._usage_so_far is None:
+            self._usage_so_far = self._usage(self.input, self.output)
+        if self._listener:
+            self._listener(event, self._usage_so_far)
+
+    def _usage(self, input: int, output: int) -> Usage:
+        read, written = self.cache_read, self.cache_write
+        total = input + output + read + written
+        if not total:
+            return empty_usage()
+        price = self.model.price
+        usage: Usage = {
+            "input": input,
+            "output": output,
+            "cacheRead": read,
+            "cacheWrite": written,
+            "totalTokens": total,
+            "cost": (price or FREE).cost(input, output, read, written),
+        }
+        if self.reasoning:
+            usage["reasoning"] = self.reasoning
+        if price is None:
+            usage["unpriced"] = True
+        return usage
+
+    def _message(self, reason: StopReason) -> AssistantMessage:
+        input, output = self.input, self.output
+        no_input = self.sent and not (input or self.cache_read or self.cache_write)
+        no_output = self.size > 0 and not (self.output_counted and output)
+        if self.exact:
+            no_input = no_output = False
+        if no_input:
+            input = self.input_estimate
+        if no_output:
+            output = max(output, min(-(-self.size // BYTES_PER_TOKEN), self.limit))
+        usage = self._usage(input, output)
+        if no_input or no_output:
+            usage["estimated"] = True
+        message: AssistantMessage = {
+            "role": "assistant",
+            "content": cast(list[AssistantContent], [part.block for part in self.parts]),
+            "api": self.model.api,
+            "provider": self.model.provider,
+            "model": self.model.id,
+            "usage": usage,
+            "stopReason": reason,
+            "timestamp": self._timestamp,
+        }
+        if isinstance(self.response_id, str):
+            message["responseId"] = self.response_id
+        return message
+
+
+def _joined(part: Part) -> str:
+    text = "".join(part.pieces)
+    return text if text.isascii() else mend_surrogates(text)
+
+
+def _read_arguments(part: Part, cut: bool) -> None:
+    text = _joined(part).strip()
+    try:
+        # Encoding once more replaces lone surrogates, which no tool could write to a file.
+        arguments = loads(dumps(loads(text))) if text or cut else None
+    except (ValueError, RecursionError) as error:
+        problem = _CUT_OFF if cut else f"The arguments are not complete, valid JSON: {error}"
+        part.block["argumentsError"] = problem
+        return
+    if isinstance(arguments, dict):
+        part.block["arguments"] = arguments
+    elif arguments is not None:
+        part.block["argumentsError"] = "The arguments must be a JSON object"

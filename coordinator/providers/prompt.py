@@ -1,0 +1,185 @@
+"""A conversation as request bytes. Each message is encoded once, and the bytes only ever grow."""
+
+import hashlib
+import re
+from collections import deque
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, cast
+
+from coordinator.providers.estimate import BYTES_PER_TOKEN, estimate_tokens
+from coordinator.providers.model import CHAT, MESSAGES, RESPONSES, SCRIPTED, Model
+from coordinator.providers.request import Request, ToolSpec
+from coordinator.providers.wire.base import Result, Wire
+from coordinator.providers.wire.chat import Chat
+from coordinator.providers.wire.messages import Messages
+from coordinator.providers.wire.responses import Responses
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.messages import (
+    AssistantContent,
+    AssistantMessage,
+    Content,
+    Json,
+    ModelMessage,
+    ThinkingLevel,
+    ToolCall,
+    ToolResultMessage,
+    text_block,
+)
+
+_WIRES: dict[str, type[Wire]] = {
+    CHAT: Chat,
+    MESSAGES: Messages,
+    RESPONSES: Responses,
+    SCRIPTED: Chat,
+}
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_LAST_BLOCK_END = b"}]}"
+_BREAKPOINT = b',"cache_control":{"type":"ephemeral"}' + _LAST_BLOCK_END
+
+
+class Head:
+    """The tools and the system prompt, which siblings share byte for byte."""
+
+    def __init__(self, model: Model, system: str, tools: tuple[ToolSpec, ...]) -> None:
+        self.model, self.system, self.tools = model, system, tools
+        self.wire = _WIRES[model.api](model)
+        fields, items = self.wire.head(system if system.strip() else "", tools)
+        # The conversation comes last, so that dropping "]}" leaves its list open.
+        opening = {"model": model.id, "stream": True, **fields, self.wire.conversation: items}
+        self.opening = dumps(opening)[:-2]
+        self.separator = b"," if items else b""
+        self.hash = hashlib.sha256(self.opening)
+        self.key = self.hash.hexdigest()[:16]
+        self.tokens = len(self.opening) // BYTES_PER_TOKEN
+
+
+class Prompt:
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        self.tokens = head.tokens
+        self.call_ids: set[str] = set()
+        """Every call ID in the conversation, as saved and as sent."""
+        self.shared = (head.key, head.tokens)
+        """The hash and the tokens of all before the last message, which siblings may share."""
+        self._wire = head.wire
+        self._hash = head.hash.copy()
+        self._items: list[bytes] = []
+        self._messages = 0
+        self._unanswered: dict[str, deque[str]] = {}
+        self._inputs: deque[int] = deque(maxlen=2)
+        self._previous_end: int | None = None
+
+    @property
+    def prefix_hash(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    def continues(self, request: Request) -> bool:
+        head = self.head
+        return (
+            head.model is request.model
+            and head.system == request.system
+            and head.tools == tuple(request.tools)
+            and self._messages <= len(request.messages)
+        )
+
+    def extend(self, messages: Sequence[ModelMessage]) -> None:
+        """Encode the messages that are new since the last call."""
+        for role, run in groupby(messages[self._messages :], key=lambda message: message["role"]):
+            group: list[Any] = list(run)
+            if role == "toolResult":
+                self._append(self._wire.results([self._result(m) for m in group]), group)
+                continue
+            for message in group:
+                if role == "assistant":
+                    self._previous_end = self._inputs[-1] if self._inputs else None
+                    self._append(self._assistant(message), [message])
+                else:
+                    self.shared = (self.prefix_hash, self.tokens)
+                    content = self._content(message["content"], "(empty message)")
+                    self._append(self._wire.user(content), [message])
+
+    def body(self, level: ThinkingLevel, limit: int, allow_calls: bool) -> bytes:
+        head, items = self.head, self._items
+        if self._wire.marks_cache:
+            # The system prompt has the fourth breakpoint. One stays where the last request ended,
+            # because the provider looks back only 20 blocks for an earlier entry.
+            items = items.copy()
+            for index in {*self._inputs, self._previous_end}:
+                if index is not None:
+                    items[index] = items[index].removesuffix(_LAST_BLOCK_END) + _BREAKPOINT
+        options = self._wire.options(level, limit, bool(head.tools) and not allow_calls, head.key)
+        separator = head.separator if items else b""
+        return b"".join((head.opening, separator, b",".join(items), b"],", dumps(options)[1:]))
+
+    def _append(self, items: list[Json], messages: list[ModelMessage]) -> None:
+        self._messages += len(messages)
+        self.tokens += sum(map(estimate_tokens, messages))
+        if items:
+            if messages[0]["role"] != "assistant":
+                self._inputs.append(len(self._items))
+            self._items.append(dumps(items)[1:-1])
+            self._hash.update(self._items[-1])
+
+    def _content(self, content: str | list[Content], if_empty: str) -> list[Content]:
+        blocks: list[Content] = []
+        for block in [text_block(content)] if isinstance(content, str) else content:
+            if block["type"] == "text":
+                if _has_text(block["text"]):
+                    blocks.append(block)
+            elif block["type"] == "image":
+                visible = self.head.model.images and block["mimeType"] in _IMAGE_TYPES
+                note = text_block("(an image that this model cannot see)")
+                blocks.append(block if visible and block["data"] else note)
+        return blocks or [text_block(if_empty)]
+
+    def _assistant(self, message: AssistantMessage) -> list[Json]:
+        model = self.head.model
+        origin = (message.get("provider"), message.get("model"), message.get("api"))
+        own = origin == (model.provider, model.id, model.api)
+        self._unanswered.clear()
+        content = cast("str | list[AssistantContent]", message["content"])
+        blocks: list[AssistantContent] = []
+        for block in [text_block(content)] if isinstance(content, str) else content:
+            if block["type"] == "toolCall":
+                blocks.append(self._call(block, own))
+            elif block["type"] == "text":
+                if _has_text(block["text"]):
+                    blocks.append(block if own else text_block(block["text"]))
+            elif block["type"] == "thinking" and own:
+                blocks.append(block)
+        return self._wire.assistant(blocks, message.get("prefixHash") == self.prefix_hash)
+
+    def _call(self, call: ToolCall, own: bool) -> ToolCall:
+        saved = call["id"]
+        id = saved.partition("|")[0]  # Pi appends the Responses API's item ID
+        if id in self.call_ids or not ((own and id) or _PORTABLE_ID.fullmatch(id)):
+            seed = dumps([saved, len(self.call_ids)])
+            id = f"call_{hashlib.sha256(seed).hexdigest()[:24]}"
+        self.call_ids.update((saved, id))
+        self._unanswered.setdefault(saved, deque()).append(id)
+        name = _NOT_IN_NAMES.sub("_", call["name"])[:64] or "unnamed"
+        sent: ToolCall = {
+            "type": "toolCall",
+            "id": id,
+            "name": name,
+            "arguments": call["arguments"],
+        }
+        if own and "thoughtSignature" in call:
+            sent["thoughtSignature"] = call["thoughtSignature"]
+        return sent
+
+    def _result(self, message: ToolResultMessage) -> Result:
+        ids = self._unanswered.get(message["toolCallId"])
+        return Result(
+            ids.popleft() if ids else message["toolCallId"],
+            message.get("toolName", ""),
+            self._content(message["content"], "(no output)"),
+            bool(message.get("isError")),
+        )
+
+
+def _has_text(text: str) -> bool:
+    return bool(text) and not text.isspace()

@@ -1,0 +1,1 @@
+"""One adapter per wire API. Vendor shapes appear here and nowhere else."""
