@@ -1,0 +1,75 @@
+"""Who has read and written which version of a file, so that no agent undoes another's work."""
+
+import itertools
+import os
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
+
+import anyio
+
+from coordinator.errors import UsageError
+
+SMALL_FILE = 256 << 10
+
+
+def version(info: os.stat_result, data: bytes) -> Hashable:
+    """A small file is known by its content, so a mere `touch` is no change."""
+    if info.st_size <= SMALL_FILE:
+        return hash(data)
+    return info.st_ino, info.st_size, info.st_mtime_ns
+
+
+class Ledger:
+    """What all agents share. Paths are resolved."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self.last_write: dict[str, tuple[str, Hashable]] = {}
+
+    def lock(self, path: str) -> anyio.Lock:
+        # Folded, because two spellings are one file on macOS.
+        return self._locks.setdefault(path.casefold(), anyio.Lock(fast_acquire=True))
+
+
+class Knowledge:
+    """The versions that one agent has seen."""
+
+    def __init__(self, ledger: Ledger, agent: str) -> None:
+        self._ledger = ledger
+        self._agent = agent
+        self._clock = itertools.count()
+        self._seen: dict[str, tuple[int, Hashable]] = {}
+        self._unresolved: dict[str, tuple[int, Hashable]] = {}
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def read(self, path: str, seen: Hashable, began: int) -> None:
+        # Resolving links costs more than a small read, so it waits for the first write.
+        self._unresolved[path] = began, seen
+
+    def wrote(self, real: str, written: Hashable) -> None:
+        self._seen[real] = self.now(), written
+        self._ledger.last_write[real] = self._agent, written
+
+    def resolve(self) -> None:
+        for path, reading in self._unresolved.items():
+            real = os.path.realpath(path)
+            # A read that began before this agent's own write does not undo knowing of that write.
+            if real not in self._seen or self._seen[real][0] < reading[0]:
+                self._seen[real] = reading
+        self._unresolved.clear()
+
+    def check(self, real: str, current: Hashable, name: str) -> None:
+        writer, written = self._ledger.last_write.get(real, (self._agent, current))
+        if real in self._seen:
+            known = self._seen[real][1]
+        elif writer == self._agent:
+            known = written
+        else:
+            raise UsageError(f"Another agent wrote {name}. Read it, then make your change again.")
+        if known != current:
+            by = " by another agent" if writer != self._agent and written == current else ""
+            raise UsageError(
+                f"{name} was changed{by} since you read it. Read it again, then redo your change."
+            )

@@ -1,0 +1,155 @@
+"""This computer as a place to work: it hands out workspaces and outlives them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+
+from coordinator.errors import UsageError, describe
+from coordinator.tools import reading, specs
+from coordinator.tools.ledger import Knowledge
+from coordinator.tools.place import Place, Shared
+from coordinator.tools.reading import image_type
+from coordinator.tools.sandbox import Refused
+from coordinator.tools.schema import parse_arguments
+from coordinator.tools.secrets import Secrets
+from coordinator.tools.workspace import Confinement, OnUpdate, ToolResult, text_result
+from coordinator.transcript.messages import Json
+
+if TYPE_CHECKING:
+    from coordinator.tools.shell import Shell
+
+__all__ = ["Completed", "LocalWorkspace", "Machine", "image_type"]
+
+
+class Completed(NamedTuple):
+    code: int
+    """Negative if a signal ended the program."""
+    stdout: bytes
+    stderr: bytes
+
+
+class Machine:
+    """One for each process. `home` is the coordinator's own folder."""
+
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        secrets: Secrets,
+        *,
+        bash_timeout: float = 120,
+        shell: str | None = None,
+        home: Path | None = None,
+    ) -> None:
+        self._shared = Shared(env, secrets, bash_timeout, shell, home)
+        self._busy: set[LocalWorkspace] = set()
+
+    @property
+    def sandboxed(self) -> bool:
+        """Whether the operating system can confine a child's commands."""
+        return self._shared.sandboxed
+
+    def workspace(
+        self, root: Path, scratch: Path, confinement: Confinement | None = None
+    ) -> "LocalWorkspace":
+        """`scratch` holds the agent's long outputs, and identifies it when it is resumed."""
+        place = Place(self._shared, os.path.abspath(root), scratch.absolute(), confinement)
+        return LocalWorkspace(place, self._busy)
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+                for workspace in list(self._busy):
+                    tasks.start_soon(workspace.close)
+            await self._shared.aclose()
+
+
+class LocalWorkspace:
+    """A `Workspace` in a folder of this machine. It can be used again after `close`."""
+
+    def __init__(self, place: Place, busy: set["LocalWorkspace"]) -> None:
+        self._place = place
+        self._busy = busy
+        self._knowledge = Knowledge(place.shared.ledger, str(place.scratch))
+        self._started: Shell | None = None
+
+    @property
+    def root(self) -> str:
+        return self._place.root
+
+    @property
+    def _shell(self) -> "Shell":
+        if not self._started:
+            from coordinator.tools.shell import Shell
+
+            self._started = Shell(self._place)
+        self._busy.add(self)
+        return self._started
+
+    async def call(
+        self, tool: str, arguments: Json, on_update: OnUpdate | None = None
+    ) -> ToolResult:
+        try:
+            result = await self._dispatch(tool, arguments, on_update)
+        except Refused as refusal:
+            result = text_result(str(refusal), details={"refused": refusal.cure}, is_error=True)
+        except OSError as error:
+            subject = str(arguments.get("path") or tool)[:1000]
+            result = text_result(f"{subject}: {error.strerror or error}", is_error=True)
+        except Exception as error:
+            message = str(error) if isinstance(error, UsageError) else describe(error)
+            result = text_result(message, is_error=True)
+        for block in result["content"]:
+            if block["type"] == "text":
+                block["text"] = self._place.shared.secrets.redact(block["text"])
+        return result
+
+    async def _dispatch(self, tool: str, arguments: Json, on_update: OnUpdate | None) -> ToolResult:
+        place, knowledge = self._place, self._knowledge
+        if tool == "read":
+            return await reading.read(place, knowledge, parse_arguments(specs.Read, arguments))
+        if tool == "ls":
+            return await reading.ls(place, parse_arguments(specs.Ls, arguments))
+        if tool == "bash":
+            return await self._shell.bash(parse_arguments(specs.Bash, arguments), on_update)
+        from coordinator.tools import search, writing
+
+        if tool == "write":
+            return await writing.write(place, knowledge, parse_arguments(specs.Write, arguments))
+        if tool == "edit":
+            return await writing.edit(place, knowledge, parse_arguments(specs.Edit, arguments))
+        if tool == "grep":
+            return await search.grep(place, self._shell, parse_arguments(specs.Grep, arguments))
+        if tool == "find":
+            return await search.find(place, self._shell, parse_arguments(specs.Find, arguments))
+        raise UsageError(f"Unknown tool: {tool}")
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Completed:
+        """Run a program in the root, confined like `bash`, with `env` added to its environment.
+
+        The output is whole and not redacted, so that a patch survives. A timeout gives code -9.
+        Raises CoordinatorError if the program cannot be started.
+        """
+        out, err = bytearray(), bytearray()
+        code = await self._shell.spawn(
+            argv, [out.extend, err.extend], stdin=stdin, env=env, timeout=timeout
+        )
+        if code is None:
+            code = -9
+            err += f"\n{argv[0]} timed out after {timeout:g} s\n".encode()
+        return Completed(code, bytes(out), bytes(err))
+
+    async def close(self) -> None:
+        if self._started:
+            await self._started.close()
+        self._busy.discard(self)
+        self._place.close()

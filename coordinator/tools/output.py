@@ -1,0 +1,98 @@
+"""How much a tool shows, and the bounded tail of a command's output."""
+
+import codecs
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from coordinator.tools.secrets import Redactor, Secrets
+
+MAX_LINES = 2000
+MAX_BYTES = 49_000
+"""With the notes that follow it, a result stays under 50 KB."""
+MAX_SAVED = 256 << 20
+
+# One U+FFFD for each bad byte, so that `edit` can map what was shown back to the file.
+codecs.register_error(
+    "replace-each",
+    lambda error: ("\ufffd" * (error.end - error.start), error.end),  # type: ignore[attr-defined]
+)
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "replace-each")
+
+
+def create_in(scratch: Path, suffix: str) -> tuple[Path, BinaryIO]:
+    scratch.mkdir(0o700, parents=True, exist_ok=True)
+    path = scratch / f"bash-{os.urandom(4).hex()}{suffix}"
+    return path, open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+
+
+class Tail:
+    """Keeps the end of a stream in memory and, once that is not all of it, the whole in a file.
+
+    Keys are redacted on the way in, so no later cut can split one.
+    """
+
+    def __init__(self, secrets: Secrets, scratch: Path) -> None:
+        self._redactor = Redactor(secrets)
+        self._scratch = scratch
+        self._end = b""
+        self._file: BinaryIO | None = None
+        self._saving = True
+        self._reported = 0
+        self._deltas = codecs.getincrementaldecoder("utf-8")("replace")
+        self.size = 0
+        self.path: Path | None = None
+        self.problem = ""
+        """Why the file does not hold everything."""
+
+    def feed(self, chunk: bytes) -> None:
+        self._add(self._redactor.feed(chunk))
+
+    def finish(self) -> None:
+        self._add(self._redactor.finish())
+        if self.shown()[1]:
+            self._save(b"")
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
+
+    def _add(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > MAX_BYTES:
+            self._save(data)
+        self._end = (self._end + data)[-MAX_BYTES:]
+
+    def _save(self, data: bytes) -> None:
+        if not self._saving:
+            return
+        try:
+            if not self._file:
+                self.path, self._file = create_in(self._scratch, ".log")
+                self._file.write(self._end)
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            self._saving, self.problem = False, f"saving it failed: {error.strerror}"
+        if self.size > MAX_SAVED:
+            self._saving, self.problem = False, f"only its first {MAX_SAVED >> 20} MB were saved"
+
+    def shown(self) -> tuple[str, bool]:
+        """The end of the output, and whether something comes before it."""
+        data = decode(self._end).encode()  # a bad byte grows to three
+        cut = self.size > len(self._end) or len(data) > MAX_BYTES
+        text = data[-MAX_BYTES:].decode(errors="ignore")
+        if cut and 0 <= (newline := text.find("\n")) < len(text) // 2:
+            text = text[newline + 1 :]
+        first, *rest = text.rsplit("\n", MAX_LINES + text.endswith("\n"))
+        if len(rest) == MAX_LINES + text.endswith("\n"):
+            return text[len(first) + 1 :], True
+        return text, cut
+
+    def delta(self) -> str:
+        """What has come since the last call, as far as it is still in memory."""
+        new, self._reported = self.size - self._reported, self.size
+        return self._deltas.decode(self._end[-new:]) if new else ""

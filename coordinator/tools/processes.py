@@ -1,0 +1,258 @@
+"""The coordinator's side of the guardian: start a command, read its output, end it."""
+
+import marshal
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import anyio
+
+from coordinator.errors import CoordinatorError
+
+Sink: TypeAlias = Callable[[bytes], bool | None]
+"""Takes a chunk of output. Returning True ends the command."""
+
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+_LATE_OUTPUT = 0.05
+"""Seconds to wait, after the shell, for helpers such as `> >(tee log)`."""
+_END_DEADLINE = 10
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    writable: Sequence[str] | None = None
+    """The only paths that Landlock lets it change; None is unconfined."""
+
+    def encode(self) -> bytes:
+        request = {
+            "argv": [os.fsencode(argument) for argument in self.argv],
+            "cwd": os.fsencode(self.cwd),
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in self.env.items()},
+            "writable": None if self.writable is None else list(map(os.fsencode, self.writable)),
+        }
+        data = marshal.dumps(request)
+        return len(data).to_bytes(8) + data
+
+
+def script(name: str) -> list[str]:
+    """The command that runs a module of this package by itself, isolated from the workspace."""
+    libraries = [entry for entry in sys.path if os.path.isabs(entry)]
+    return [sys.executable, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name(name))] + [
+        entry for entry in libraries if entry != os.getcwd()
+    ]
+
+
+class Guardian:
+    """Starts the guardian on first use, and again if something has killed it."""
+
+    def __init__(self) -> None:
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        # A start holds extra descriptors, and the control socket must never fill.
+        self.starts = anyio.Semaphore(8)
+
+    def submit(self, fds: list[int]) -> None:
+        if self._running and self._running[0].poll() is not None:
+            self._running[1].close()
+            self._running = None
+        if not self._running:
+            control, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    script("guardian.py"),
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+                    start_new_session=True,
+                )
+            self._running = process, control
+        socket.send_fds(self._running[1], [b"."], fds)
+
+    async def aclose(self) -> None:
+        if self._running:
+            (process, control), self._running = self._running, None
+            with control, anyio.move_on_after(_END_DEADLINE, shield=True):
+                with suppress(OSError):
+                    control.shutdown(socket.SHUT_WR)
+                await anyio.wait_readable(control)
+            process.kill()
+            process.wait()
+
+
+class _Job:
+    """One command and all that it started, as seen through its keeper's socket."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self.channel = channel
+        self.channel.setblocking(False)
+        self._heard = b""
+        self._reading = anyio.Lock(fast_acquire=True)
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.channel.send(rest) :]
+            except BlockingIOError:
+                await anyio.wait_writable(self.channel)
+
+    def gone(self) -> bool:
+        """Take in what the keeper has said, and tell whether it has left."""
+        try:
+            while data := self.channel.recv(4096):
+                self._heard += data
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass
+        return True
+
+    async def _wait(self, done: Callable[[], bool]) -> None:
+        async with self._reading:
+            while not self.gone() and not done():
+                await anyio.wait_readable(self.channel)
+
+    async def answer(self, number: int) -> str:
+        """The keeper's line with this index, or nothing if it left without saying it."""
+        await self._wait(lambda: self._heard.count(b"\n") > number)
+        return "".join(self._heard.decode(errors="replace").split("\n")[number : number + 1])
+
+    def ask_to_end(self) -> None:
+        with suppress(OSError):
+            self.channel.shutdown(socket.SHUT_WR)
+
+    async def end(self) -> None:
+        self.ask_to_end()
+        with anyio.move_on_after(_END_DEADLINE, shield=True):
+            await self._wait(lambda: False)
+        if not self._reading.locked():
+            self.channel.close()
+
+
+class Processes:
+    """One agent's commands, and the background jobs that they leave."""
+
+    def __init__(self, guardian: Guardian) -> None:
+        self._guardian = guardian
+        self._running: set[_Job] = set()
+        self._background: set[_Job] = set()
+        self._closed = 0
+
+    def has_background_jobs(self) -> bool:
+        for job in [job for job in self._background if job.gone()]:
+            self._background.remove(job)
+            job.channel.close()
+        return bool(self._background)
+
+    async def run(
+        self, command: Command, sinks: Sequence[Sink], stdin: bytes, timeout: float | None
+    ) -> int | None:
+        """Feed `sinks` (stdout, then stderr unless they are merged) until the command exits.
+
+        Returns its exit code, negative for a signal, or None if a sink or the timeout ended it.
+        """
+        self.has_background_jobs()
+        with ExitStack() as stack:
+            job, pipes = await self._start(command, len(sinks), stdin, stack)
+            unfinished = dict(zip(pipes, sinks, strict=True))
+            code = None
+            try:
+                code = await _follow(job, unfinished, timeout)
+            finally:
+                if code is None or job not in self._running:
+                    await job.end()
+                else:
+                    self._background.add(job)
+                self._running.discard(job)
+            for pipe, sink in unfinished.items():
+                with suppress(BlockingIOError):
+                    sink(os.read(pipe, _LARGEST_PIPE))
+            if unfinished:  # a background job would die of SIGPIPE without a reader
+                with suppress(OSError):
+                    socket.send_fds(job.channel, [b"."], list(unfinished))
+            return code
+
+    async def _start(
+        self, command: Command, outputs: int, stdin: bytes, stack: ExitStack
+    ) -> tuple[_Job, list[int]]:
+        closed = self._closed
+        async with self._guardian.starts:
+            if closed != self._closed:
+                raise CoordinatorError("The command was not started: its workspace was closed.")
+            with ExitStack() as theirs:
+                pipes, ends = [], []
+                for _ in range(outputs):
+                    pipe, end = os.pipe()
+                    stack.callback(os.close, pipe)
+                    theirs.callback(os.close, end)
+                    os.set_blocking(pipe, False)
+                    pipes.append(pipe)
+                    ends.append(end)
+                source = _input(stdin, theirs)
+                ours, keepers = socket.socketpair()
+                job = _Job(ours)
+                self._running.add(job)
+                try:
+                    with keepers:
+                        self._guardian.submit([keepers.fileno(), source, ends[0], ends[-1]])
+                    await job.send(command.encode())
+                    if (answer := await job.answer(0)) != "started":
+                        cause = answer.removeprefix("failed ") or "no process could be started"
+                        raise CoordinatorError(f"Cannot run {command.argv[0]}: {cause}")
+                except BaseException:
+                    self._running.discard(job)
+                    await job.end()
+                    raise
+        return job, pipes
+
+    async def close(self) -> None:
+        self._closed += 1
+        jobs = self._running | self._background
+        self._running, self._background = set(), set()
+        for job in jobs:
+            job.ask_to_end()
+        for job in jobs:
+            await job.end()
+
+
+def _input(data: bytes, stack: ExitStack) -> int:
+    import tempfile
+
+    if not data:
+        return stack.enter_context(open(os.devnull, "rb", 0)).fileno()
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file.fileno()
+
+
+async def _follow(job: _Job, unfinished: dict[int, Sink], timeout: float | None) -> int | None:
+    """Pump the pipes, removing from `unfinished` each one that needs no more reading."""
+    code = None
+
+    async def pump(pipe: int, sink: Sink) -> None:
+        while True:
+            await anyio.wait_readable(pipe)
+            chunk = os.read(pipe, _CHUNK)
+            if not chunk or sink(chunk):
+                del unfinished[pipe]
+                if chunk:
+                    pumps.cancel_scope.cancel()
+                return
+
+    with anyio.move_on_after(timeout):
+        async with anyio.create_task_group() as pumps:
+            for pipe, sink in unfinished.items():
+                pumps.start_soon(pump, pipe, sink)
+            code = int((await job.answer(1)).removeprefix("exited ") or -9)
+            pumps.cancel_scope.deadline = anyio.current_time() + _LATE_OUTPUT
+    return code

@@ -1,0 +1,153 @@
+"""The `read` and `ls` tools."""
+
+import base64
+import codecs
+import heapq
+import os
+import stat
+from typing import BinaryIO
+
+import anyio
+
+from coordinator.errors import UsageError
+from coordinator.text import counted
+from coordinator.tools.ledger import SMALL_FILE, Knowledge, version
+from coordinator.tools.output import MAX_BYTES, MAX_LINES, decode
+from coordinator.tools.place import Place
+from coordinator.tools.secrets import Secrets
+from coordinator.tools.specs import Ls, Read
+from coordinator.tools.workspace import ToolResult, text_result
+
+MAX_IMAGE = 3_750_000
+"""In base64 this is the 5 MB that the strictest provider takes."""
+_BLOCK = 1 << 20
+_WINDOW = MAX_BYTES + (16 << 10)
+"""Enough beyond what is shown to see the whole of a key at the cut."""
+
+
+def image_type(head: bytes) -> str | None:
+    """The media type of an image that models can view, from its first 12 bytes."""
+    if head.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "image/png"
+    if head.startswith(b"\xff\xd8\xff"):
+        return "image/jpeg"
+    if head.startswith((b"GIF87a", b"GIF89a")):
+        return "image/gif"
+    return "image/webp" if head.startswith(b"RIFF") and head[8:12] == b"WEBP" else None
+
+
+def open_regular(path: str, name: str, folder: int | None = None) -> tuple[int, os.stat_result]:
+    """Open without waiting, as a FIFO would make us. Inside `folder`, links are not followed."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if folder is None else os.O_NOFOLLOW)
+    fd = os.open(path, flags, dir_fd=folder)
+    info = os.fstat(fd)
+    if not stat.S_ISREG(info.st_mode):
+        os.close(fd)
+        kind = "a folder; use ls" if stat.S_ISDIR(info.st_mode) else "a pipe or device, not a file"
+        raise UsageError(f"{name} is {kind}.")
+    return fd, info
+
+
+async def read(place: Place, knowledge: Knowledge, call: Read) -> ToolResult:
+    path, began = place.locate(call.path), knowledge.now()
+    fd, info = open_regular(path, call.path)
+    with open(fd, "rb", _WINDOW) as file:
+        start = file.read(min(info.st_size or SMALL_FILE, SMALL_FILE)) or b""
+        # Before any refusal: a binary file that has been looked at may be replaced.
+        knowledge.read(path, version(info, start), began)
+        if kind := image_type(start):
+            return await anyio.to_thread.run_sync(_image, file, kind, info.st_size, call.path)
+        if start.find(b"\0", 0, 8192) >= 0:
+            raise UsageError(
+                f"{call.path} is not UTF-8 text ({counted(info.st_size, 'byte')}). "
+                "Inspect it with bash: file, xxd or iconv."
+            )
+        position = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
+        first = call.offset or 1
+        if first == 1:
+            window = start[position : position + _WINDOW]
+        else:
+            position = await _find_line(file, first, call.path)
+            window = os.pread(fd, _WINDOW, position)
+    return _page(window, position, first, call, place.shared.secrets)
+
+
+async def _find_line(file: BinaryIO, number: int, name: str) -> int:
+    """The position at which a line starts."""
+    position, line, last = 0, 1, b"\n"
+    while block := await anyio.to_thread.run_sync(os.pread, file.fileno(), _BLOCK, position):
+        ends = block.count(b"\n", 0, len(block) - 1) + (last == b"\n" and position > 0)
+        if line + ends >= number:
+            skip = number - line - (last == b"\n" and position > 0)
+            return position + len(block) - len(block.split(b"\n", skip)[-1])
+        position, line, last = position + len(block), line + ends, block[-1:]
+    lines = counted(line if position else 0, "line")
+    raise UsageError(f"Offset {number} is past the end of {name}, which has {lines}.")
+
+
+def _page(window: bytes, position: int, first: int, call: Read, secrets: Secrets) -> ToolResult:
+    limit = min(call.limit or MAX_LINES, MAX_LINES)
+    data = window
+    if data.count(b"\n") >= limit:
+        data = data[: len(data) - len(data.split(b"\n", limit)[-1])]
+    text = decode(data)
+    # A bad byte grows to three when shown.
+    room = MAX_BYTES // 3 if "\ufffd" in text and len(text.encode()) > MAX_BYTES else MAX_BYTES
+    if len(data) > room:
+        data = data[: data.rfind(b"\n", 0, room) + 1] or secrets.head(data, room)
+        text = decode(data)
+    text = text.replace("\r\n", "\n") if "\r" in text else text
+    if len(data) == len(window):
+        return text_result(text or "(empty file)")
+    if data.endswith(b"\n"):
+        last = first + data.count(b"\n") - 1
+        note = f"\n[Lines {first}-{last}. Continue with offset={last + 1}]"
+    else:
+        note = (
+            f"\n\n[Line {first} is cut. For more of it, run: tail -c +{position + len(data) + 1} "
+            f"FILE | head -c {MAX_BYTES}. For the next line, use offset={first + 1}]"
+        )
+    return text_result(text + note, details={"truncated": True})
+
+
+def _image(file: BinaryIO, kind: str, size: int, name: str) -> ToolResult:
+    if size > MAX_IMAGE:
+        raise UsageError(
+            f"{name} has {size:,} bytes, and an image may have {MAX_IMAGE:,}. Read a smaller copy."
+        )
+    data = base64.b64encode(os.pread(file.fileno(), size, 0)).decode()
+    result = text_result(f"{name} ({kind})")
+    result["content"].append({"type": "image", "data": data, "mimeType": kind})
+    return result
+
+
+async def ls(place: Place, call: Ls) -> ToolResult:
+    folder = place.locate(call.path or ".")
+    names, total = await anyio.to_thread.run_sync(_list, folder, call.limit, abandon_on_cancel=True)
+    return listing(names, total, "(empty folder)")
+
+
+def _list(folder: str, limit: int) -> tuple[list[str], int]:
+    names = os.listdir(folder)
+    first = heapq.nsmallest(min(limit, MAX_BYTES), names, key=lambda name: (name.lower(), name))
+    return [n + "/" * os.path.isdir(f"{folder}/{n}") for n in first], len(names)
+
+
+def listing(names: list[str], total: int, nothing: str) -> ToolResult:
+    """As many of `names` as fit, and how many of `total` that is."""
+    lines = fitting([decode(os.fsencode(name)) for name in names])
+    text = "\n".join(lines) or nothing
+    if len(lines) == total:
+        return text_result(text)
+    cure = "raise limit or narrow it" if len(lines) == len(names) else "narrow it"
+    note = f"\n\n[{len(lines):,} of {total:,}; {cure} to see others]"
+    return text_result(text + note, details={"truncated": True})
+
+
+def fitting(lines: list[str]) -> list[str]:
+    room = MAX_BYTES
+    for count, line in enumerate(lines):
+        room -= len(line.encode()) + 1
+        if room < 0:
+            return lines[:count]
+    return lines

@@ -1,0 +1,165 @@
+"""One agent's way to run programs, and the `bash` tool on top of it."""
+
+import os
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+
+from coordinator.errors import UsageError
+from coordinator.tools import tripwire
+from coordinator.tools.output import Tail, create_in
+from coordinator.tools.processes import Command, Processes, Sink
+from coordinator.tools.secrets import MARK
+from coordinator.tools.specs import Bash
+from coordinator.tools.workspace import OnUpdate, ToolResult, text_result
+from coordinator.transcript.messages import Json
+
+if TYPE_CHECKING:
+    from coordinator.tools.place import Place
+
+_UPDATE_INTERVAL = 0.1
+_LONGEST_ARGUMENT = 100_000
+_DENIAL = r"(?:[Pp]ermission denied|[Oo]peration not permitted)"
+_ANY_DENIAL = re.compile(rf"{_DENIAL}(?! \(publickey)|EACCES|readonly database")
+_TOOL_DENIAL = re.compile(rf"^[\w./-]{{1,80}}: .{{1,500}}: {_DENIAL}$", re.MULTILINE)
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
+
+
+class Shell:
+    def __init__(self, place: "Place") -> None:
+        self._place = place
+        self._processes = Processes(place.shared.guardian)
+        self._baseline: tripwire.Snapshot | None = None
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        sinks: Sequence[Sink],
+        *,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        cwd: str | None = None,
+    ) -> int | None:
+        """Run a program without the keys, in this agent's sandbox. See `Processes.run`."""
+        shared, sandbox = self._place.shared, self._place.sandbox
+        cwd = cwd or self._place.root
+        environment = shared.secrets.environment(shared.env) | _UNATTENDED | {"PWD": cwd}
+        if sandbox:
+            # Without optional locks, `git status` in one child cannot fail `git add` in another.
+            environment |= {"TMPDIR": sandbox.temp, "GIT_OPTIONAL_LOCKS": "0"}
+        environment |= env or {}
+        program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=environment.get("PATH"))
+        if not program:
+            raise UsageError(f"Cannot run {argv[0]}: it is not on the PATH.")
+        if not os.path.isdir(cwd):
+            raise UsageError(f"The working folder {cwd} no longer exists.")
+        argv, writable = [program, *argv[1:]], None
+        if sandbox and shared.sandboxed:
+            argv, writable = sandbox.wrap(argv)
+        command = Command(argv, cwd, environment, writable)
+        return await self._processes.run(command, sinks, stdin, timeout)
+
+    async def close(self) -> None:
+        await self._processes.close()
+
+    async def bash(self, call: Bash, on_update: OnUpdate | None) -> ToolResult:
+        place = self._place
+        argv = self._arguments(call.command)
+        timeout = call.timeout or place.shared.bash_timeout or None
+        before = await self._watch()
+        tail = Tail(place.shared.secrets, place.scratch)
+        try:
+            code = await self._stream(argv, tail, timeout, on_update)
+        finally:
+            tail.finish()
+        text, truncated = tail.shown()
+        if on_update and (delta := tail.delta()):
+            on_update(text_result(text, details={"delta": delta}))
+        details: Json = {"exitCode": code if code is None or code >= 0 else 128 - code}
+        details["truncated"] = truncated
+        notes = []
+        if truncated:
+            saved = [f"the full output is in {tail.path}"] if tail.path else []
+            where = ", but ".join(filter(None, [*saved, tail.problem]))
+            notes.append(f"This is the end of {tail.size:,} bytes; {where}")
+        if tail.path:
+            details["fullOutputPath"] = str(tail.path)
+        if code is None:
+            notes.append(f"Timed out after {timeout:g} s. Pass a larger timeout if it needs one")
+        elif code:
+            notes.append(f"Exit code {code}" if code > 0 else f"Ended by {_signal_name(-code)}")
+        denial = _ANY_DENIAL if code else _TOOL_DENIAL
+        if place.sandbox and place.shared.sandboxed and denial.search(text):
+            details["refused"] = place.sandbox.cure()
+            notes.append(
+                f"The sandbox may have refused a write. {place.sandbox.rule()} "
+                "Do not work around it; say in your report what you needed"
+            )
+        if before is not None:
+            self._baseline = await anyio.to_thread.run_sync(tripwire.snapshot, place.root)
+            if flags := tripwire.flags(before, self._baseline):
+                details["flags"] = flags
+                notes.append(f"The user will be told that {', '.join(flags)[:300]}")
+        if notes:
+            text = "\n\n".join(
+                filter(None, [text.rstrip("\n"), "\n".join(f"[{n}]" for n in notes)])
+            )
+        return text_result(text or "(no output)", details=details, is_error=code != 0)
+
+    def _arguments(self, command: str) -> list[str]:
+        shared = self._place.shared
+        if MARK in command and shared.secrets.in_use():
+            raise UsageError(
+                f"The command was not run: {MARK} stands for a key that you cannot see, and "
+                "could end up in its place. Leave the lines that hold it as they are."
+            )
+        if "\0" in command:
+            raise UsageError("A command cannot hold a NUL character; use printf '\\0'.")
+        if len(encoded := os.fsencode(command)) <= _LONGEST_ARGUMENT:
+            return [shared.shell, "-c", command]
+        path, file = create_in(self._place.scratch, ".sh")
+        with file:
+            file.write(encoded)
+        return [shared.shell, str(path)]
+
+    async def _watch(self) -> tripwire.Snapshot | None:
+        confinement = self._place.confinement
+        if not confinement or (confinement.readonly and self._place.shared.sandboxed):
+            return None
+        if self._baseline is not None and self._processes.has_background_jobs():
+            return self._baseline  # a job may have changed something between two commands
+        return await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
+
+    async def _stream(
+        self, argv: list[str], tail: Tail, timeout: float | None, on_update: OnUpdate | None
+    ) -> int | None:
+        news = anyio.Event()
+
+        def sink(chunk: bytes) -> None:
+            tail.feed(chunk)
+            news.set()
+
+        async def report(on_update: OnUpdate) -> None:
+            nonlocal news
+            while True:
+                await news.wait()
+                news = anyio.Event()
+                if delta := tail.delta():
+                    on_update(text_result(tail.shown()[0], details={"delta": delta}))
+                await anyio.sleep(_UPDATE_INTERVAL)
+
+        async with anyio.create_task_group() as tasks:
+            if on_update:
+                tasks.start_soon(report, on_update)
+            code = await self.spawn(argv, [sink], timeout=timeout)
+            tasks.cancel_scope.cancel()
+        return code
+
+
+def _signal_name(number: int) -> str:
+    return f"signal {number} ({signal.strsignal(number)})"

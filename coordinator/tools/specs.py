@@ -1,0 +1,115 @@
+"""The seven tools as a model sees them. Every request pays for these words."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from coordinator.providers.request import ToolSpec
+from coordinator.tools.schema import parameters_of
+from coordinator.transcript.codec import loads
+
+
+class Read(BaseModel):
+    path: str
+    offset: int | None = Field(None, ge=0, description="First line, from 1")
+    limit: int | None = Field(None, ge=1, description="Number of lines")
+
+
+class Write(BaseModel):
+    path: str
+    content: str
+
+
+class Replacement(BaseModel):
+    oldText: str
+    newText: str
+
+
+class Edit(BaseModel):
+    path: str
+    edits: list[Replacement] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lone_replacement(cls, call: dict[str, Any]) -> dict[str, Any]:
+        return {**call, "edits": [call]} if "oldText" in call and "edits" not in call else call
+
+    @field_validator("edits", mode="before")
+    @classmethod
+    def _encoded_twice(cls, edits: Any) -> Any:
+        edits = loads(edits) if isinstance(edits, str) else edits
+        return [edits] if isinstance(edits, dict) else edits
+
+
+class Bash(BaseModel):
+    command: str
+    timeout: float | None = Field(None, ge=0, description="Seconds; raise it for slow commands")
+
+
+class Grep(BaseModel):
+    pattern: str
+    path: str | None = Field(None, description="File or folder")
+    glob: str | None = Field(None, description="Only these files, such as *.{ts,tsx}")
+    ignoreCase: bool | None = None
+    literal: bool | None = Field(None, description="The pattern is plain text")
+    context: int | None = Field(None, ge=0, description="Lines around each match")
+    limit: int = Field(100, ge=1)
+
+
+class Find(BaseModel):
+    pattern: str
+    path: str | None = Field(None, description="Folder to search")
+    limit: int = Field(1000, ge=1)
+
+
+class Ls(BaseModel):
+    path: str | None = None
+    limit: int = Field(500, ge=1)
+
+
+BUILTIN_TOOLS: tuple[ToolSpec, ...] = (
+    ToolSpec(
+        "read",
+        "Read a text file, or view a PNG, JPEG, GIF or WebP image. Shows up to 2000 lines or "
+        "50 KB and says how to go on. Paths are absolute or relative to the working folder.",
+        parameters_of(Read),
+    ),
+    ToolSpec(
+        "write",
+        "Create a file and its folders, or replace a whole file. Use edit to change a part.",
+        parameters_of(Write),
+    ),
+    ToolSpec(
+        "edit",
+        "Replace text in a file. Each oldText must match exactly one place in the file as it is "
+        "before this call, whitespace included, and must not overlap another. All edits apply, or "
+        "none. If the file changed since you read it, read it again first.",
+        parameters_of(Edit),
+    ),
+    ToolSpec(
+        "bash",
+        "Run a command in a fresh shell in the working folder, with no stdin or terminal. Returns "
+        "the last 2000 lines or 50 KB of stdout and stderr, and a file with the rest. A job "
+        "started with & keeps running; redirect its output to a file to read it later.",
+        parameters_of(Bash),
+    ),
+    ToolSpec(
+        "grep",
+        "Search file contents with a regular expression. Returns path:line:text. Skips binary "
+        "files and what .gitignore lists.",
+        parameters_of(Grep),
+    ),
+    ToolSpec(
+        "find",
+        "List the files that match a glob: *.py at any depth, or src/**/test_*.py by path. Skips "
+        "what .gitignore lists.",
+        parameters_of(Find),
+    ),
+    ToolSpec(
+        "ls",
+        "List one folder, hidden entries included. Folders end in /.",
+        parameters_of(Ls),
+    ),
+)
+
+READ_ONLY_TOOLS: frozenset[str] = frozenset({"read", "grep", "find", "ls"})

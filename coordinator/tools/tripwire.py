@@ -1,0 +1,47 @@
+"""Notices changes to files that make other programs run code, which Landlock cannot carve out."""
+
+import glob
+import os
+import stat
+from contextlib import suppress
+from typing import TypeAlias
+
+from coordinator.tools.sandbox import AGENT_CONFIGURATION
+
+Snapshot: TypeAlias = dict[str, tuple[int, ...]]
+
+_GIT = ("hooks", "config", "config.worktree", "commondir")
+_STATE = frozenset({"sessions", "worktrees", "projects", "node_modules", "__pycache__"})
+"""Folders that agents fill as they run."""
+_MOST_ENTRIES = 2000
+_MOST_FLAGS = 20
+
+
+def snapshot(root: str) -> Snapshot:
+    modules = glob.glob(".git/modules/*", root_dir=root)
+    git = [f"{folder}/{name}" for folder in (".git", *modules) for name in _GIT]
+    if os.path.isfile(f"{root}/.git"):
+        git.append(".git")
+    found: Snapshot = {}
+    for top in (*git, ".husky", ".githooks", ".mcp.json", *AGENT_CONFIGURATION):
+        queue = [top]
+        for name in queue:
+            with suppress(OSError):
+                info = os.stat(f"{root}/{name}")
+                if not stat.S_ISDIR(info.st_mode):
+                    found[name] = (info.st_ino, info.st_size, info.st_mode, info.st_ctime_ns)
+                elif len(queue) < _MOST_ENTRIES:
+                    entries = sorted(set(os.listdir(f"{root}/{name}")) - _STATE)
+                    queue += (f"{name}/{e}" for e in entries if not e.endswith(".sample"))
+    return found
+
+
+def flags(before: Snapshot, after: Snapshot) -> list[str]:
+    lines = [
+        f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}"
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]
+    if len(lines) > _MOST_FLAGS:
+        lines[_MOST_FLAGS:] = [f"{len(lines) - _MOST_FLAGS} more configuration files changed"]
+    return lines

@@ -1,0 +1,171 @@
+"""The `write` and `edit` tools: checked, one at a time for each file, and all or nothing."""
+
+import codecs
+import errno
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import anyio
+
+from coordinator.errors import UsageError
+from coordinator.text import counted
+from coordinator.tools.ledger import Knowledge, version
+from coordinator.tools.output import decode
+from coordinator.tools.place import Place
+from coordinator.tools.reading import open_regular
+from coordinator.tools.replacing import apply_edits, unified_diff, view
+from coordinator.tools.secrets import MARK, Secrets
+from coordinator.tools.specs import Edit, Write
+from coordinator.tools.workspace import ToolResult, text_result
+from coordinator.transcript.codec import mend_surrogates
+
+MAX_FILE = 64 << 20
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+async def write(place: Place, knowledge: Knowledge, call: Write) -> ToolResult:
+    content = mend_surrogates(call.content).encode()
+
+    def change(old: bytes) -> bytes:
+        # `read` shows neither a BOM nor CRLF, so the model cannot be expected to repeat them.
+        new = content
+        if b"\r" not in new and 0 < old.count(b"\r\n") == old.count(b"\n"):
+            new = new.replace(b"\n", b"\r\n")
+        if old.startswith(codecs.BOM_UTF8):
+            new = codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
+        if "\ufffd" in call.content and decode(old).encode() != old:
+            raise UsageError(
+                f"\ufffd stands for bytes in {call.path} that are not UTF-8, and writing it would "
+                "lose them. Use edit, which keeps them."
+            )
+        return new
+
+    name, new, _ = await _change(place, knowledge, call.path, change, editing=False)
+    kept = "" if new == content else ", keeping its line ends and BOM"
+    return text_result(
+        f"Wrote {counted(len(new), 'byte')} to {name}{kept}.", details={"path": name}
+    )
+
+
+async def edit(place: Place, knowledge: Knowledge, call: Edit) -> ToolResult:
+    for replacement in call.edits:
+        replacement.newText = mend_surrogates(replacement.newText)
+
+    def change(old: bytes) -> bytes:
+        if (new := apply_edits(old, call.edits)) == old:
+            raise UsageError("Nothing changed: newText is the same as oldText.")
+        return new
+
+    name, _, diff = await _change(place, knowledge, call.path, change, editing=True)
+    text = f"Made {counted(len(call.edits), 'edit')} in {name}."
+    return text_result(text, details={"path": name, "diff": diff})
+
+
+async def _change(
+    place: Place, knowledge: Knowledge, path: str, change: Callable[[bytes], bytes], editing: bool
+) -> tuple[str, bytes, str]:
+    """Returns the file's name for results, its new content and, when editing, the diff."""
+    if os.path.basename(path) in ("", ".", ".."):
+        raise UsageError(f"{path!r} does not name a file.")
+    real = os.path.realpath(place.locate(path))
+    if place.sandbox:
+        place.sandbox.check(path, real)
+    name, secrets = decode(os.fsencode(place.name(real))), place.shared.secrets
+
+    def perform() -> tuple[str, bytes, str]:
+        base = os.path.basename(real)
+        with (
+            _open_folder(os.path.dirname(real), create=not editing) as folder,
+            ExitStack() as stack,
+        ):
+            old, existing = b"", None
+            try:
+                existing, info = open_regular(base, name, folder)
+            except FileNotFoundError:
+                if editing:
+                    raise
+            else:
+                file = stack.enter_context(open(existing, "rb"))
+                if info.st_size > MAX_FILE:
+                    raise UsageError(f"{name} is over {MAX_FILE >> 20} MB; change it with bash.")
+                if not os.access(base, os.W_OK, dir_fd=folder):
+                    raise PermissionError(errno.EACCES, "The file is read-only")
+                old = file.read()
+                knowledge.check(real, version(info, old), name)
+            new = change(old)
+            _keep_keys(secrets, old, new)
+            sides = (secrets.redact(view(data)) for data in (old, new))
+            diff = unified_diff(name, *sides) if editing else ""
+            knowledge.wrote(real, version(_replace(folder, base, new, existing), new))
+        return name, new, diff
+
+    async with place.shared.ledger.lock(real):
+        knowledge.resolve()
+        return await anyio.to_thread.run_sync(perform)
+
+
+def _keep_keys(secrets: Secrets, old: bytes, new: bytes) -> None:
+    keys, mark = [os.fsencode(key) for key in secrets.in_use()], MARK.encode()
+    if not keys or mark not in new:
+        return
+    if new.count(mark) > old.count(mark) or any(new.count(k) < old.count(k) for k in keys):
+        raise UsageError(
+            f"Nothing was written: {MARK} stands for a key that you cannot see, and would take "
+            "its place. Use edit on the text around it."
+        )
+
+
+@contextmanager
+def _open_folder(real: str, create: bool) -> Iterator[int]:
+    """Follows no link, so a command cannot swap one in between the check and the write."""
+    folder = os.open("/", _FOLDER)
+    try:
+        for part in filter(None, real.split("/")):
+            try:
+                inner = os.open(part, _FOLDER, dir_fd=folder)
+            except FileNotFoundError:
+                if not create:
+                    raise
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+                inner = os.open(part, _FOLDER, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _replace(folder: int, name: str, data: bytes, existing: int | None) -> os.stat_result:
+    temporary = f".coordinator-{os.urandom(6).hex()}.tmp"
+    mode = 0o666 if existing is None else 0o600
+    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+    try:
+        with open(fd, "wb") as file:
+            file.write(data)
+            file.flush()
+            if existing is not None:
+                _copy_metadata(existing, fd)
+            os.fsync(fd)
+            info = os.fstat(fd)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        os.unlink(temporary, dir_fd=folder)
+        raise
+    return info
+
+
+def _copy_metadata(source: int, target: int) -> None:
+    info = os.fstat(source)
+    for owner in (-1, info.st_uid):  # a user may keep the group, only root the owner
+        with suppress(OSError):
+            os.fchown(target, owner, info.st_gid)
+    with suppress(PermissionError):  # FAT has no modes
+        os.fchmod(target, stat.S_IMODE(info.st_mode))
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for attribute in os.listxattr(source):
+                os.setxattr(target, attribute, os.getxattr(source, attribute))
