@@ -7,7 +7,8 @@ is thus watched from before it exists.
 
 The coordinator sends the guardian one byte with four descriptors: that socket, stdin, stdout and
 stderr. On the socket it sends a marshalled request. The keeper answers with lines: `started` or
-`failed <why>`, then `exited <code>`, and closes the socket when no descendant is left.
+`failed <why>`, then `<exit code> done` or, if background jobs remain, `<exit code> busy`. It closes
+the socket when no descendant is left.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _confine(writable: list[bytes]) -> None:
-    from landlock import FSAccess, Ruleset
+    from landlock import FSAccess, Ruleset  # type: ignore[import-untyped, unused-ignore]
 
     changes = FSAccess.all() & ~(
         FSAccess.EXECUTE | FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.IOCTL_DEV
@@ -76,6 +77,17 @@ def _descendants(spare: Collection[int] = ()) -> list[int]:
     for pid in found:
         found += children.pop(pid, ())
     return found[1:]
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The status of each child that has ended, and whether others remain."""
+    ended = {}
+    try:
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[child[0]] = child[1]
+    except ChildProcessError:
+        return ended, False
+    return ended, True
 
 
 def _send(number: int, pids: list[int]) -> bool:
@@ -134,14 +146,14 @@ class Keeper:
 
     def occupied(self) -> bool:
         """Reap what has ended, and tell whether anything is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.leader:
-                    self.say(f"exited {os.waitstatus_to_exitcode(ended[1])}")
-        except ChildProcessError:
-            # macOS gives orphans to launchd, so only their group tells of them.
-            return sys.platform != "linux" and _send(0, [-self.leader])
-        return True
+        ended, left = _reap()
+        # macOS gives orphans to launchd, so only their group tells of them.
+        left = left or (sys.platform != "linux" and _send(0, [-self.leader]))
+        if self.leader in ended:
+            self.say(
+                f"{os.waitstatus_to_exitcode(ended[self.leader])} {'busy' if left else 'done'}"
+            )
+        return left
 
     def watch(self) -> None:
         """Return when nothing is left, or all must end. Discards background jobs' output."""
@@ -193,11 +205,10 @@ def serve(control: socket.socket) -> None:
     keepers: set[int] = set()
 
     def reap(*_: object) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                keepers.discard(ended[0])
-                if ended[1]:  # a keeper was killed, and what it kept has come to us
-                    _send(signal.SIGKILL, _descendants(spare=keepers))
+        ended = _reap()[0]
+        keepers.difference_update(ended)
+        if any(ended.values()):  # a keeper was killed, and what it kept has come to us
+            _send(signal.SIGKILL, _descendants(spare=keepers))
 
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGCHLD, reap)
@@ -224,7 +235,6 @@ def _keep(control: socket.socket, fds: list[int]) -> int:
 
 
 if __name__ == "__main__":
-    sys.path += sys.argv[1:]
     with contextlib.suppress(ImportError):
         import landlock  # noqa: F401  (once here, not in every keeper)
     serve(socket.socket(fileno=0))

@@ -9,9 +9,9 @@ import anyio
 
 from coordinator.errors import UsageError, describe
 from coordinator.tools import reading, specs
+from coordinator.tools.images import image_type
 from coordinator.tools.ledger import Knowledge
 from coordinator.tools.place import Place, Shared
-from coordinator.tools.reading import image_type
 from coordinator.tools.sandbox import Refused
 from coordinator.tools.schema import parse_arguments
 from coordinator.tools.secrets import Secrets

@@ -16,7 +16,7 @@ MAX_SAVED = 256 << 20
 # One U+FFFD for each bad byte, so that `edit` can map what was shown back to the file.
 codecs.register_error(
     "replace-each",
-    lambda error: ("\ufffd" * (error.end - error.start), error.end),  # type: ignore[attr-defined]
+    lambda error: ("\ufffd" * (error.end - error.start), error.end),
 )
 
 

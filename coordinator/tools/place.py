@@ -32,7 +32,7 @@ class Shared:
     def guardian(self) -> "Guardian":
         from coordinator.tools.processes import Guardian
 
-        self._guardian = self._guardian or Guardian()
+        self._guardian = self._guardian or Guardian(self.env)
         return self._guardian
 
     async def aclose(self) -> None:

@@ -1,5 +1,6 @@
 """The coordinator's side of the guardian: start a command, read its output, end it."""
 
+import importlib.util
 import marshal
 import os
 import socket
@@ -22,6 +23,7 @@ _LARGEST_PIPE = 1 << 20
 _LATE_OUTPUT = 0.05
 """Seconds to wait, after the shell, for helpers such as `> >(tee log)`."""
 _END_DEADLINE = 10
+_FOR_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 class Command(NamedTuple):
@@ -42,18 +44,27 @@ class Command(NamedTuple):
         return len(data).to_bytes(8) + data
 
 
-def script(name: str) -> list[str]:
-    """The command that runs a module of this package by itself, isolated from the workspace."""
-    libraries = [entry for entry in sys.path if os.path.isabs(entry)]
-    return [sys.executable, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name(name))] + [
-        entry for entry in libraries if entry != os.getcwd()
-    ]
+def script(name: str, library: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the variables that run a module of this package by itself.
+
+    It sees one library's folder and nothing of the workspace. Its command line names no path of
+    ours, so that `pkill -9 -f coordinator` spares the guardian, which has to clean up after it.
+    """
+    spec = importlib.util.find_spec(library)
+    folder = str(Path(spec.origin).parents[1]) if spec and spec.origin else "/dev/null"
+    code = (
+        "import os,sys;sys.path.append(os.environ['LIBRARY']);"
+        "exec(open(os.environ['SCRIPT']).read())"
+    )
+    argv = [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", "-c", code]
+    return argv, {"SCRIPT": str(Path(__file__).with_name(name)), "LIBRARY": folder}
 
 
 class Guardian:
     """Starts the guardian on first use, and again if something has killed it."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = {name: env[name] for name in _FOR_PYTHON if name in env}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         # A start holds extra descriptors, and the control socket must never fill.
         self.starts = anyio.Semaphore(8)
@@ -63,15 +74,16 @@ class Guardian:
             self._running[1].close()
             self._running = None
         if not self._running:
+            argv, variables = script("guardian.py", "landlock")
             control, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    script("guardian.py"),
+                    argv,
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
-                    env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+                    env=self._env | variables,
                     start_new_session=True,
                 )
             self._running = process, control
@@ -94,6 +106,9 @@ class _Job:
     def __init__(self, channel: socket.socket) -> None:
         self.channel = channel
         self.channel.setblocking(False)
+        self.busy = False
+        """The command has exited and left background jobs."""
+        self.ending = False
         self._heard = b""
         self._reading = anyio.Lock(fast_acquire=True)
 
@@ -127,6 +142,7 @@ class _Job:
         return "".join(self._heard.decode(errors="replace").split("\n")[number : number + 1])
 
     def ask_to_end(self) -> None:
+        self.ending = True
         with suppress(OSError):
             self.channel.shutdown(socket.SHUT_WR)
 
@@ -148,7 +164,7 @@ class Processes:
         self._closed = 0
 
     def has_background_jobs(self) -> bool:
-        for job in [job for job in self._background if job.gone()]:
+        for job in [job for job in self._background if not job.ending and job.gone()]:
             self._background.remove(job)
             job.channel.close()
         return bool(self._background)
@@ -168,15 +184,17 @@ class Processes:
             try:
                 code = await _follow(job, unfinished, timeout)
             finally:
-                if code is None or job not in self._running:
+                if code is None or job.ending:
                     await job.end()
-                else:
+                elif job.busy:
                     self._background.add(job)
+                else:
+                    job.channel.close()
                 self._running.discard(job)
             for pipe, sink in unfinished.items():
                 with suppress(BlockingIOError):
                     sink(os.read(pipe, _LARGEST_PIPE))
-            if unfinished:  # a background job would die of SIGPIPE without a reader
+            if job.busy:  # a background job would die of SIGPIPE without a reader
                 with suppress(OSError):
                     socket.send_fds(job.channel, [b"."], list(unfinished))
             return code
@@ -217,11 +235,11 @@ class Processes:
     async def close(self) -> None:
         self._closed += 1
         jobs = self._running | self._background
-        self._running, self._background = set(), set()
         for job in jobs:
             job.ask_to_end()
         for job in jobs:
             await job.end()
+        self._background -= jobs
 
 
 def _input(data: bytes, stack: ExitStack) -> int:
@@ -253,6 +271,7 @@ async def _follow(job: _Job, unfinished: dict[int, Sink], timeout: float | None)
         async with anyio.create_task_group() as pumps:
             for pipe, sink in unfinished.items():
                 pumps.start_soon(pump, pipe, sink)
-            code = int((await job.answer(1)).removeprefix("exited ") or -9)
+            status, _, rest = (await job.answer(1)).partition(" ")
+            code, job.busy = int(status or -9), rest == "busy"
             pumps.cancel_scope.deadline = anyio.current_time() + _LATE_OUTPUT
     return code

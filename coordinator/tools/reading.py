@@ -1,16 +1,15 @@
 """The `read` and `ls` tools."""
 
-import base64
 import codecs
 import heapq
 import os
 import stat
-from typing import BinaryIO
 
 import anyio
 
 from coordinator.errors import UsageError
 from coordinator.text import counted
+from coordinator.tools.images import MAX_IMAGE, image_block, image_type
 from coordinator.tools.ledger import SMALL_FILE, Knowledge, version
 from coordinator.tools.output import MAX_BYTES, MAX_LINES, decode
 from coordinator.tools.place import Place
@@ -18,22 +17,9 @@ from coordinator.tools.secrets import Secrets
 from coordinator.tools.specs import Ls, Read
 from coordinator.tools.workspace import ToolResult, text_result
 
-MAX_IMAGE = 3_750_000
-"""In base64 this is the 5 MB that the strictest provider takes."""
 _BLOCK = 1 << 20
 _WINDOW = MAX_BYTES + (16 << 10)
 """Enough beyond what is shown to see the whole of a key at the cut."""
-
-
-def image_type(head: bytes) -> str | None:
-    """The media type of an image that models can view, from its first 12 bytes."""
-    if head.startswith(b"\x89PNG\r\n\x1a\n"):
-        return "image/png"
-    if head.startswith(b"\xff\xd8\xff"):
-        return "image/jpeg"
-    if head.startswith((b"GIF87a", b"GIF89a")):
-        return "image/gif"
-    return "image/webp" if head.startswith(b"RIFF") and head[8:12] == b"WEBP" else None
 
 
 def open_regular(path: str, name: str, folder: int | None = None) -> tuple[int, os.stat_result]:
@@ -51,12 +37,13 @@ def open_regular(path: str, name: str, folder: int | None = None) -> tuple[int, 
 async def read(place: Place, knowledge: Knowledge, call: Read) -> ToolResult:
     path, began = place.locate(call.path), knowledge.now()
     fd, info = open_regular(path, call.path)
-    with open(fd, "rb", _WINDOW) as file:
-        start = file.read(min(info.st_size or SMALL_FILE, SMALL_FILE)) or b""
+    try:
+        # Files under /proc claim to be empty.
+        start = os.read(fd, min(info.st_size or SMALL_FILE, SMALL_FILE))
         # Before any refusal: a binary file that has been looked at may be replaced.
         knowledge.read(path, version(info, start), began)
         if kind := image_type(start):
-            return await anyio.to_thread.run_sync(_image, file, kind, info.st_size, call.path)
+            return await anyio.to_thread.run_sync(_image, fd, kind, call.path)
         if start.find(b"\0", 0, 8192) >= 0:
             raise UsageError(
                 f"{call.path} is not UTF-8 text ({counted(info.st_size, 'byte')}). "
@@ -67,21 +54,24 @@ async def read(place: Place, knowledge: Knowledge, call: Read) -> ToolResult:
         if first == 1:
             window = start[position : position + _WINDOW]
         else:
-            position = await _find_line(file, first, call.path)
+            position = await _find_line(fd, first, call.path)
             window = os.pread(fd, _WINDOW, position)
+    finally:
+        os.close(fd)
     return _page(window, position, first, call, place.shared.secrets)
 
 
-async def _find_line(file: BinaryIO, number: int, name: str) -> int:
+async def _find_line(fd: int, number: int, name: str) -> int:
     """The position at which a line starts."""
-    position, line, last = 0, 1, b"\n"
-    while block := await anyio.to_thread.run_sync(os.pread, file.fileno(), _BLOCK, position):
-        ends = block.count(b"\n", 0, len(block) - 1) + (last == b"\n" and position > 0)
-        if line + ends >= number:
-            skip = number - line - (last == b"\n" and position > 0)
-            return position + len(block) - len(block.split(b"\n", skip)[-1])
-        position, line, last = position + len(block), line + ends, block[-1:]
-    lines = counted(line if position else 0, "line")
+    position, newlines, open_line = 0, 0, False
+    while block := await anyio.to_thread.run_sync(os.pread, fd, _BLOCK, position):
+        position += len(block)
+        missing = number - 1 - newlines
+        newlines += block.count(b"\n")
+        if newlines >= number - 1 and (rest := block.split(b"\n", missing)[-1]):
+            return position - len(rest)
+        open_line = not block.endswith(b"\n")
+    lines = counted(newlines + open_line, "line")
     raise UsageError(f"Offset {number} is past the end of {name}, which has {lines}.")
 
 
@@ -110,14 +100,9 @@ def _page(window: bytes, position: int, first: int, call: Read, secrets: Secrets
     return text_result(text + note, details={"truncated": True})
 
 
-def _image(file: BinaryIO, kind: str, size: int, name: str) -> ToolResult:
-    if size > MAX_IMAGE:
-        raise UsageError(
-            f"{name} has {size:,} bytes, and an image may have {MAX_IMAGE:,}. Read a smaller copy."
-        )
-    data = base64.b64encode(os.pread(file.fileno(), size, 0)).decode()
+def _image(fd: int, kind: str, name: str) -> ToolResult:
     result = text_result(f"{name} ({kind})")
-    result["content"].append({"type": "image", "data": data, "mimeType": kind})
+    result["content"].append(image_block(os.pread(fd, MAX_IMAGE + 1, 0), kind, name))
     return result
 
 

@@ -40,7 +40,8 @@ def apply_edits(data: bytes, edits: Sequence[Replacement]) -> bytes:
     for earlier, later in itertools.pairwise(matches):
         if later[0] < earlier[0] + len(earlier[2]):
             raise UsageError(f"edits[{earlier[1]}] and edits[{later[1]}] overlap; merge them.")
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for position, _, old, new in matches:
         for begin, finish, inserted in _changes(old, new):
             start, end = original(position + begin), original(position + finish)

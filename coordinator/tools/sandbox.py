@@ -31,7 +31,7 @@ def is_available() -> bool:
     try:
         import ctypes
 
-        from landlock import landlock_abi_version
+        from landlock import landlock_abi_version  # type: ignore[import-untyped, unused-ignore]
 
         ctypes.set_errno(0)  # the binding judges a call by errno alone
         # Version 1 forbids every rename between folders, which breaks ordinary tools.
@@ -111,10 +111,11 @@ class Sandbox:
         places = "" if self._readonly else f"{self._root}, "
         return f"You can write only in {places}your temp folder {self.temp} and package caches."
 
-    def cure(self, path: str = "the folder") -> str:
-        if self._readonly and (within(path, self._root) or not os.path.isabs(path)):
+    def cure(self, folder: str | None) -> str:
+        if self._readonly and (not folder or within(folder, self._root)):
             return "A read-only child tried to write; start it without readonly to allow that."
-        return f"The sandbox refused a write; to allow it, add {path} to subagents.writable."
+        folder = folder or "the folder"
+        return f"The sandbox refused a write; to allow it, add {folder} to subagents.writable."
 
     def check(self, path: str, real: str) -> None:
         """Raise unless a file tool may write `path`, which is `real` with its links resolved."""
@@ -142,16 +143,15 @@ class Sandbox:
         links = (os.path.realpath(f"{self._root}/{name}") for name in _PROTECTED)
         return any(within(real, target) for target in links)
 
-    def wrap(self, argv: Sequence[str]) -> tuple[Sequence[str], list[str] | None]:
-        """The command to run, and the paths for Landlock where that does the confining."""
-        paths = self.writable + _DEVICES
-        if sys.platform == "darwin":
-            return seatbelt(argv, paths), None
-        return argv, paths
-
     def close(self) -> None:
         with suppress(OSError):  # files stay, since the child's report may point to them
             os.rmdir(self.temp)
+
+
+def confine(argv: list[str], writable: list[str]) -> tuple[list[str], list[str] | None]:
+    """The command to run, and the paths for Landlock where that does the confining."""
+    paths = writable + _DEVICES
+    return (seatbelt(argv, paths), None) if sys.platform == "darwin" else (argv, paths)
 
 
 def seatbelt(argv: Sequence[str], writable: Sequence[str]) -> list[str]:

@@ -51,11 +51,11 @@ class _Search:
     async def run(self, grep: Grep | None, sink: Sink) -> int | None:
         names = self._glob.names if self._glob else []
         context = min(grep.context or 0, MAX_CONTEXT) if grep else 0
-        stdin, complaints = b"", bytearray()
+        stdin, env, complaints = b"", None, bytearray()
         if ripgrep := self._place.shared.ripgrep:
             argv = [ripgrep, *self._ripgrep_options(grep, names, context), "--", self._target]
         else:
-            argv = script("searcher.py")
+            argv, env = script("searcher.py", "pathspec")
             query = grep.model_dump() if grep else {"pattern": None}
             query |= {"target": self._target, "names": names, "context": context}
             stdin = json.dumps(query | {"columns": _COLUMNS}).encode()
@@ -64,7 +64,9 @@ class _Search:
             [sink, lambda chunk: complaints.extend(chunk[: _COLUMNS - len(complaints)])],
             stdin=stdin,
             timeout=self._place.shared.bash_timeout or None,
+            env=env,
             cwd=self._folder,
+            writes=False,
         )
         # ripgrep also exits with 2, but silently, when it could not open some file.
         if code and (code < 0 or (complaints and b"No files were searched" not in complaints)):
@@ -159,6 +161,8 @@ async def grep(place: Place, shell: Shell, call: Grep) -> ToolResult:
         if not found:
             raise UsageError(f"{_TIMED_OUT}.")
         note = _TIMED_OUT
+    if b"binary file matches" in rest:
+        note = note or "The file is binary, and matches"
     text = "\n".join(fitting([line for _, _, line in sorted(found)])) or "No matches."
     if note:
         return text_result(f"{text}\n\n[{note}]", details={"truncated": True})

@@ -25,7 +25,7 @@ def _with_rules(rules: Rules, folder: str, name: str = ".gitignore") -> Rules:
         return rules
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         for line in file.read().split("\n"):
             with suppress(ValueError, re.error):  # git skips a bad pattern too
@@ -119,5 +119,4 @@ def main(query: dict[str, Any]) -> int:
 
 
 if __name__ == "__main__":
-    sys.path += sys.argv[1:]
     sys.exit(main(json.load(sys.stdin)))

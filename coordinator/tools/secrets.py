@@ -58,11 +58,10 @@ class Redactor:
 
     def finish(self) -> bytes:
         """The rest. Output that ends well into a key, as after `head -c`, is redacted too."""
-        keys, held, self._held = _encoded(self._secrets.in_use()), self._held, b""
+        keys = _encoded(self._secrets.in_use())
+        held, self._held = _replace(self._held, keys, MARK.encode()), b""
         cut = _cut(held, len(held), keys)
-        if len(held) - cut >= SHORTEST_KEY:
-            held = held[:cut] + MARK.encode()
-        return _replace(held, keys, MARK.encode())
+        return held[:cut] + MARK.encode() if len(held) - cut >= SHORTEST_KEY else held
 
 
 @lru_cache(maxsize=4)

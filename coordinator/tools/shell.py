@@ -13,6 +13,7 @@ from coordinator.errors import UsageError
 from coordinator.tools import tripwire
 from coordinator.tools.output import Tail, create_in
 from coordinator.tools.processes import Command, Processes, Sink
+from coordinator.tools.sandbox import confine
 from coordinator.tools.secrets import MARK
 from coordinator.tools.specs import Bash
 from coordinator.tools.workspace import OnUpdate, ToolResult, text_result
@@ -25,7 +26,8 @@ _UPDATE_INTERVAL = 0.1
 _LONGEST_ARGUMENT = 100_000
 _DENIAL = r"(?:[Pp]ermission denied|[Oo]peration not permitted)"
 _ANY_DENIAL = re.compile(rf"{_DENIAL}(?! \(publickey)|EACCES|readonly database")
-_TOOL_DENIAL = re.compile(rf"^[\w./-]{{1,80}}: .{{1,500}}: {_DENIAL}$", re.MULTILINE)
+_TOOL_DENIAL = re.compile(rf"^[\w./-]{{1,80}}: .{{1,500}}: {_DENIAL}$")
+_ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+/[\w./@+-]{1,200}")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
 
 
@@ -44,9 +46,10 @@ class Shell:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
         cwd: str | None = None,
+        writes: bool = True,
     ) -> int | None:
         """Run a program without the keys, in this agent's sandbox. See `Processes.run`."""
-        shared, sandbox = self._place.shared, self._place.sandbox
+        shared, sandbox = self._place.shared, self._place.sandbox if writes else None
         cwd = cwd or self._place.root
         environment = shared.secrets.environment(shared.env) | _UNATTENDED | {"PWD": cwd}
         if sandbox:
@@ -59,8 +62,8 @@ class Shell:
         if not os.path.isdir(cwd):
             raise UsageError(f"The working folder {cwd} no longer exists.")
         argv, writable = [program, *argv[1:]], None
-        if sandbox and shared.sandboxed:
-            argv, writable = sandbox.wrap(argv)
+        if self._place.confinement and shared.sandboxed:
+            argv, writable = confine(argv, sandbox.writable if sandbox else [])
         command = Command(argv, cwd, environment, writable)
         return await self._processes.run(command, sinks, stdin, timeout)
 
@@ -93,16 +96,19 @@ class Shell:
             notes.append(f"Timed out after {timeout:g} s. Pass a larger timeout if it needs one")
         elif code:
             notes.append(f"Exit code {code}" if code > 0 else f"Ended by {_signal_name(-code)}")
-        denial = _ANY_DENIAL if code else _TOOL_DENIAL
-        if place.sandbox and place.shared.sandboxed and denial.search(text):
-            details["refused"] = place.sandbox.cure()
+        if place.sandbox and place.shared.sandboxed and (denial := _denial(text, code)):
+            path = _ABSOLUTE_PATH.search(denial.partition(": ")[2] or denial)
+            details["refused"] = place.sandbox.cure(path and os.path.dirname(path[0]))
             notes.append(
                 f"The sandbox may have refused a write. {place.sandbox.rule()} "
                 "Do not work around it; say in your report what you needed"
             )
         if before is not None:
-            self._baseline = await anyio.to_thread.run_sync(tripwire.snapshot, place.root)
-            if flags := tripwire.flags(before, self._baseline):
+            busy = self._processes.has_background_jobs()
+            after = await anyio.to_thread.run_sync(tripwire.snapshot, place.root)
+            # A background job may change something between two commands.
+            self._baseline = after if busy else None
+            if flags := tripwire.flags(before, after):
                 details["flags"] = flags
                 notes.append(f"The user will be told that {', '.join(flags)[:300]}")
         if notes:
@@ -131,9 +137,9 @@ class Shell:
         confinement = self._place.confinement
         if not confinement or (confinement.readonly and self._place.shared.sandboxed):
             return None
-        if self._baseline is not None and self._processes.has_background_jobs():
-            return self._baseline  # a job may have changed something between two commands
-        return await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
+        if self._baseline is None:
+            self._baseline = await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
+        return self._baseline
 
     async def _stream(
         self, argv: list[str], tail: Tail, timeout: float | None, on_update: OnUpdate | None
@@ -159,6 +165,12 @@ class Shell:
             code = await self.spawn(argv, [sink], timeout=timeout)
             tasks.cancel_scope.cancel()
         return code
+
+
+def _denial(output: str, code: int | None) -> str:
+    """The line that looks like a refused write. After a success, most would be quoted text."""
+    pattern = _ANY_DENIAL if code else _TOOL_DENIAL
+    return next(filter(pattern.search, reversed(output.split("\n"))), "")
 
 
 def _signal_name(number: int) -> str:
