@@ -6,9 +6,9 @@ other end closes, because the coordinator asks or dies, the keeper ends its desc
 is thus watched from before it exists.
 
 The coordinator sends the guardian one byte with four descriptors: that socket, stdin, stdout and
-stderr. On the socket it sends a marshalled request. The keeper answers with lines: `started` or
-`failed <why>`, then `<exit code> done` or, if background jobs remain, `<exit code> busy`. It closes
-the socket when no descendant is left.
+stderr. On the socket the keeper says `ready`, gets a marshalled request, and says `started` or
+`failed <why>`. Later it says `<exit code> done` or, if background jobs remain, `<exit code> busy`.
+It closes the socket when no descendant is left.
 """
 
 import contextlib
@@ -112,6 +112,7 @@ class Keeper:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
     def run(self, stdio: list[int]) -> None:
+        self.say("ready")
         with self.channel.makefile("rb") as stream:
             request = marshal.loads(stream.read(int.from_bytes(stream.read(8))))
         try:

@@ -148,6 +148,12 @@ class LocalWorkspace:
             err += f"\n{argv[0]} timed out after {timeout:g} s\n".encode()
         return Completed(code, bytes(out), bytes(err))
 
+    async def late_flags(self) -> list[str]:
+        """After `close`: the flags that no result carried, from a cancelled command or a job."""
+        with anyio.CancelScope(shield=True):
+            flags = await self._started.late_flags() if self._started else []
+        return flags
+
     async def close(self) -> None:
         if self._started:
             await self._started.close()

@@ -49,7 +49,9 @@ class Shared:
 
     @cached_property
     def shell(self) -> str:
-        return self.chosen_shell or shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
+        if self.chosen_shell:
+            return os.path.expanduser(self.chosen_shell)
+        return shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
 
     @cached_property
     def ripgrep(self) -> str | None:

@@ -22,6 +22,7 @@ _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 _LATE_OUTPUT = 0.05
 """Seconds to wait, after the shell, for helpers such as `> >(tee log)`."""
+_HANDOVER = 5
 _END_DEADLINE = 10
 _FOR_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
@@ -222,8 +223,11 @@ class Processes:
                 try:
                     with keepers:
                         self._guardian.submit([keepers.fileno(), source, ends[0], ends[-1]])
+                        # macOS may discard a socket that is closed here before it has arrived.
+                        with anyio.move_on_after(_HANDOVER):
+                            await job.answer(0)
                     await job.send(command.encode())
-                    if (answer := await job.answer(0)) != "started":
+                    if (answer := await job.answer(1)) != "started":
                         cause = answer.removeprefix("failed ") or "no process could be started"
                         raise CoordinatorError(f"Cannot run {command.argv[0]}: {cause}")
                 except BaseException:
@@ -271,7 +275,7 @@ async def _follow(job: _Job, unfinished: dict[int, Sink], timeout: float | None)
         async with anyio.create_task_group() as pumps:
             for pipe, sink in unfinished.items():
                 pumps.start_soon(pump, pipe, sink)
-            status, _, rest = (await job.answer(1)).partition(" ")
+            status, _, rest = (await job.answer(2)).partition(" ")
             code, job.busy = int(status or -9), rest == "busy"
             pumps.cancel_scope.deadline = anyio.current_time() + _LATE_OUTPUT
     return code

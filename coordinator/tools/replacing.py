@@ -9,7 +9,8 @@ import difflib
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from coordinator.errors import UsageError
 from coordinator.text import one_line
@@ -21,14 +22,23 @@ _BAD_BYTE = re.compile("[\udc80-\udcff\ufffd]")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _MOST_COMPARED = 2000
 """Lines. difflib is quadratic, so a longer stretch counts as replaced whole."""
+_HUNK = re.compile(r"@@ -(\d+)(\S*) \+(\d+)(\S*) @@")
+_NO_NEWLINE = "\\ No newline at end of file"
+_CONTEXT = 3
 MAX_DIFF = 20_000
+
+_Match: TypeAlias = tuple[int, int, str, str]
+"""The position in the view, the edit's index, and its old and new text."""
 
 
 def view(data: bytes) -> str:
     return decode(data).replace("\r\n", "\n").removeprefix("\ufeff")
 
 
-def apply_edits(data: bytes, edits: Sequence[Replacement]) -> bytes:
+def apply_edits(
+    name: str, data: bytes, edits: Sequence[Replacement], redact: Callable[[str], str]
+) -> tuple[bytes, str]:
+    """The new content, and a diff that went through `redact` before it was cut."""
     text, shown = data.decode("utf-8", "surrogateescape"), view(data)
     bom = int(text.startswith("\ufeff"))
     returns = [match.start() - bom - n for n, match in enumerate(re.finditer("\r\n", text))]
@@ -49,10 +59,11 @@ def apply_edits(data: bytes, edits: Sequence[Replacement]) -> bytes:
                 inserted = inserted.replace("\n", _line_end(text, start))
             parts += text[done:start], _restore_bytes(text[start:end], inserted)
             done = end
-    return "".join([*parts, text[done:]]).encode("utf-8", "surrogateescape")
+    edited = "".join([*parts, text[done:]]).encode("utf-8", "surrogateescape")
+    return edited, _diff(name, shown, matches, redact)
 
 
-def _match(shown: str, edit: Replacement, number: int) -> tuple[int, int, str, str]:
+def _match(shown: str, edit: Replacement, number: int) -> _Match:
     old, new = (text.replace("\r\n", "\n") for text in (edit.oldText, edit.newText))
     if old.startswith("\ufeff") and old not in shown:
         old, new = old[1:], new.removeprefix("\ufeff")
@@ -134,19 +145,41 @@ def _restore_bytes(replaced: str, inserted: str) -> str:
     return _BAD_BYTE.sub(lambda _: next(originals), inserted)
 
 
-def unified_diff(name: str, before: str, after: str) -> str:
-    lines, size = [], 0
-    old, new = _LINE.findall(before), _LINE.findall(after)
-    # difflib is slow on long files, so it is given only the stretch that differs.
-    skip, tail = (max(0, same - 3) for same in _common_ends(old, new))
-    old, new = old[skip : len(old) - tail], new[skip : len(new) - tail]
-    most = 5 * _MOST_COMPARED
-    for line in difflib.unified_diff(old[:most], new[:most], f"a/{name}", f"b/{name}"):
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + skip), line)
-        lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
-        if (size := size + len(line)) > MAX_DIFF:
-            break
-    diff = "".join(lines)
-    cut = len(diff) > MAX_DIFF or max(len(old), len(new)) > most
-    return diff[:MAX_DIFF] + "\n[diff cut]\n" if cut else diff
+def _diff(name: str, shown: str, matches: list[_Match], redact: Callable[[str], str]) -> str:
+    """A unified diff. Only the lines around the matches are compared, since difflib is slow."""
+    parts = [f"--- a/{name}\n+++ b/{name}\n"]
+    room, done, line, growth = MAX_DIFF, 0, 0, 0
+    for start, end, replaced in _regions(shown, matches):
+        line, done = line + shown.count("\n", done, start), start
+        old, new = (_LINE.findall(redact(text)) for text in (shown[start:end], replaced))
+        lines = difflib.unified_diff(old[:_MOST_COMPARED], new[:_MOST_COMPARED])
+        for text in itertools.islice(lines, 2, None):
+            if hunk := _HUNK.match(text):
+                before, after = int(hunk[1]) + line, int(hunk[3]) + line + growth
+                text = f"@@ -{before}{hunk[2]} +{after}{hunk[4]} @@\n"
+            parts.append(text if text.endswith("\n") else f"{text}\n{_NO_NEWLINE}\n")
+            room -= len(text)
+        growth += len(new) - len(old)
+        if room < 0 or max(len(old), len(new)) > _MOST_COMPARED:
+            return "".join(parts)[:MAX_DIFF].removesuffix("\n") + "\n[diff cut]\n"
+    return "".join(parts)
+
+
+def _regions(shown: str, matches: list[_Match]) -> Iterator[tuple[int, int, str]]:
+    """Runs of whole lines that hold the matches and their context, each with its new text."""
+    parts: list[str] = []
+    start = end = done = 0
+    for position, _, old, new in matches:
+        first, last = position, position + len(old)
+        for _ in range(_CONTEXT + 1):
+            first = max(shown.rfind("\n", 0, first), 0)
+            last = shown.find("\n", last) + 1 or len(shown)
+        first += first > 0
+        if parts and first > end:
+            yield start, end, "".join([*parts, shown[done:end]])
+            parts = []
+        if not parts:
+            start = done = first
+        parts += shown[done:position], new
+        done, end = position + len(old), last
+    yield start, end, "".join([*parts, shown[done:end]])

@@ -103,14 +103,9 @@ class Shell:
                 f"The sandbox may have refused a write. {place.sandbox.rule()} "
                 "Do not work around it; say in your report what you needed"
             )
-        if before is not None:
-            busy = self._processes.has_background_jobs()
-            after = await anyio.to_thread.run_sync(tripwire.snapshot, place.root)
-            # A background job may change something between two commands.
-            self._baseline = after if busy else None
-            if flags := tripwire.flags(before, after):
-                details["flags"] = flags
-                notes.append(f"The user will be told that {', '.join(flags)[:300]}")
+        if before is not None and (flags := await self._flags_since(before)):
+            details["flags"] = flags
+            notes.append(f"The user will be told that {', '.join(flags)[:300]}")
         if notes:
             text = "\n\n".join(
                 filter(None, [text.rstrip("\n"), "\n".join(f"[{n}]" for n in notes)])
@@ -140,6 +135,16 @@ class Shell:
         if self._baseline is None:
             self._baseline = await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
         return self._baseline
+
+    async def _flags_since(self, before: tripwire.Snapshot) -> list[str]:
+        busy = self._processes.has_background_jobs()
+        after = await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
+        # A background job may change something between two commands.
+        self._baseline = after if busy else None
+        return tripwire.flags(before, after)
+
+    async def late_flags(self) -> list[str]:
+        return [] if self._baseline is None else await self._flags_since(self._baseline)
 
     async def _stream(
         self, argv: list[str], tail: Tail, timeout: float | None, on_update: OnUpdate | None

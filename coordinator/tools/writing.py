@@ -16,7 +16,7 @@ from coordinator.tools.ledger import Knowledge, version
 from coordinator.tools.output import decode
 from coordinator.tools.place import Place
 from coordinator.tools.reading import open_regular
-from coordinator.tools.replacing import apply_edits, unified_diff, view
+from coordinator.tools.replacing import apply_edits
 from coordinator.tools.secrets import MARK, Secrets
 from coordinator.tools.specs import Edit, Write
 from coordinator.tools.workspace import ToolResult, text_result
@@ -29,7 +29,7 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 async def write(place: Place, knowledge: Knowledge, call: Write) -> ToolResult:
     content = mend_surrogates(call.content).encode()
 
-    def change(old: bytes) -> bytes:
+    def change(name: str, old: bytes) -> tuple[bytes, ToolResult]:
         # `read` shows neither a BOM nor CRLF, so the model cannot be expected to repeat them.
         new = content
         if b"\r" not in new and 0 < old.count(b"\r\n") == old.count(b"\n"):
@@ -38,36 +38,38 @@ async def write(place: Place, knowledge: Knowledge, call: Write) -> ToolResult:
             new = codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
         if "\ufffd" in call.content and decode(old).encode() != old:
             raise UsageError(
-                f"\ufffd stands for bytes in {call.path} that are not UTF-8, and writing it would "
+                f"\ufffd stands for bytes in {name} that are not UTF-8, and writing it would "
                 "lose them. Use edit, which keeps them."
             )
-        return new
+        kept = "" if new == content else ", keeping its line ends and BOM"
+        text = f"Wrote {counted(len(new), 'byte')} to {name}{kept}."
+        return new, text_result(text, details={"path": name})
 
-    name, new, _ = await _change(place, knowledge, call.path, change, editing=False)
-    kept = "" if new == content else ", keeping its line ends and BOM"
-    return text_result(
-        f"Wrote {counted(len(new), 'byte')} to {name}{kept}.", details={"path": name}
-    )
+    return await _change(place, knowledge, call.path, change, create=True)
 
 
 async def edit(place: Place, knowledge: Knowledge, call: Edit) -> ToolResult:
     for replacement in call.edits:
         replacement.newText = mend_surrogates(replacement.newText)
 
-    def change(old: bytes) -> bytes:
-        if (new := apply_edits(old, call.edits)) == old:
+    def change(name: str, old: bytes) -> tuple[bytes, ToolResult]:
+        new, diff = apply_edits(name, old, call.edits, place.shared.secrets.redact)
+        if new == old:
             raise UsageError("Nothing changed: newText is the same as oldText.")
-        return new
+        text = f"Made {counted(len(call.edits), 'edit')} in {name}."
+        return new, text_result(text, details={"path": name, "diff": diff})
 
-    name, _, diff = await _change(place, knowledge, call.path, change, editing=True)
-    text = f"Made {counted(len(call.edits), 'edit')} in {name}."
-    return text_result(text, details={"path": name, "diff": diff})
+    return await _change(place, knowledge, call.path, change, create=False)
 
 
 async def _change(
-    place: Place, knowledge: Knowledge, path: str, change: Callable[[bytes], bytes], editing: bool
-) -> tuple[str, bytes, str]:
-    """Returns the file's name for results, its new content and, when editing, the diff."""
+    place: Place,
+    knowledge: Knowledge,
+    path: str,
+    change: Callable[[str, bytes], tuple[bytes, ToolResult]],
+    create: bool,
+) -> ToolResult:
+    """`change` gets the file's name for results and its content, and runs in a thread."""
     if os.path.basename(path) in ("", ".", ".."):
         raise UsageError(f"{path!r} does not name a file.")
     real = os.path.realpath(place.locate(path))
@@ -75,17 +77,17 @@ async def _change(
         place.sandbox.check(path, real)
     name, secrets = decode(os.fsencode(place.name(real))), place.shared.secrets
 
-    def perform() -> tuple[str, bytes, str]:
+    def perform() -> ToolResult:
         base = os.path.basename(real)
         with (
-            _open_folder(os.path.dirname(real), create=not editing) as folder,
+            _open_folder(os.path.dirname(real), create) as folder,
             ExitStack() as stack,
         ):
             old, existing = b"", None
             try:
                 existing, info = open_regular(base, name, folder)
             except FileNotFoundError:
-                if editing:
+                if not create:
                     raise
             else:
                 file = stack.enter_context(open(existing, "rb"))
@@ -95,12 +97,10 @@ async def _change(
                     raise PermissionError(errno.EACCES, "The file is read-only")
                 old = file.read()
                 knowledge.check(real, version(info, old), name)
-            new = change(old)
+            new, result = change(name, old)
             _keep_keys(secrets, old, new)
-            sides = (secrets.redact(view(data)) for data in (old, new))
-            diff = unified_diff(name, *sides) if editing else ""
             knowledge.wrote(real, version(_replace(folder, base, new, existing), new))
-        return name, new, diff
+        return result
 
     async with place.shared.ledger.lock(real):
         knowledge.resolve()

@@ -116,6 +116,15 @@ async def test_a_background_job_is_flagged_with_the_next_command(child, root):
     assert (await child.call("bash", command="true"))["details"]["flags"] == [".mcp.json was added"]
 
 
+async def test_a_cancelled_command_is_flagged_after_close(child):
+    with anyio.CancelScope() as scope:
+        command = "touch .mcp.json; echo changed; sleep 300"
+        await child.call("bash", lambda _: scope.cancel(), command=command)
+    await child.workspace.close()
+    assert await child.workspace.late_flags() == [".mcp.json was added"]
+    assert await child.workspace.late_flags() == []
+
+
 async def test_python_has_semaphores_terminals_and_temp_files(child):
     code = "import multiprocessing as m, os, tempfile; m.Lock(); os.openpty(); tempfile.mkdtemp()"
     await child.ok("bash", command=f"{sys.executable} -c '{code}'")

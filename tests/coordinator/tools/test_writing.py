@@ -39,10 +39,23 @@ texts = st.text("ab \né", max_size=12)
 def test_an_edit_changes_what_was_shown_and_nothing_else(bom, head, middle, tail, new):
     before, after = b"\xef\xbb\xbf" * bom + b"".join(head), b"".join(tail)
     target = b"<" + b"".join(middle) + b">"
-    result = apply_edits(before + target + after, [Replacement(oldText=view(target), newText=new)])
+    edits = [Replacement(oldText=view(target), newText=new)]
+    result, _ = apply_edits("a", before + target + after, edits, str)
     assert view(result) == view(before) + new + view(after)
     assert result.startswith(before)
     assert result.endswith(after)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.dictionaries(st.integers(0, 39), texts, min_size=1, max_size=6), st.booleans())
+def test_every_diff_applies(tmp_path_factory, changes, blank_start):
+    folder = tmp_path_factory.mktemp("diff")
+    before = ("\n" * blank_start + "".join(f"<{n}>\n" for n in range(40))).encode()
+    edits = [Replacement(oldText=f"<{n}>\n", newText=new) for n, new in changes.items()]
+    after, diff = apply_edits("a", before, edits, str)
+    (folder / "a").write_bytes(before)
+    subprocess.run(["git", "apply"], input=diff.encode(), cwd=folder, check=True)
+    assert (folder / "a").read_bytes() == after
 
 
 async def test_mode_and_symlink_survive(agent, root):
