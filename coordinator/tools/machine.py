@@ -151,8 +151,9 @@ class LocalWorkspace:
     async def late_flags(self) -> list[str]:
         """After `close`: the flags that no result carried, from a cancelled command or a job."""
         with anyio.CancelScope(shield=True):
-            flags = await self._started.late_flags() if self._started else []
-        return flags
+            if self._started:
+                return await self._started.late_flags()
+        return []
 
     async def close(self) -> None:
         if self._started:
