@@ -19,7 +19,7 @@ from coordinator.providers.prompt import Head, Prompt
 from coordinator.providers.request import Meter, Request
 from coordinator.providers.scripted import play
 from coordinator.providers.transport import Connection
-from coordinator.providers.warmup import MIN_TOKENS, USUAL_LIFETIME, Warmup
+from coordinator.providers.warmup import Turn, Warmup
 from coordinator.text import one_line
 from coordinator.transcript.messages import AssistantMessage
 
@@ -40,7 +40,6 @@ class Providers:
         self._heads = lru_cache(maxsize=64)(Head)
         self._gates: defaultdict[str, RateGate] = defaultdict(RateGate)
         self._warmup = Warmup()
-        self._seen_caching: set[str] = set()
         self._connections: dict[tuple[str, str, Access], Connection] = {}
         self._connecting = anyio.Lock()
 
@@ -88,25 +87,11 @@ class Providers:
         # Some servers refuse a request whose output limit reaches past the context window.
         draft.limit = min(limit, max(model.context_window - prompt.tokens * 4 // 3, _MIN_ROOM))
         connection = await self._connection(model, prompt.head.wire.sdk)
-        lifetime = model.cache_seconds or USUAL_LIFETIME * (model.provider in self._seen_caching)
-        prefix, tokens = prompt.shared if fresh else (prompt.head.key, 0)
-        release = None
-        if lifetime and tokens >= MIN_TOKENS:
-            release = await self._warmup.wait_or_lead(prefix, may_wait=not request.foreground)
-
-        def on_begin() -> None:
-            if lifetime:
-                self._warmup.touch(prefix, lifetime)
-            if release:
-                release()
-
-        try:
-            await self._send(request, meter, connection, prompt, draft, on_begin)
-        finally:
-            if release:
-                release()
+        with Turn(self._warmup, model) as turn:
+            await turn.wait(prompt.prefixes(fresh), may_wait=not request.foreground)
+            await self._send(request, meter, connection, prompt, draft, turn.begun)
         if draft.cache_read or draft.cache_write:
-            self._seen_caching.add(model.provider)
+            self._warmup.caching_providers.add(model.provider)
         return prompt
 
     async def _send(

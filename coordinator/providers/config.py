@@ -1,4 +1,4 @@
-"""The shape of models.json. Fields that only Pi knows are ignored, so its files load as they are."""
+"""The shape of models.json. Fields that only Pi knows are ignored, so its files load."""
 
 from typing import Annotated, Any
 

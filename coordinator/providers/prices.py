@@ -21,7 +21,10 @@ def listed_price(model_id: str, *, vendor: str | None, url: str) -> Price | None
     try:
         _, info = get_snapshot().find_provider_model(model_id, None, vendor, url)
     except LookupError:
-        return None
+        # OpenRouter passes the model maker's own price through.
+        maker, _, name = model_id.partition("/")
+        passed = vendor == "openrouter" and maker in ("anthropic", "openai", "google")
+        return listed_price(name, vendor=maker, url="") if passed and ":" not in name else None
     listed = info.get_prices(datetime.now(UTC))
     columns = [getattr(listed, name, None) for name in _LISTED]
     if columns[0] is None or columns[1] is None:

@@ -62,8 +62,7 @@ class Prompt:
         self.tokens = head.tokens
         self.call_ids: set[str] = set()
         """Every call ID in the conversation, as saved and as sent."""
-        self.shared = (head.key, head.tokens)
-        """The hash and the tokens of all before the last message, which siblings may share."""
+        self._before_task = (head.key, head.tokens)
         self._wire = head.wire
         self._hash = head.hash.copy()
         self._items: list[bytes] = []
@@ -75,6 +74,12 @@ class Prompt:
     @property
     def prefix_hash(self) -> str:
         return self._hash.hexdigest()[:16]
+
+    def prefixes(self, fresh: bool) -> list[tuple[str, int]]:
+        """The hash of each prefix that siblings may share, and the tokens that it adds."""
+        head, (key, tokens) = self.head, self._before_task
+        inherited = [(key, tokens - head.tokens)] if fresh else []  # forks share a history too
+        return [(head.key, head.tokens), *inherited]
 
     def continues(self, request: Request) -> bool:
         head = self.head
@@ -97,7 +102,7 @@ class Prompt:
                     self._previous_end = self._inputs[-1] if self._inputs else None
                     self._append(self._assistant(message), [message])
                 else:
-                    self.shared = (self.prefix_hash, self.tokens)
+                    self._before_task = (self.prefix_hash, self.tokens)
                     content = self._content(message["content"], "(empty message)")
                     self._append(self._wire.user(content), [message])
 

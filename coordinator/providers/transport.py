@@ -3,6 +3,7 @@
 import gc
 import importlib
 import math
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -31,17 +32,24 @@ class Connection:
         """Slow, since it imports the SDK: call it in a worker thread."""
         with _importing:
             # An SDK builds thousands of lasting classes, which the collector would scan in vain.
-            collecting = gc.isenabled()
+            collecting, first = gc.isenabled(), sdk_name not in sys.modules
             gc.disable()
             try:
                 self._sdk = importlib.import_module(sdk_name)
                 self._http = importlib.import_module("httpx2")
                 self._client = self._build(url, access)
+                if first:
+                    gc.freeze()
             finally:
                 if collecting:
                     gc.enable()
-        self._url = url
         self._host = host_of(url)
+        self._urls: dict[str, str] = {}
+        # The SDK deep-copies the default of each option that a request leaves out.
+        self._options = {"headers": {}, "params": {}, "max_retries": 0}
+        self._options["timeout"] = self._client.timeout
+        if sdk_name == "openai":
+            self._options["security"] = {"bearer_auth": True}  # never OPENAI_ADMIN_KEY
 
     def _build(self, url: str, access: Access) -> Any:
         import ssl
@@ -67,9 +75,12 @@ class Connection:
             http_client=transport,
             **({"open_telemetry": False} if anthropic else {}),
         )
+        client._custom_headers = {}  # *_CUSTOM_HEADERS land here, and no argument turns that off
         usual = {"content-type": "application/json", "user-agent": client.user_agent}
         if anthropic:
             usual |= {"anthropic-version": "2023-06-01", **client.auth_headers}
+            if host_of(url) != "api.anthropic.com":
+                usual["x-api-key"] = access.key  # some compatible servers know no bearer token
         headers.update((name.lower(), value) for name, value in (*usual.items(), *access.headers))
         return client
 
@@ -121,9 +132,16 @@ class Connection:
         )
 
     async def _post(self, path: str, body: bytes) -> Any:
+        if path not in self._urls:  # joined once, not by the SDK for each request
+            base = self._client.base_url
+            self._urls[path] = str(base.copy_with(path=base.path.rstrip("/") + path))
         try:
             return await self._client.post(
-                path, content=body, cast_to=self._http.Response, stream=True
+                self._urls[path],
+                content=body,
+                cast_to=self._http.Response,
+                options=self._options,
+                stream=True,
             )
         except self._sdk.APIStatusError as error:
             response = error.response

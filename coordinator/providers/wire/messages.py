@@ -119,7 +119,7 @@ class Messages(Wire):
     def head(self, system: str, tools: Sequence[ToolSpec]) -> tuple[Json, list[Json]]:
         fields: Json = {}
         if tools:
-            # Otherwise a long argument arrives in one piece, after a silence that looks like a stall.
+            # Otherwise a long argument comes whole, after a silence that looks like a stall.
             eager = self.model.compat.get(
                 "supportsEagerToolInputStreaming", self.model.provider == "anthropic"
             )

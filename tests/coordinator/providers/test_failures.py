@@ -1,0 +1,130 @@
+import socket
+
+import pytest
+
+from coordinator.errors import LimitReached, StorageError
+from coordinator.providers.client import Providers
+from tests.support.model_server import APIS, CHAT, MESSAGES, RESPONSES, Reply, sse
+from tests.support.provider_client import Client, RecordingMeter, catalog_of, serving
+
+QUOTA = "You exceeded your current quota, please check your plan and billing details."
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (400, "prompt is too long: 213462 tokens > 200000 maximum", "overflow"),
+        (400, "input length and `max_tokens` exceed context limit: 199000 + 8192", "overflow"),
+        (400, "Your input exceeds the context window of this model.", "overflow"),
+        (400, "This model's maximum context length is 4096 tokens. However, you sent", "overflow"),
+        (400, "The prompt (length 9000) is longer than the maximum model length of 8", "overflow"),
+        (400, "the input length exceeds the context length", "overflow"),
+        (400, "prompt too long; exceeded max context length by 12 tokens", "overflow"),
+        (500, "request (9000 tokens) exceeds the available context size (4096 tokens)", "overflow"),
+        (400, "The input token count (1196265) exceeds the maximum number of tokens", "overflow"),
+        (413, "Payload too big", "overflow"),
+        (429, "Request too large for gpt on tokens per min (TPM): Limit 30000", "overflow"),
+        (429, QUOTA, "fatal"),
+        (429, {"error": {"message": "No", "code": "insufficient_quota"}}, "fatal"),
+        (400, "Your credit balance is too low to access the API", "fatal"),
+        (401, "invalid x-api-key", "fatal"),
+        (404, "model not found, try again with another", "fatal"),
+        (500, "Oops", "transient"),
+        (503, "No healthy upstream", "transient"),
+    ],
+)
+async def test_http_errors_are_sorted_shown_and_free(status, error, kind):
+    async with serving(Reply(status=status, error=error)) as client:
+        reply = await client.ask()
+    assert (reply["stopReason"], reply["errorKind"]) == ("error", kind)
+    assert reply["errorMessage"].startswith(
+        f"HTTP {status}: {error if isinstance(error, str) else 'No'}"
+    )
+    assert len(client.server.requests) == 1
+    assert reply["usage"]["totalTokens"] == 0 and "estimated" not in reply["usage"]
+
+
+@pytest.mark.parametrize(
+    ("api", "raw", "kind"),
+    [
+        (CHAT, sse({"error": {"message": "Told you", "code": 502}}), "transient"),
+        (CHAT, sse({"error": {"message": "Told you", "code": 400}}), "fatal"),
+        (CHAT, sse({"error": "Told you"}), "fatal"),
+        (CHAT, b'{\n "error": {"message": "Told you"}\n}', "fatal"),
+        (
+            CHAT,
+            b'error: {"message": "Told you", "type": "exceed_context_size_error"}\n\n',
+            "overflow",
+        ),
+        (
+            MESSAGES,
+            sse({"type": "error", "error": {"type": "api_error", "message": "Told you"}}),
+            "transient",
+        ),
+        (
+            RESPONSES,
+            sse({"type": "error", "code": "context_length_exceeded", "message": "Told you"}),
+            "overflow",
+        ),
+        (
+            RESPONSES,
+            sse(
+                {
+                    "type": "response.failed",
+                    "response": {"error": {"code": "server_error", "message": "Told you"}},
+                }
+            ),
+            "transient",
+        ),
+    ],
+)
+async def test_an_error_inside_http_200(api, raw, kind):
+    async with serving(Reply(raw=raw), api) as client:
+        reply = await client.ask()
+    assert (reply["errorMessage"], reply["errorKind"]) == ("Told you", kind)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_an_error_message_is_one_printable_line_without_the_key(api):
+    scripted = Reply(
+        status=500, error="Bad\nkey dummy-key-for-tests \x1b[2J", headers={"retry-after": 3}
+    )
+    async with serving(scripted, api) as client:
+        reply = await client.ask()
+    assert reply["errorMessage"] == "HTTP 500: Bad key [redacted] ␛[2J"
+    assert reply["retryAfterMs"] == 3000
+
+
+async def test_a_server_that_is_down_costs_nothing():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        catalog = catalog_of(env={"OLLAMA_HOST": f"127.0.0.1:{unused.getsockname()[1]}"})
+        client = Client(None, Providers(catalog), catalog.get("ollama", "any"))
+        reply = await client.ask()
+        await client.providers.aclose()
+    assert reply["errorKind"] == "transient" and "Cannot reach 127.0.0.1" in reply["errorMessage"]
+    assert reply["usage"]["totalTokens"] == 0
+
+
+async def test_a_missing_key_is_a_reply_that_names_the_cure():
+    meter = RecordingMeter()
+    async with serving("Hi", key="$ABSENT") as client:
+        reply = await client.ask(meter=meter)
+    assert reply["errorMessage"] == "No API key found for local: set ABSENT or use /login"
+    assert meter.steps == ["reserve", "settle"] and not client.server.requests
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "steps"),
+    [("reserve", LimitReached, []), ("sending", StorageError, ["reserve", "settle"])],
+)
+async def test_what_the_meter_raises_is_passed_on_and_nothing_is_sent(step, error, steps):
+    async def fail(*_):
+        raise error("No")
+
+    meter = RecordingMeter()
+    setattr(meter, step, fail)
+    async with serving("Hi") as client:
+        with pytest.raises(error):
+            await client.ask(meter=meter)
+    assert meter.steps == steps and not client.server.requests
