@@ -159,7 +159,8 @@ class Prompt:
 
     def _call(self, call: ToolCall, own: bool) -> ToolCall:
         saved = call["id"]
-        id = saved.partition("|")[0]  # Pi appends the Responses API's item ID
+        id, _, item_id = saved.partition("|")  # Pi appends the Responses API's item ID
+        item_id = item_id if self.head.model.api == RESPONSES else ""
         if id in self.call_ids or not ((own and id) or _PORTABLE_ID.fullmatch(id)):
             seed = dumps([saved, len(self.call_ids)])
             id = f"call_{hashlib.sha256(seed).hexdigest()[:24]}"
@@ -172,8 +173,8 @@ class Prompt:
             "name": name,
             "arguments": call["arguments"],
         }
-        if own and "thoughtSignature" in call:
-            sent["thoughtSignature"] = call["thoughtSignature"]
+        if own and (signature := call.get("thoughtSignature", item_id)):
+            sent["thoughtSignature"] = signature
         return sent
 
     def _result(self, message: ToolResultMessage) -> Result:

@@ -18,6 +18,7 @@ from coordinator.transcript.messages import (
     AssistantContent,
     Content,
     Json,
+    TextContent,
     ThinkingLevel,
     text_of,
 )
@@ -100,8 +101,11 @@ class ResponsesReader(Reader):
             self.draft.add(part, whole)
         if part.kind == "thinking":
             part.block["thinkingSignature"] = dumps(item).decode()
-        elif part.kind == "text" and item.get("phase"):
-            part.block["textSignature"] = dumps({"v": 1, "id": id, "phase": item["phase"]}).decode()
+        elif part.kind == "text":
+            labels = {name: item[name] for name in ("id", "phase") if item.get(name)}
+            part.block["textSignature"] = dumps({"v": 1, **labels}).decode()
+        elif item.get("id"):
+            part.block["thoughtSignature"] = item["id"]
         self.draft.close(part)
         part.closed = True
 
@@ -152,22 +156,23 @@ class Responses(Wire):
         return [{"role": "user", "content": _blocks(content)}]
 
     def assistant(self, content: list[AssistantContent], same_prefix: bool) -> list[Json]:
+        # A reasoning item and what follows it are tied by their IDs: either is refused alone.
         items: list[Json] = []
+        reasoned = False
         for block in content:
             if block["type"] == "text":
-                item = {"role": "assistant", "content": block["text"]}
-                signature = unpack(block.get("textSignature"))
-                if isinstance(signature, dict) and signature.get("phase"):
-                    item["phase"] = signature["phase"]
-                items.append(item)
+                items.append(_text_item(block, with_id=reasoned))
             elif block["type"] == "toolCall":
                 arguments = dumps(block["arguments"]).decode()
                 call = {"call_id": block["id"], "name": block["name"], "arguments": arguments}
+                if reasoned and "thoughtSignature" in block:
+                    call["id"] = block["thoughtSignature"]
                 items.append({"type": "function_call", **call})
             elif isinstance(thought := unpack(block.get("thinkingSignature")), dict) and (
                 # An item without its content refers to stored state, and nothing is stored.
                 thought.get("encrypted_content") or thought.get("content")
             ):
+                reasoned = True
                 items.append({k: v for k, v in thought.items() if k != "status" and v is not None})
         while items and items[-1].get("type") == "reasoning":  # refused with nothing after it
             items.pop()
@@ -198,6 +203,18 @@ class Responses(Wire):
         if self.model.reasoning:
             options["include"] = ["reasoning.encrypted_content"]
         return options | self.model.sampling.get(level, {})
+
+
+def _text_item(block: TextContent, *, with_id: bool) -> Json:
+    item: Json = {"type": "message", "role": "assistant", "content": block["text"]}
+    labels = unpack(block.get("textSignature"))
+    if isinstance(labels, dict):
+        if labels.get("phase"):
+            item["phase"] = labels["phase"]
+        if with_id and labels.get("id"):
+            output = {"type": "output_text", "text": block["text"], "annotations": []}
+            item |= {"id": labels["id"], "status": "completed", "content": [output]}
+    return item
 
 
 def _blocks(content: list[Content]) -> list[Json]:

@@ -1,6 +1,7 @@
 """The rate gate and the warming of the prompt cache."""
 
 import threading
+from functools import partial
 
 import anyio
 import anyio.to_thread
@@ -8,6 +9,7 @@ import pytest
 
 from coordinator.providers.failures import Failure
 from coordinator.providers.gate import MAX_STRIKES, RateGate
+from coordinator.transcript.messages import user_message
 from tests.support.model_server import APIS, MESSAGES, Reply, in_turn, sse
 from tests.support.provider_client import RecordingMeter, serving
 
@@ -93,12 +95,9 @@ async def test_a_wait_of_hours_is_reported_and_not_sat_through():
 async def test_retry_after_holds_back_others_too_and_waiting_can_be_cancelled():
     meter = RecordingMeter()
     async with serving(Reply(status=429, headers={"retry-after": 500})) as client:
-        with anyio.CancelScope() as scope:
-            await client.ask(meter=meter, on_wait=lambda waiting: scope.cancel())
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(client.ask)
-            await anyio.wait_all_tasks_blocked()
-            tasks.cancel_scope.cancel()
+        for _ in range(2):
+            with anyio.CancelScope() as scope:
+                await client.ask(meter=meter, on_wait=lambda _, scope=scope: scope.cancel())
     assert len(client.server.requests) == 1
     assert meter.reply["stopReason"] == "aborted" and meter.reply["usage"]["totalTokens"] == 0
 
@@ -177,6 +176,21 @@ async def test_one_sibling_warms_a_large_prefix_before_the_rest_go(leader_fails)
         sent_early = meters.steps.count("sending")
         begin.set()
     assert sent_early == 1 and len(client.server.requests) == 5
+
+
+async def test_forks_wait_for_their_shared_history_once_a_cache_has_shown_itself():
+    begin, meter = threading.Event(), RecordingMeter()
+    async with serving(Reply("Hi", usage={"cache_write": 5}), MESSAGES) as client:
+        history = [user_message(BIG_SYSTEM), await client.ask()]
+        client.server.script = lambda request: begin.wait(30) and "Hi"
+        async with anyio.create_task_group() as tasks:
+            for task in "abc":
+                fork = [*history, user_message(task)]
+                tasks.start_soon(partial(client.ask, fork, meter=meter, foreground=False))
+            await anyio.to_thread.run_sync(client.server.wait_for_requests, 2)
+            sent_early = meter.steps.count("sending")
+            begin.set()
+    assert sent_early == 1 and len(client.server.requests) == 4
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,17 @@ async def test_a_reply_of_only_thinking_is_not_sent_back(api):
     assert [message.role for message in client.server.requests[1].messages] == ["user", "user"]
 
 
+async def test_responses_items_keep_their_ids_only_beside_their_reasoning():
+    async with serving(Reply("Text", [("read", {})], "Hmm"), RESPONSES) as client:
+        reply = await client.ask("Go")
+        for content in (reply["content"], reply["content"][1:]):
+            await client.ask(
+                [user_message("Go"), reply | {"content": content}, *results_for(reply)]
+            )
+    ids = [[item.get("id") for item in r.body["input"][1:-1]] for r in client.server.requests[1:]]
+    assert ids == [["item_0", "item_1", "item_2"], [None, None]]
+
+
 async def test_openrouter_and_gemini_signatures_return_whole():
     detail = {"type": "reasoning.text", "index": 0}
     extra = {"google": {"thought_signature": "c2ln"}}
