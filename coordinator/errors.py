@@ -21,6 +21,10 @@ class SessionError(CoordinatorError):
     """A session cannot be found, opened or changed."""
 
 
+class SessionInUse(SessionError):
+    """Another writer has the session open."""
+
+
 class StorageError(SessionError):
     """A transcript cannot be written, so the run must stop."""
 

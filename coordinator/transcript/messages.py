@@ -151,6 +151,20 @@ def user_message(text: str, images: list[ImageContent] | None = None) -> UserMes
     return {"role": "user", "content": [text_block(text), *(images or ())], "timestamp": now_ms()}
 
 
+def custom_message(
+    custom_type: str, content: str | list[Content], details: Json | None = None
+) -> CustomMessage:
+    """A message from the host or an extension. The model gets `content`, and never `details`."""
+    return {
+        "role": "custom",
+        "customType": custom_type,
+        "content": content,
+        "display": True,
+        "details": details or {},
+        "timestamp": now_ms(),
+    }
+
+
 def text_of(content: str | list[Content] | list[AssistantContent]) -> str:
     """The text blocks of a message's content, joined."""
     if isinstance(content, str):

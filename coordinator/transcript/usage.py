@@ -69,7 +69,7 @@ def total_usage(source: object) -> Usage:
     return total
 
 
-def sum_usage(usages: Iterable[Usage]) -> Usage:
+def sum_usage(usages: Iterable[Usage | None]) -> Usage:
     total = empty_usage()
     for usage in usages:
         add_usage(total, usage)

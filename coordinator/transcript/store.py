@@ -1,0 +1,263 @@
+"""An append-only JSONL file that holds a tree of entries."""
+
+import contextlib
+import fcntl
+import os
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from coordinator.errors import SessionError, SessionInUse, StorageError
+from coordinator.text import counted
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.entries import VERSION, Entry, Header, iso_now, read_contents
+from coordinator.transcript.messages import Json, Message
+from coordinator.transcript.usage import add_usage, total_usage, usage_of
+
+_ids = random.Random()  # not the shared generator, which an application may seed
+_HEADER_START = b'{"type":"session"'
+
+
+def folder_of(path: Path) -> Path:
+    """Where the files that belong to a session lie: its children, reports and long outputs."""
+    return path.with_suffix("") if path.suffix == ".jsonl" else path.with_name(f"{path.name}.d")
+
+
+def make_private_folder(folder: Path) -> list[Path]:
+    """Create `folder` and its missing parents with mode 0700. Returns the ones that it made."""
+    if folder.is_dir():
+        return []
+    made = make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return [*made, folder]
+
+
+class Transcript:
+    """A session's entries. No descriptor stays open between appends, so thousands can be live."""
+
+    def __init__(
+        self, path: Path, header: Header, entries: Iterable[Entry] = (), *, exclusive: bool = False
+    ) -> None:
+        self.path = path
+        self.header = header
+        self.entries = list(entries)
+        self.by_id = {entry["id"]: entry for entry in self.entries}
+        self.branch = self.path_to(self.entries[-1]["id"] if self.entries else None)
+        """The entries from the root to the current leaf."""
+        self.usage = total_usage(self.entries)
+        """What all branches have used, kept up to date by each append."""
+        self.damaged: list[int] = []
+        self.saved = False
+        """The file exists. It is created by the first entry that is not `lazy`."""
+        self.unsynced: set[Path] = set()
+        self.listeners: list[Callable[[Entry], None]] = []
+        self._exclusive = exclusive
+        self._lock: int | None = None
+        self._held = dumps(header) + b"\n"
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        cwd: Path | str,
+        *,
+        id: str | None = None,
+        parent: Path | None = None,
+        exclusive: bool = False,
+    ) -> Self:
+        header: Header = {
+            "type": "session",
+            "version": VERSION,
+            "id": id or str(uuid.uuid4()),
+            "timestamp": iso_now(),
+            "cwd": str(cwd),
+        }
+        if parent:
+            header["parentSession"] = str(parent)
+        return cls(path, header, exclusive=exclusive)
+
+    @classmethod
+    def load(cls, path: Path, *, exclusive: bool = False) -> Self:
+        """Read a file. `exclusive` makes this process its one writer until `close`."""
+        lock = _acquire(path) if exclusive else None
+        try:
+            contents = read_contents(path)
+            if contents.header is None and not contents.entries:
+                raise SessionError(f"{path} is not a session file: it has no readable UTF-8 entry")
+        except BaseException:
+            if lock is not None:
+                os.close(lock)
+            raise
+        header = contents.header or cls.create(path, "", id=path.stem.rpartition("_")[2]).header
+        self = cls(path, header, contents.entries.values())
+        self.damaged, self.saved, self._lock = contents.damaged, True, lock
+        self._held = b"" if contents.ends_in_newline else b"\n"
+        return self
+
+    @classmethod
+    def open(
+        cls,
+        path: Path,
+        cwd: Path | str,
+        *,
+        id: str | None = None,
+        parent: Path | None = None,
+        exclusive: bool = False,
+    ) -> Self:
+        """Load the file if it holds anything, and start it otherwise."""
+        if holds_entries(path):
+            return cls.load(path, exclusive=exclusive)
+        return cls.create(path, cwd, id=id, parent=parent, exclusive=exclusive)
+
+    @property
+    def id(self) -> str:
+        return self.header["id"]
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.path)
+
+    @property
+    def leaf(self) -> str | None:
+        return self.branch[-1]["id"] if self.branch else None
+
+    @property
+    def name(self) -> str | None:
+        infos = (entry for entry in reversed(self.entries) if entry["type"] == "session_info")
+        return next((info.get("name") or None for info in infos), None)
+
+    @property
+    def damage(self) -> str | None:
+        """What to tell the user about lines that could not be read."""
+        if not self.damaged:
+            return None
+        lines = ", ".join(map(str, self.damaged[:10]))
+        skipped = counted(len(self.damaged), "damaged line")
+        return f"{self.path}: skipped {skipped} (line {lines}); the rest is open, nothing rewritten"
+
+    def path_to(self, entry_id: str | None) -> list[Entry]:
+        if entry_id is not None and entry_id not in self.by_id:
+            raise SessionError(f"Unknown entry: {entry_id}")
+        path = []
+        while entry_id is not None:
+            path.append(entry := self.by_id[entry_id])
+            entry_id = entry["parentId"]
+        return path[::-1]
+
+    def move_to(self, entry_id: str | None) -> None:
+        """Make the next entry a child of this one. The move is saved by that entry."""
+        self.branch = self.path_to(entry_id)
+
+    def append(self, kind: str, /, *, lazy: bool = False, **fields: Any) -> Entry:
+        """Save an entry under the leaf. If that fails, nothing changes in the file or here."""
+        entry_id = fields.pop("id", None)
+        while entry_id is None or entry_id in self.by_id:
+            entry_id = f"{_ids.getrandbits(32):08x}"
+        head = {"type": kind, "id": entry_id, "parentId": self.leaf, "timestamp": iso_now()}
+        entry: Entry = head | fields  # type: ignore[assignment]
+        data = self._held + dumps(entry) + b"\n"
+        if lazy and not self.saved:
+            self._held = data
+        else:
+            self._write(data)
+            self._held = b""
+        self.entries.append(entry)
+        self.branch.append(entry)
+        self.by_id[entry_id] = entry
+        add_usage(self.usage, usage_of(entry))
+        for listener in self.listeners:
+            listener(entry)
+        return entry
+
+    def append_message(self, message: Message) -> Entry:
+        if message["role"] == "custom":
+            fields = {k: v for k, v in message.items() if k not in ("role", "timestamp")}
+            return self.append("custom_message", lazy=False, **fields)
+        return self.append("message", message=message)
+
+    def append_custom(self, custom_type: str, data: Json, *, lazy: bool = False) -> Entry:
+        """Save an extension's state. The model never sees it."""
+        return self.append("custom", lazy=lazy, customType=custom_type, data=data)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _write(self, data: bytes) -> None:
+        try:
+            if not self.saved:
+                self._start_file()
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+            written = 0
+            try:
+                while written < len(data):
+                    written += os.write(descriptor, memoryview(data)[written:])
+            except OSError:
+                with contextlib.suppress(OSError):
+                    os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
+                raise
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise StorageError(f"Cannot save {self.path}: {error.strerror}") from error
+        self.unsynced.add(self.path)
+
+    def _start_file(self) -> None:
+        # A new name survives a power cut only once the folder that holds it is synced.
+        made = make_private_folder(self.path.parent)
+        self.unsynced.update(path.parent for path in (*made, self.path))
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            if self._exclusive and self._lock is None:
+                self._lock = _acquire(self.path)
+            if os.fstat(descriptor).st_size:
+                if holds_entries(self.path):
+                    raise StorageError(f"Cannot save {self.path}: another process has created it")
+                os.ftruncate(descriptor, 0)
+        finally:
+            os.close(descriptor)
+        self.saved = True
+
+
+def holds_entries(path: Path) -> bool:
+    """False for a file that is missing, empty, or was cut off before its header was complete."""
+    try:
+        with path.open("rb") as file:
+            line = file.readline(1 << 16)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise SessionError(f"Cannot read {path}: {error.strerror}") from error
+    return line.endswith((b"\n", b"}")) or not _HEADER_START.startswith(line[: len(_HEADER_START)])
+
+
+def has_writer(path: Path) -> bool:
+    """Whether some process has the session open for writing."""
+    try:
+        os.close(_acquire(path, fcntl.LOCK_SH))
+    except SessionInUse:
+        return True
+    return False
+
+
+def _acquire(path: Path, mode: int = fcntl.LOCK_EX) -> int:
+    """Lock a session. The kernel releases the lock with the process, so it cannot go stale."""
+    # A child's file is written by whoever holds the session that owns it.
+    while (owner := Path(f"{path.parent}.jsonl")).is_file():
+        path = owner
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise SessionError(f"Cannot read {path}: {error.strerror}") from error
+    # `has_writer` holds the lock for an instant, which must not turn a writer away.
+    for pause in (0, 0.02) if mode == fcntl.LOCK_EX else (0,):
+        time.sleep(pause)
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            return descriptor
+    os.close(descriptor)
+    raise SessionInUse(f"Session {path} is already in use by another process; close it there first")
