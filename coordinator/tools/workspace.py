@@ -46,5 +46,8 @@ class Workspace(Protocol):
     ) -> ToolResult:
         """Run a built-in tool. Failures are results; only cancellation is raised."""
 
+    async def late_flags(self) -> list[str]:
+        """After `close`: changes to hooks or configuration that no call's result has flagged."""
+
     async def close(self) -> None:
         """End every process that this agent started. It works in a cancelled scope too."""

@@ -1,0 +1,154 @@
+"""Spending caps. A request first reserves its worst case under every cap above it."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import anyio
+
+from coordinator.errors import LimitReached, ModelError
+from coordinator.providers.model import Model
+from coordinator.transcript.usage import format_dollars
+
+Purpose: TypeAlias = Literal["turn", "closing", "summary"]
+
+_AMPLE_OUTPUT = 8192  # worth going ahead with, although waiting might allow more
+_LEAST_OUTPUT = 1024
+_CLOSING_OUTPUT = 1024
+_LEAST_CLOSING_OUTPUT = 256
+_CLOSING_INPUT = 2048  # tokens held for what joins the context before a closing turn
+_TOP_CLOSING_SHARE = 0.03  # more for the top session, whose closing turn reads reports
+
+
+class Budget:
+    """A cap on one session's tree, one batch or one run. What is spent is derived, not stored."""
+
+    def __init__(
+        self,
+        cap: float | None,
+        spent: Callable[[], float],
+        parent: "Budget | None" = None,
+        name: str = "--max-cost",
+    ) -> None:
+        self.cap = cap
+        self.spent = spent
+        self.name = name
+        self.lineage: tuple[Budget, ...] = (self, *parent.lineage) if parent else (self,)
+        self.reached = False
+        """It has refused a request."""
+        self.reserved = 0.0
+        self.in_flight = 0
+        self.working: set[Account] = set()
+        self._changed: anyio.Event | None = None
+
+    @property
+    def room(self) -> float:
+        return math.inf if self.cap is None else self.cap - self.spent() - self.reserved
+
+    @property
+    def limit_text(self) -> str:
+        return f"the {self.name} limit of {format_dollars(self.cap or 0)} is reached"
+
+    async def wait_for_change(self) -> None:
+        root = self.lineage[-1]
+        root._changed = root._changed or anyio.Event()
+        await root._changed.wait()
+
+    def announce_change(self) -> None:
+        root = self.lineage[-1]
+        if root._changed:
+            root._changed.set()
+            root._changed = None
+
+
+def _rates(model: Model, tokens: int) -> tuple[float, float]:
+    """The most that one input token and one output token can cost, in dollars."""
+    if model.price is None:
+        raise ModelError(
+            f"{model.ref} has no known price, so a cost limit cannot be kept; "
+            "give it a `cost` in models.json"
+        )
+    tiers = (model.price.at(0), model.price.at(tokens))
+    dearest_input = max(max(r.input, r.cache_write, r.cache_read) for r in tiers)
+    return dearest_input / 1e6, max(r.output for r in tiers) / 1e6
+
+
+def _tokens_for(dollars: float, rate: float) -> int:
+    if dollars < 0:
+        return -1
+    return int(min(dollars / rate, 1e9)) if rate else 10**9
+
+
+class Account:
+    """One session's claims on a budget: its request in flight, and a hold for a closing turn."""
+
+    def __init__(self, budget: Budget, *, top: bool) -> None:
+        self.budget = budget
+        self.in_flight = 0.0
+        self._top = top
+        self._hold = 0.0
+        self._sending = False
+
+    @property
+    def caps(self) -> list[Budget]:
+        return [budget for budget in self.budget.lineage if budget.cap is not None]
+
+    def closing_input(self, model: Model, tokens: int) -> int:
+        """How many input tokens a closing turn can pay for now."""
+        input_rate, output_rate = _rates(model, tokens)
+        room = min(budget.room for budget in self.caps) + self._hold
+        return _tokens_for(room - _CLOSING_OUTPUT / 2 * output_rate, input_rate)
+
+    async def reserve(self, model: Model, tokens: int, purpose: Purpose) -> int:
+        """Reserve a request of at most `tokens` input tokens, and return its output limit."""
+        input_rate, output_rate = _rates(model, tokens)
+        hold = self._hold if purpose == "summary" else 0.0
+        if purpose == "turn":
+            hold = (tokens + _CLOSING_INPUT) * input_rate + _CLOSING_OUTPUT * output_rate
+            if self._top and input_rate:
+                hold += _TOP_CLOSING_SHARE * (self.budget.cap or 0)
+        least = _LEAST_CLOSING_OUTPUT if purpose == "closing" else _LEAST_OUTPUT
+        while True:
+            tightest = min(self.caps, key=lambda budget: budget.room)
+            free = tightest.room + self._hold - hold - tokens * input_rate
+            fits = _tokens_for(free, output_rate) if input_rate or output_rate else model.max_tokens
+            # Taking only a part of a large room lets siblings run side by side.
+            output = min(model.max_tokens, fits, max(_AMPLE_OUTPUT, fits // 4))
+            if output >= min(model.max_tokens, _AMPLE_OUTPUT):
+                break
+            if not tightest.in_flight:
+                if output >= min(model.max_tokens, least):
+                    break
+                # Those at work hold more than they will spend, and finishing beats starting.
+                patient = self._top or not self._hold
+                if not (patient and tightest.working - {self}):
+                    tightest.reached = True
+                    raise LimitReached(tightest.limit_text)
+            await self.budget.wait_for_change()
+        self._claim(tokens * input_rate + output * output_rate, hold, sending=True)
+        self.set_working(True)
+        return output
+
+    def settle(self) -> None:
+        """Release the request's reservation, once its cost is part of what is spent."""
+        if self._sending:
+            self._claim(0.0, self._hold, sending=False)
+
+    def set_working(self, working: bool) -> None:
+        """Say whether this session will go on by itself, so that others may wait for it."""
+        for budget in self.caps:
+            (budget.working.add if working and not self._top else budget.working.discard)(self)
+        if not working:
+            self.budget.announce_change()
+
+    def close(self) -> None:
+        self._claim(0.0, 0.0, sending=False)
+        self.set_working(False)
+
+    def _claim(self, in_flight: float, hold: float, *, sending: bool) -> None:
+        for budget in self.budget.lineage:
+            budget.reserved += in_flight + hold - self.in_flight - self._hold
+            budget.in_flight += sending - self._sending
+        self.in_flight, self._hold, self._sending = in_flight, hold, sending
+        if not sending:
+            self.budget.announce_change()

@@ -1,0 +1,1 @@
+"""One conversation: `AgentSession`, and the parts that it is a front for."""

@@ -1,0 +1,67 @@
+"""A session does one thing at a time: a run, a compaction or a move to another branch."""
+
+import anyio
+
+from coordinator.errors import SessionError
+from coordinator.session.events import Event
+from coordinator.text import one_line
+from coordinator.transcript.messages import Json
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._scope: anyio.CancelScope | None = None
+        self._ended: anyio.Event | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._scope is not None
+
+    @property
+    def aborting(self) -> bool:
+        return self._scope is not None and self._scope.cancel_called
+
+    def begin(self) -> anyio.CancelScope:
+        """Become busy at once, even if the work itself starts in another task."""
+        if self._scope:
+            raise SessionError("The session is busy; wait for it or abort it first")
+        self._scope = anyio.CancelScope()
+        return self._scope
+
+    def end(self) -> None:
+        ended, self._scope, self._ended = self._ended, None, None
+        if ended:
+            ended.set()
+
+    def cancel(self) -> None:
+        if self._scope:
+            self._scope.cancel()
+
+    async def wait(self) -> None:
+        while self._scope:
+            self._ended = self._ended or anyio.Event()
+            await self._ended.wait()
+
+
+def describe_call(name: str, arguments: Json, width: int = 120) -> str:
+    """A tool call in a few words, such as `bash pytest -q`."""
+    keys = ("command", "pattern", "path", "action", "name", "id", "question", "text")
+    values = [value for key in keys if isinstance(value := arguments.get(key), str)]
+    return one_line(" ".join([name, *values]), width)
+
+
+def activity_of(event: Event) -> str | None:
+    """What a session is doing after this event, or None if the event does not change that."""
+    match event["type"]:
+        case "turn_start" | "compaction_end":
+            return "thinking"
+        case "tool_execution_start":
+            return describe_call(event["toolName"], event["args"])
+        case "compaction_start":
+            return "compacting"
+        case "auto_retry_start":
+            attempt = f"{event['attempt']}/{event['maxAttempts']}"
+            return one_line(f"retry {attempt}: {event['errorMessage']}", 120)
+        case "rate_limit_wait":
+            return "waiting for the rate limit" if event["waiting"] else "thinking"
+    return None

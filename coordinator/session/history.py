@@ -1,0 +1,55 @@
+"""Keeps a transcript, the model's view of it and the session's subscribers in step."""
+
+from coordinator.providers.estimate import estimate_tokens
+from coordinator.session.events import Emitter
+from coordinator.transcript.context import Conversation, build_context
+from coordinator.transcript.entries import Entry
+from coordinator.transcript.messages import AssistantMessage, Message
+from coordinator.transcript.store import Transcript
+from coordinator.transcript.usage import sum_usage
+
+
+class History:
+    def __init__(self, transcript: Transcript, events: Emitter) -> None:
+        self.transcript = transcript
+        self._events = events
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Start again from the transcript's branch, after a compaction or a move."""
+        context = build_context(self.transcript.branch)
+        stale: set[str] = set()
+        if context and context[0][0]["type"] == "compaction":
+            stale = {entry["id"] for entry in self.transcript.path_to(context[0][0]["id"])}
+        self.conversation = Conversation()
+        self.last_reply_id: str | None = None
+        self.measured: tuple[int, int, AssistantMessage] | None = None
+        """A count of leading messages, their tokens, and the reply whose usage says so."""
+        for entry, message in context:
+            self._track(entry, message, measures=entry["id"] not in stale)
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for _, message in build_context(self.transcript.branch)]
+
+    def add(self, message: Message, *, started: bool = False) -> Entry:
+        """Save a message. `started` means that its `message_start` has been sent."""
+        entry = self.transcript.append_message(message)
+        self._track(entry, message, measures=True)
+        if not started:
+            self._events.emit({"type": "message_start", "message": message})
+        self._events.emit({"type": "message_end", "message": message})
+        return entry
+
+    def context_tokens(self, system: str) -> int:
+        """The provider's last count, plus an estimate of what has been added since."""
+        count, tokens, _ = self.measured or (0, len(system) // 4, None)
+        return tokens + sum(map(estimate_tokens, self.conversation.messages[count:]))
+
+    def _track(self, entry: Entry, message: Message, *, measures: bool) -> None:
+        self.conversation.add(message)
+        messages = self.conversation.messages
+        if message["role"] == "assistant" and messages and messages[-1] is message:
+            self.last_reply_id = entry["id"]
+            if measures and (tokens := sum_usage([message.get("usage")])["totalTokens"]):
+                self.measured = (len(messages), tokens, message)

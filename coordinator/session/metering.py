@@ -1,0 +1,132 @@
+"""A session's side of the budget: bounding a request, and saving caps and reservations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from coordinator.providers.budget import Account, Purpose
+from coordinator.providers.request import Request
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.entries import custom_data
+from coordinator.transcript.messages import AssistantMessage, ModelMessage, text_block, text_of
+from coordinator.transcript.store import Transcript
+from coordinator.transcript.usage import empty_usage, usage_of
+
+if TYPE_CHECKING:
+    from coordinator.session.agent import AgentSession
+
+CAP = "coordinator.cap"
+RESERVATION = "coordinator.reservation"
+_IMAGE_TOKENS = 6000
+_FRAMING_TOKENS = 800  # the providers' own tool-use preamble
+_MESSAGE_TOKENS = 16
+_CUT_NOTE = "\n[cut to fit the cost limit]"
+
+
+def saved_cap(transcript: Transcript) -> float | None:
+    caps = (custom_data(entry, CAP) for entry in reversed(transcript.entries))
+    return next((float(cap["usd"]) for cap in caps if cap), None)
+
+
+def count_lost_request(transcript: Transcript) -> None:
+    """Charge in full for a request that was reserved and sent, but cut off by a crash."""
+    for entry in reversed(transcript.entries):
+        if reservation := custom_data(entry, RESERVATION):
+            usage = empty_usage()
+            usage["cost"]["total"] = usage["cost"]["output"] = reservation["usd"]
+            usage["estimated"] = True
+            provider, model = reservation["provider"], reservation["model"]
+            transcript.append(
+                "usage", kind="lost_request", provider=provider, model=model, usage=usage
+            )
+            return
+        if usage_of(entry) is not None:
+            return
+
+
+def _most_tokens(messages: Sequence[ModelMessage]) -> int:
+    """No tokenizer makes more than one token of a byte."""
+    total = 0
+    for message in messages:
+        content = message["content"]
+        blocks = [text_block(content)] if isinstance(content, str) else content
+        sizes = (_IMAGE_TOKENS if b["type"] == "image" else len(dumps(b)) for b in blocks)
+        total += _MESSAGE_TOKENS + sum(sizes)
+    return total
+
+
+class SessionMeter:
+    """Admits and settles a session's requests, which run one at a time."""
+
+    def __init__(self, session: "AgentSession", account: Account) -> None:
+        self.account = account
+        self._session = session
+        self._preamble: tuple[str, list[str]] | None = None
+        self._purpose: Purpose = "turn"
+        self._save: Callable[[AssistantMessage], object] = lambda reply: None
+
+    def prepare(
+        self, request: Request, purpose: Purpose, save: Callable[[AssistantMessage], object]
+    ) -> Request:
+        """Set up for one request, and return it in a form that the budget can pay for."""
+        self._purpose, self._save = purpose, save
+        if purpose != "closing" or not self.account.caps:
+            return request
+        tokens = self._most_input(request)
+        excess = tokens - self.account.closing_input(request.model, tokens)
+        return _shortened(request, excess) if excess > 0 else request
+
+    async def reserve(self, request: Request) -> int:
+        if not self.account.caps:
+            return request.model.max_tokens
+        limit = await self.account.reserve(request.model, self._most_input(request), self._purpose)
+        if self._purpose != "summary":
+            self._preamble = _preamble_of(request)
+        return limit
+
+    async def sending(self) -> None:
+        if self.account.in_flight:
+            model = self._session.require_model()
+            data = {"usd": self.account.in_flight, "provider": model.provider, "model": model.id}
+            self._session.transcript.append_custom(RESERVATION, data)
+            await self._session.sync()
+
+    def settle(self, reply: AssistantMessage) -> None:
+        try:
+            self._save(reply)
+        finally:
+            self.account.settle()
+
+    def _most_input(self, request: Request) -> int:
+        count, tokens = 0, 0
+        measured = self._session.history.measured
+        if measured and self._purpose != "summary":
+            reply, model = measured[2], request.model
+            same_model = (reply["provider"], reply["model"]) == (model.provider, model.id)
+            if same_model and not reply["usage"].get("estimated"):
+                count, tokens, _ = measured
+        if not count or self._preamble != _preamble_of(request):
+            tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+            tokens += _FRAMING_TOKENS + len(dumps([request.system, tools]))
+        return tokens + _most_tokens(request.messages[count:])
+
+
+def _preamble_of(request: Request) -> tuple[str, list[str]]:
+    return request.system, [tool.name for tool in request.tools]
+
+
+def _shortened(request: Request, excess: int) -> Request:
+    """Cut the long texts that the model has not seen yet; the transcript keeps them whole."""
+    messages: list[Any] = list(request.messages)
+    seen = max(
+        (i for i, m in enumerate(messages) if m["role"] == "assistant"), default=len(messages)
+    )
+    unseen = range(seen + 1, len(messages) - 1)  # the last one asks for the closing answer
+    share = (_most_tokens([messages[i] for i in unseen]) - excess) // max(1, len(unseen)) - 100
+    for index in unseen:
+        text = text_of(messages[index]["content"])
+        if _most_tokens([messages[index]]) > share:
+            while text and len(dumps(text)) > share:
+                text = text[: len(text) * 3 // 4]
+            messages[index] = messages[index] | {"content": [text_block(text + _CUT_NOTE)]}
+    return replace(request, messages=messages, memo={})

@@ -1,0 +1,51 @@
+"""A shell command that the user runs by hand, whose output joins the conversation."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from coordinator.tools.workspace import ToolResult
+from coordinator.transcript.messages import BashExecutionMessage, now_ms, text_of
+
+if TYPE_CHECKING:
+    from coordinator.session.agent import AgentSession
+
+_TIMEOUT = 86_400  # the user is watching and can cancel
+
+
+async def run_user_command(
+    session: "AgentSession",
+    command: str,
+    on_output: Callable[[str], None] | None = None,
+    *,
+    exclude_from_context: bool = False,
+) -> BashExecutionMessage:
+    """Cancelling it ends the command, and still saves what it printed."""
+    message: BashExecutionMessage = {
+        "role": "bashExecution",
+        "command": command,
+        "output": "",
+        "cancelled": True,
+        "truncated": False,
+        "timestamp": now_ms(),
+    }
+    if exclude_from_context:
+        message["excludeFromContext"] = True
+
+    def update(result: ToolResult) -> None:
+        details = result.get("details", {})
+        message["output"] = text_of(result["content"])
+        message["truncated"] = details.get("truncated", False)
+        if path := details.get("fullOutputPath"):
+            message["fullOutputPath"] = path
+        if on_output and (delta := details.get("delta")):
+            on_output(delta)
+
+    try:
+        arguments = {"command": command, "timeout": _TIMEOUT}
+        result = await session.workspace.call("bash", arguments, update)
+        update(result)
+        message["cancelled"] = False
+        message["exitCode"] = result.get("details", {}).get("exitCode")
+        return message
+    finally:
+        session.add_message(message, at_boundary=True)
