@@ -1,0 +1,99 @@
+"""The `coordinator` command: parses arguments, makes a `Host` and starts a mode."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coordinator.modes.arguments import Parser, add_host_arguments, names, options_from
+
+if TYPE_CHECKING:
+    from coordinator.host import Host
+    from coordinator.session.agent import AgentSession
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="coordinator",
+        usage="coordinator [options] [@file ...] [message ...]",
+        description="A coding agent that hands work to child agents. With no -p it opens the app.",
+    )
+    parser.add_argument("messages", nargs="*", help="prompts, sent in turn; @file attaches a file")
+    parser.add_argument("--version", action="store_true", help="print the version")
+
+    add = parser.add_argument_group("modes").add_argument
+    add("-p", "--print", action="store_true", help="answer, print the answer and exit")
+    add("--mode", choices=("text", "json", "rpc"), default="text", help="the output format")
+    add("--demo", action="store_true", help="try it with a scripted model; needs no key")
+    add("--list-models", nargs="?", const="", metavar="SEARCH", help="list the usable models")
+
+    add = parser.add_argument_group("sessions").add_mutually_exclusive_group().add_argument
+    add("-c", "--continue", dest="latest", action="store_true", help="continue the latest session")
+    add("-r", "--resume", action="store_true", help="pick a session to continue")
+    add("--session", metavar="PATH|ID", help="open this session; the start of an ID is enough")
+    add("--no-session", action="store_true", help="keep nothing after exit")
+    parser.add_argument("-n", "--name", help="name the session")
+
+    add_host_arguments(parser)
+    parser.add_argument("--models", type=names, default=[], help="the models that Ctrl+P cycles")
+    return parser
+
+
+def main() -> int:
+    args = build_parser().parse_intermixed_args()
+    if args.version:
+        from importlib.metadata import version
+
+        print(version("subagent-coordinator"))
+        return 0
+    from coordinator.modes.process import run_command
+
+    return run_command(lambda: _run(args))
+
+
+async def _run(args: argparse.Namespace) -> int:
+    from coordinator.errors import UsageError
+    from coordinator.host import Host
+    from coordinator.modes.prompts import Prompt, prompts_from
+
+    options = options_from(
+        args, os.environ, models=args.models, demo=args.demo, save_sessions=not args.no_session
+    )
+    host = Host(options)
+    if args.list_models is not None:
+        from coordinator.modes.list_models import list_models
+
+        async with host:
+            return list_models(host.models, args.list_models)
+    if args.resume:
+        raise UsageError("-r needs the terminal app; use -c or --session here")
+
+    piped = b"" if sys.stdin is None or sys.stdin.isatty() else await _read_stdin()
+    prompts = prompts_from(args.messages, piped.decode("utf-8-sig", "replace"), Path.cwd())
+    if not prompts and not args.demo:
+        raise UsageError('No prompt given; try: coordinator -p "your question"')
+    async with host:
+        session = await _open_session(host, args, wakes=False)
+        prompts = prompts or [Prompt(host.demo.prompt)]
+        if args.mode == "json":
+            from coordinator.modes.json import run_json
+
+            return await run_json(session, prompts)
+        from coordinator.modes.print import run_print
+
+        return await run_print(session, prompts)
+
+
+async def _read_stdin() -> bytes:
+    from coordinator.modes.process import read_chunks
+
+    return b"".join([chunk async for chunk in read_chunks(sys.stdin.fileno())])
+
+
+async def _open_session(host: "Host", args: argparse.Namespace, *, wakes: bool) -> "AgentSession":
+    source = host.directory.latest() if args.latest else args.session
+    session = await host.open_session(source, wakes=wakes)
+    if args.name:
+        session.set_name(args.name)
+    return session

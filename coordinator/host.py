@@ -1,0 +1,280 @@
+"""`Host`: what all the sessions of one process share."""
+
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import anyio
+
+from coordinator.errors import ModelError, StorageError, UsageError, describe
+from coordinator.providers.budget import Budget
+from coordinator.providers.catalog import Catalog
+from coordinator.providers.client import Providers
+from coordinator.providers.config import ModelsFile
+from coordinator.providers.model import Model
+from coordinator.resources.files import read_json, validate
+from coordinator.resources.keys import read_keys, save_key
+from coordinator.resources.loading import installed_extensions
+from coordinator.resources.options import Options
+from coordinator.resources.selection import NO_MODEL, choose_model, choose_tools
+from coordinator.resources.settings import Settings, SettingsFiles
+from coordinator.resources.system_prompt import BASE_PROMPT, context_files, join_sections
+from coordinator.resources.trust import PROJECT_FOLDER, is_trusted
+from coordinator.session.agent import AgentSession
+from coordinator.session.branching import copy_branch
+from coordinator.session.calls import answer_open_calls
+from coordinator.session.dialogs import UI
+from coordinator.session.extensions import Demo, ExtensionAPI, Extensions
+from coordinator.session.metering import CAP, count_lost_request, saved_cap
+from coordinator.session.tool import Tool
+from coordinator.tools.machine import Machine
+from coordinator.tools.secrets import Secrets
+from coordinator.tools.workspace import Workspace
+from coordinator.transcript.context import choices_of
+from coordinator.transcript.directory import SessionDirectory, keep_name_findable
+from coordinator.transcript.messages import ThinkingLevel
+from coordinator.transcript.store import Transcript
+from coordinator.transcript.sync import Syncer
+
+_CLOSE_SECONDS = 30
+
+
+class Host(anyio.AsyncContextManagerMixin):
+    """Use it with `async with`. Leaving closes every session and ends every process."""
+
+    def __init__(self, options: Options, ui: UI | None = None) -> None:
+        self.options = options
+        self.cwd = options.cwd.resolve()
+        self.home = options.home
+        self.ui = ui or UI()
+        self.extensions = Extensions(self.warn)
+        self.syncer = Syncer()
+        self.sessions: list[AgentSession] = []
+        """The open sessions that have no owner."""
+        self._context: dict[Path, list[str]] = {}
+        self._no_model = ModelError(NO_MODEL)
+        self._demo_model: Model | None = None
+
+    @asynccontextmanager
+    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+        failure = None
+        async with AsyncExitStack() as stack:
+            await self._load(stack)
+            async with anyio.create_task_group() as self._tasks:
+                try:
+                    self.extensions.loaded += installed_extensions(self)
+                    if self.options.demo:
+                        self.start_demo()
+                    yield self
+                except Exception as error:
+                    failure = error  # raised outside, or the task group would wrap it
+                finally:
+                    for session in self.sessions[::-1]:
+                        await self.close_session(session)
+                    self._tasks.cancel_scope.cancel()
+        if failure:
+            raise failure
+
+    async def _load(self, stack: AsyncExitStack) -> None:
+        options, home = self.options, self.home
+        self.trusted = await is_trusted(self.cwd, home, self.ui, options.approve)
+        project = self.cwd / PROJECT_FOLDER
+        self.project = project if self.trusted and project.resolve() != home else None
+        """The project's configuration folder, if it may be used."""
+        self.settings_files = SettingsFiles(home, self.project, options.settings, self.warn)
+        self.settings = settings = self.settings_files.read(Settings)
+
+        listed = read_json(home / "models.json", comments=True)
+        config = validate(ModelsFile, listed, home / "models.json") if listed else None
+        self.models = Catalog(config, options.env, read_keys(home))
+        idle = settings.http_idle_timeout_ms
+        seconds = None if idle == "disabled" else idle / 1000 or None
+        self.providers = Providers(self.models, idle_timeout=seconds)
+        self.secrets = Secrets(self.models.secrets, self.models.secret_variables, settings.pass_env)
+        self.machine = Machine(
+            options.env,
+            self.secrets,
+            bash_timeout=settings.bash_timeout,
+            shell=settings.shell_path,
+            home=home,
+        )
+
+        folder = options.session_dir or settings.session_dir
+        if not options.save_sessions:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="coordinator-"))
+        self.directory = (
+            SessionDirectory(self.cwd / Path(folder).expanduser(), self.cwd)
+            if folder
+            else SessionDirectory.under(home / "sessions", self.cwd)
+        )
+        stack.push_async_callback(self._release)
+
+    async def _release(self) -> None:
+        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+            await self.machine.aclose()
+            await self.providers.aclose()
+
+    def warn(self, message: str) -> None:
+        self.ui.notify(message, "warning")
+
+    def spawn(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
+        """Run a task that may outlive its session, but not the host. A failure is reported."""
+        self._tasks.start_soon(self._guarded, work, arguments)
+
+    async def _guarded(self, work: Callable[..., Awaitable[object]], arguments: Any) -> None:
+        try:
+            await work(*arguments)
+        except Exception as error:
+            self.ui.notify(describe(error), "error")
+
+    def add_extension(self, setup: Callable[[ExtensionAPI], None], name: str = "inline") -> None:
+        """Load an extension from code. Its tools reach the sessions that open afterwards."""
+        api = ExtensionAPI(self, name)
+        setup(api)
+        self.extensions.loaded.append(api)
+
+    def tools(self, patterns: Sequence[str] | None = None) -> dict[str, Tool]:
+        """The tools with these names or globs, or all, except those that the user excluded."""
+        return choose_tools(self.options, self.extensions.each(lambda api: api.add_tool), patterns)
+
+    def save_key(self, provider: str, key: str | None) -> None:
+        save_key(self.home, provider, key)
+        self.models.set_key(provider, key)
+
+    @property
+    def demo(self) -> Demo:
+        for demo in self.extensions.each(lambda api: api.add_demo):
+            return demo
+        raise UsageError("No extension offers a demo")
+
+    def start_demo(self) -> Model:
+        """Make the demo's scripted model the one that sessions start with."""
+        self._demo_model = self.models.add_scripted(self.demo.script, id="demo")
+        return self._demo_model
+
+    def missing_model(self) -> NoReturn:
+        raise self._no_model
+
+    async def open_session(
+        self, source: Path | str | None = None, *, model: Model | None = None, wakes: bool = False
+    ) -> AgentSession:
+        """A new session, or the one at a path or with an ID. Opening spends nothing."""
+        if source is None:
+            return await self._open(self.directory.create(), model, wakes)
+        path = self.directory.find(source) if isinstance(source, str) else self.cwd / source
+        for session in self.sessions:
+            if session.transcript.path.resolve() == path.resolve():
+                return session
+        return await self._open(Transcript.open(path, self.cwd, exclusive=True), model, wakes)
+
+    async def fork_session(self, session: AgentSession, entry_id: str | None) -> AgentSession:
+        """A new session that starts with a copy of another's entries, up to `entry_id`."""
+        fork = self.directory.create(session.workspace.root, session.transcript.path)
+        copy_branch(session.transcript, entry_id, fork)
+        return await self._open(fork, session.model, session.wakes)
+
+    async def _open(self, transcript: Transcript, model: Model | None, wakes: bool) -> AgentSession:
+        options, cwd = self.options, Path(transcript.header.get("cwd") or self.cwd)
+        try:
+            if transcript.damage:
+                self.warn(transcript.damage)
+            if not cwd.is_dir():
+                cwd = self.cwd
+            elif cwd != self.cwd:
+                self.ui.notify(f"This session works in {cwd}")
+            model, thinking = self._choices(transcript, model or self._demo_model)
+            session = AgentSession(
+                self,
+                transcript,
+                model=model,
+                thinking=thinking,
+                tools=self.tools(options.tools),
+                workspace=self.machine.workspace(cwd, transcript.folder / "scratch"),
+                wakes=wakes,
+            )
+            session.budget.cap = saved_cap(transcript)
+            if options.max_cost not in (None, session.budget.cap):
+                session.budget.cap = options.max_cost
+                transcript.append_custom(CAP, {"usd": options.max_cost}, lazy=True)
+            await self._start(session, cwd, [f"Working directory: {cwd}"])
+        except BaseException:
+            transcript.close()
+            raise
+        self.sessions.append(session)
+        return session
+
+    def _choices(
+        self, transcript: Transcript, model: Model | None
+    ) -> tuple[Model | None, ThinkingLevel]:
+        saved_model, saved_level = choices_of(transcript.branch)
+        level = None
+        try:
+            if model is None:
+                model, level = choose_model(self.models, self.options, self.settings, saved_model)
+        except ModelError as error:
+            if self.options.model:
+                raise
+            self._no_model = error  # the session still opens, so that the user can choose one
+        default = saved_level or self.settings.default_thinking_level
+        return model, self.options.thinking or level or default
+
+    async def open_child(
+        self,
+        owner: AgentSession,
+        transcript: Transcript,
+        *,
+        model: Model,
+        thinking: ThinkingLevel,
+        tools: Sequence[Tool],
+        workspace: Workspace,
+        budget: Budget,
+        label: str,
+        instructions: Sequence[str] = (),
+    ) -> AgentSession:
+        """A session that works for another. The caller closes it with `close_session`."""
+        session = AgentSession(
+            self,
+            transcript,
+            model=model,
+            thinking=thinking,
+            tools={tool.name: tool for tool in tools},
+            workspace=workspace,
+            owner=owner,
+            budget=budget,
+            label=label,
+        )
+        await self._start(session, Path(session.top.workspace.root), instructions)
+        return session
+
+    async def _start(self, session: AgentSession, cwd: Path, instructions: Sequence[str]) -> None:
+        count_lost_request(session.transcript)
+        await self.extensions.run(lambda api: api.on_session_start, session)
+        if cwd not in self._context:
+            self._context[cwd] = context_files(cwd, self.home, self.warn)
+        added = await self.extensions.run(lambda api: api.on_system_prompt, session)
+        sections = [BASE_PROMPT, *self._context[cwd], *added, *instructions]
+        session.system_prompt = join_sections(sections)
+        answer_open_calls(session, crashed=True)
+        session.record_choices()
+
+    async def close_session(self, session: AgentSession) -> None:
+        """End its run and its processes. Unfinished background work is left to be continued."""
+        if session.closed:
+            return
+        session.closed = True
+        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+            await session.abort()
+            await self.extensions.run(lambda api: api.on_session_shutdown, session)
+        session.account.close()
+        await session.workspace.close()
+        if session.owner is None:
+            self.sessions.remove(session)
+            try:
+                keep_name_findable(session.transcript)
+                await session.sync()
+            except StorageError as error:
+                self.warn(str(error))
+            finally:
+                session.transcript.close()

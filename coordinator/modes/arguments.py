@@ -1,0 +1,69 @@
+"""The flags that every command which makes a `Host` shares. Light enough for a quick --help."""
+
+import argparse
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from coordinator.text import one_line
+from coordinator.transcript.messages import THINKING_LEVELS
+
+if TYPE_CHECKING:
+    from coordinator.resources.options import Options
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {one_line(message, 500)}; see {self.prog} --help\n")
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def dollars(text: str) -> float:
+    amount = float(text.removeprefix("$"))
+    if not 0 < amount < math.inf:
+        raise argparse.ArgumentTypeError("expected an amount above 0, in US dollars")
+    return amount
+
+
+def add_host_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("models").add_argument
+    add("--model", metavar="[PROVIDER/]ID[:THINKING]", help="the model to use")
+    add("--provider", metavar="NAME", help="look for the model at this provider only")
+    add("--thinking", choices=THINKING_LEVELS, metavar="LEVEL", help=", ".join(THINKING_LEVELS))
+    add("--max-cost", type=dollars, metavar="USD", help="never spend more, children included")
+
+    add = parser.add_argument_group("tools").add_argument
+    add("-t", "--tools", type=names, metavar="LIST", help="use only these tools")
+    add("-xt", "--exclude-tools", type=names, default=[], metavar="LIST", help="leave these out")
+    add("-nt", "--no-tools", action="store_true", help="use no tools")
+    add("-nbt", "--no-builtin-tools", action="store_true", help="use only the extensions' tools")
+
+    add = parser.add_argument_group("files").add_argument
+    add("--session-dir", type=Path, metavar="DIR", help="keep sessions in this folder")
+    add("--approve", action=argparse.BooleanOptionalAction, help="trust this project's settings")
+
+
+def options_from(args: argparse.Namespace, env: Mapping[str, str], **more: Any) -> "Options":
+    from coordinator.resources.options import Options
+
+    return Options(
+        cwd=Path.cwd(),
+        env=env,
+        model=args.model,
+        provider=args.provider,
+        thinking=args.thinking,
+        max_cost=args.max_cost,
+        tools=[] if args.no_tools else args.tools,
+        exclude_tools=args.exclude_tools,
+        builtin_tools=not args.no_builtin_tools,
+        session_dir=args.session_dir,
+        approve=args.approve,
+        **more,
+    )

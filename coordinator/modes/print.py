@@ -1,0 +1,43 @@
+"""Print mode: run the prompts in turn, and write the last answer to stdout."""
+
+import sys
+from collections.abc import Sequence
+
+from coordinator.modes.process import fail, write_out
+from coordinator.modes.prompts import Prompt
+from coordinator.session.agent import AgentSession
+from coordinator.session.loop import Outcome
+
+
+async def run_prompts(session: AgentSession, prompts: Sequence[Prompt]) -> Outcome:
+    """Stops at the first prompt that does not end with an answer."""
+    session.host.models.require_key(session.require_model())
+    outcome = Outcome("done")
+    for prompt in prompts:
+        outcome = await session.prompt(prompt.text, prompt.images)
+        if outcome.status != "done":
+            return outcome
+    if session.budget.reached:
+        return Outcome("limited", outcome.text, session.budget.limit_text)
+    if not outcome.text.strip():
+        return Outcome("failed", error="The model ended without an answer")
+    return outcome
+
+
+def exit_code(outcome: Outcome) -> int:
+    if outcome.status == "done":
+        return 0
+    return fail(f"Stopped: {outcome.error}" if outcome.status == "limited" else outcome.error)
+
+
+async def run_print(session: AgentSession, prompts: Sequence[Prompt]) -> int:
+    if sys.stderr.isatty():
+        from coordinator.modes.progress import show_progress
+
+        async with show_progress(session):
+            outcome = await run_prompts(session, prompts)
+    else:
+        outcome = await run_prompts(session, prompts)
+    if outcome.text:
+        write_out(outcome.text)
+    return exit_code(outcome)

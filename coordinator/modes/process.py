@@ -1,0 +1,86 @@
+"""What every command does around its real work: limits, signals, errors and the exit code."""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio
+
+from coordinator.errors import CoordinatorError, UsageError, describe
+from coordinator.text import one_line, printable
+
+_WANTED_FILES = 65_536
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def fail(message: str, code: int = 1) -> int:
+    with contextlib.suppress(OSError):  # after a hang-up there may be nobody to tell
+        print(one_line(message, 2000), file=sys.stderr, flush=True)
+    return code
+
+
+def write_out(text: str) -> None:
+    """A line for stdout: as it is for a program, and with no control codes for a terminal."""
+    shown = printable(text) if sys.stdout.isatty() else text
+    sys.stdout.buffer.write(shown.encode(errors="replace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def run_command(main: Callable[[], Awaitable[int]]) -> int:
+    """Run a command to its exit code. A signal cancels it, so that it can clean up."""
+    _allow_many_sockets()
+    try:
+        return anyio.run(_until_signal, main)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+async def _until_signal(main: Callable[[], Awaitable[int]]) -> int:
+    code = 1
+
+    async def watch() -> None:
+        nonlocal code
+        async for number in signals:
+            code = 128 + number
+            group.cancel_scope.cancel()
+
+    # `nohup` has the signal ignored, and that choice stands.
+    heeded = [
+        s for s in _ENDING_SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
+    ]
+    with anyio.open_signal_receiver(*heeded) as signals:
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch)
+            try:
+                code = await main()
+            except CoordinatorError as error:
+                code = fail(describe(error), 2 if isinstance(error, UsageError) else 1)
+            except BrokenPipeError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                code = 128 + signal.SIGPIPE
+            except OSError as error:
+                code = fail(describe(error))
+            group.cancel_scope.cancel()
+    return code
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (_WANTED_FILES, 10_240):  # macOS may refuse the first
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            break
+
+
+async def read_chunks(descriptor: int) -> AsyncIterator[bytes]:
+    """Read a pipe or a file to its end, and stay cancellable meanwhile."""
+    while True:
+        with contextlib.suppress(OSError):  # a plain file cannot be polled, and never blocks
+            await anyio.wait_readable(descriptor)
+        if not (chunk := os.read(descriptor, 1 << 16)):
+            return
+        yield chunk

@@ -1,0 +1,48 @@
+"""Turns messages, `@file` arguments and piped input into prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coordinator.errors import UsageError
+from coordinator.tools.images import image_block, image_type
+from coordinator.transcript.messages import ImageContent
+
+MAX_ATTACHMENT_BYTES = 20 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    text: str
+    images: list[ImageContent] = field(default_factory=list)
+
+
+def attach(text: str, paths: Sequence[Path]) -> Prompt:
+    """A prompt with text files put before it, and images beside it."""
+    parts: list[str] = []
+    images: list[ImageContent] = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_ATTACHMENT_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"Cannot attach {path}: {error.strerror}") from error
+        if len(data) > MAX_ATTACHMENT_BYTES:
+            raise UsageError(f"Cannot attach {path}: it is over {MAX_ATTACHMENT_BYTES >> 20} MB")
+        if mime := image_type(data[:32]):
+            images.append(image_block(data, mime, str(path)))
+            parts.append(f'<file name="{path}" />')
+        elif b"\0" in data:
+            raise UsageError(f"Cannot attach {path}: it is neither UTF-8 text nor an image")
+        else:
+            parts.append(f'<file name="{path}">\n{data.decode("utf-8-sig", "replace")}\n</file>')
+    return Prompt("\n".join(filter(None, [*parts, text])), images)
+
+
+def prompts_from(arguments: Sequence[str], piped: str, cwd: Path) -> list[Prompt]:
+    """Piped text and all files join the first message."""
+    files = [a for a in arguments if a.startswith("@") and len(a) > 1]
+    first, *rest = [a for a in arguments if a not in files and a.strip()] or [""]
+    paths = [cwd / Path(name[1:]).expanduser() for name in files]
+    opening = attach("\n\n".join(filter(None, [piped.strip(), first])), paths)
+    return [opening, *map(Prompt, rest)] if opening.text else []

@@ -1,0 +1,51 @@
+"""Markdown files that start with a YAML header: roles, skills and prompt templates."""
+
+import re
+from pathlib import Path
+
+from coordinator.errors import ConfigError
+from coordinator.resources.files import read_text
+from coordinator.transcript.messages import Json
+
+_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_PLAIN_FIELD = re.compile(r"([\w-]+):[ \t]*((?:[^\s\"'\[{|>#].*)?)")
+_WORDS = {"true": True, "false": False}
+
+
+def read_front_matter(path: Path) -> tuple[Json, str]:
+    """The header's fields, and the text after it."""
+    text = read_text(path) or ""
+    header = _HEADER.match(text)
+    if header is None:
+        if text.lstrip().startswith("---\n"):
+            raise ConfigError(f"{path}, line 1: the front matter has no closing ---")
+        return {}, text.strip()
+    return _fields(header[1], path), text[header.end() :].strip()
+
+
+def _fields(header: str, path: Path) -> Json:
+    # People write `description: Use when: …`, which YAML refuses, so a plain value is taken whole.
+    lines = header.split("\n")
+    plain = [_PLAIN_FIELD.fullmatch(line.rstrip()) for line in lines]
+    if all(field or not line.strip() for field, line in zip(plain, lines, strict=True)):
+        return {field[1]: _scalar(field[1], field[2]) for field in plain if field}
+
+    import yaml
+
+    for index, field in enumerate(plain):
+        if field and re.search(r":(\s|$)|^[*@`%&!]", field[2]):
+            lines[index] = f"{field[1]}: >-\n {field[2]}"
+    try:
+        fields = yaml.safe_load("\n".join(lines)) or {}
+    except yaml.YAMLError as error:
+        problem = getattr(error, "problem", None) or error
+        raise ConfigError(f"{path}: the front matter is not valid YAML: {problem}") from error
+    if not isinstance(fields, dict):
+        raise ConfigError(f"{path}: the front matter must be `key: value` lines")
+    return {str(key): value for key, value in fields.items()}
+
+
+def _scalar(key: str, value: str) -> object:
+    if key != "description":
+        value = re.sub(r"\s+#.*", "", value)
+    return _WORDS.get(value.lower(), value or None)

@@ -1,0 +1,71 @@
+"""Which model and which tools a session starts with."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from coordinator.errors import ModelError, UsageError
+from coordinator.providers.catalog import Catalog
+from coordinator.providers.model import Model
+from coordinator.resources.options import Options
+from coordinator.resources.settings import Settings
+from coordinator.session.tool import Call, Tool
+from coordinator.tools.specs import BUILTIN_TOOLS, READ_ONLY_TOOLS
+from coordinator.tools.workspace import ToolResult
+from coordinator.transcript.messages import ThinkingLevel
+
+NO_MODEL = (
+    "No API key found: set ANTHROPIC_API_KEY or OPENAI_API_KEY, use a local model with "
+    "--model ollama/NAME, or try --demo"
+)
+
+
+def choose_model(
+    catalog: Catalog, options: Options, settings: Settings, saved: tuple[str, str] | None
+) -> tuple[Model, ThinkingLevel | None]:
+    """The flags' model, else the session's, else the settings', else one that has a key.
+
+    A choice that fails is never replaced by another, which could send the work somewhere else.
+    """
+    if options.model:
+        return catalog.resolve(options.model, provider=options.provider)
+    if saved and not options.provider:
+        try:
+            return catalog.get(*saved), None
+        except ModelError as error:
+            gone = f"This session's model, {'/'.join(saved)}, is not available"
+            raise ModelError(f"{gone}; choose another with --model or /model") from error
+    if not options.provider and (scoped := catalog.match(options.models)):
+        return scoped[0]
+    provider = options.provider or settings.default_provider
+    if settings.default_model and provider == settings.default_provider:
+        return catalog.resolve(settings.default_model, provider=provider)
+    if model := catalog.default(provider):
+        return model, None
+    raise ModelError(
+        f"No model with a key for {provider}; see --list-models" if provider else NO_MODEL
+    )
+
+
+async def _through_workspace(call: Call) -> ToolResult:
+    return await call.session.workspace.call(call.name, call.arguments, call.on_update)
+
+
+_BUILTIN = [
+    Tool(s.name, s.description, s.parameters, _through_workspace, s.name in READ_ONLY_TOOLS)
+    for s in BUILTIN_TOOLS
+]
+
+
+def choose_tools(
+    options: Options, added: Iterable[Tool], patterns: Sequence[str] | None
+) -> dict[str, Tool]:
+    tools = {tool.name: tool for tool in [*(_BUILTIN if options.builtin_tools else ()), *added]}
+    for pattern in patterns or ():
+        if not any(c in pattern for c in "*?[") and "__" not in pattern and pattern not in tools:
+            raise UsageError(f"Unknown tool {pattern!r}; the tools are {', '.join(tools)}")
+    return {
+        name: tool
+        for name, tool in tools.items()
+        if (patterns is None or any(fnmatchcase(name, p) for p in patterns))
+        and not any(fnmatchcase(name, p) for p in options.exclude_tools)
+    }

@@ -1,0 +1,63 @@
+"""`settings.json`: the user's, then a trusted project's, then a program's own."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from coordinator.resources.files import Shape, merged, read_json, validate, write_json
+from coordinator.session.config import SessionSettings
+from coordinator.transcript.messages import Json, ThinkingLevel
+
+_USER_ONLY = ("writable", "passEnv", "allowExpensiveModels", "allowUnsandboxed", "cluster")
+
+
+class Settings(SessionSettings):
+    default_provider: str | None = None
+    default_model: str | None = None
+    default_thinking_level: ThinkingLevel = "medium"
+    enabled_models: list[str] = Field(default_factory=list)
+    session_dir: str | None = None
+    http_idle_timeout_ms: NonNegativeInt | Literal["disabled"] = 300_000
+    bash_timeout: PositiveFloat = 120
+    shell_path: str | None = None
+    pass_env: list[str] = Field(default_factory=list)
+    theme: str | None = None
+    hide_thinking_block: bool = False
+
+
+class SettingsFiles:
+    def __init__(
+        self, home: Path, project: Path | None, overrides: Json, warn: Callable[[str], None]
+    ) -> None:
+        self._user = home / "settings.json"
+        self._layers: list[tuple[Path | str, Json]] = [(self._user, read_json(self._user))]
+        if project:
+            path = project / "settings.json"
+            self._layers.append((path, _without_user_only(read_json(path), path, warn)))
+        self._layers.append(("settings", overrides))
+
+    def read(self, shape: type[Shape], section: str | None = None) -> Shape:
+        """The merged settings, or one section of them. An error names the file at fault."""
+        values: Json = {}
+        for where, layer in self._layers:
+            if part := layer.get(section) if section else layer:
+                validate(shape, part, f"{where}, in {section}" if section else where)
+                values = merged(values, part)
+        return validate(shape, values, "settings")
+
+    def save(self, changes: Json) -> None:
+        """Change keys of the user's file, and keep all others."""
+        write_json(self._user, merged(read_json(self._user), changes))
+
+
+def _without_user_only(values: Json, path: Path, warn: Callable[[str], None]) -> Json:
+    forbidden = {name.lower() for name in _USER_ONLY}
+    kept = {}
+    for key, value in values.items():
+        if key.replace("_", "").lower() in forbidden:
+            warn(f"{path}: ignored {key}, which only your own settings.json can set")
+        else:
+            kept[key] = _without_user_only(value, path, warn) if isinstance(value, dict) else value
+    return kept

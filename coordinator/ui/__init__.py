@@ -1,0 +1,1 @@
+"""Transcript widgets and dialogs, shared by the terminal app and by extensions."""
