@@ -1,0 +1,1 @@
+"""Child agents for `coordinator`, built on its extension API alone."""

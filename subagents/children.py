@@ -1,0 +1,163 @@
+"""A child and its runs, as held in memory. All of it can be rebuilt from the transcripts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypeAlias, TypedDict
+
+from coordinator import Budget, Json, ThinkingLevel, Usage, empty_usage, folder_of
+
+if TYPE_CHECKING:
+    from subagents.runner import Runner
+
+Ending: TypeAlias = Literal["done", "failed", "stopped", "limited"]
+Status: TypeAlias = Literal["queued", "running", "asking", "interrupted"] | Ending
+Author: TypeAlias = Literal["parent", "user"]
+UNFINISHED = ("queued", "running", "asking")
+
+
+class Spec(TypedDict):
+    """What a child is. It is fixed by its start, and holds for every later run."""
+
+    provider: str
+    model: str
+    thinking: ThinkingLevel
+    tools: list[str]
+    name: NotRequired[str]
+    agent: NotRequired[str]
+    instructions: NotRequired[str]
+    readonly: NotRequired[bool]
+    isolation: NotRequired[str]
+    fork: NotRequired[bool]
+    schema: NotRequired[Json]
+    after: NotRequired[list[str]]
+
+
+class Limits(TypedDict, total=False):
+    maxCost: float
+    maxTurns: int
+    timeout: float
+
+
+class Note(TypedDict):
+    """A message for a child."""
+
+    id: str
+    text: str
+    by: Author
+
+
+class Evidence(TypedDict, total=False):
+    turns: int
+    changed: list[str]
+    commands: int
+    failed: list[str]
+    told: list[str]
+    flags: list[str]
+    diffstat: str
+
+
+class Report(TypedDict):
+    """The outcome of one run: the data of the entry that ends it in the child's file."""
+
+    run: int
+    status: Ending
+    text: str
+    """The final answer; empty if there is none."""
+    error: NotRequired[str]
+    earlier: NotRequired[str]
+    """What the child wrote before, where the final answer is missing or leans on it."""
+    value: NotRequired[Any]
+    """The answer as JSON, for a child with a schema."""
+    evidence: Evidence
+    usage: Usage
+    """Of the child's whole life so far, its own children included."""
+    started: float
+    ended: float
+    pending: NotRequired[list[str]]
+    """The IDs of messages that came too late for this run."""
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    child: "Child"
+    number: int
+    task: str
+    anchor: str
+    """The ID of the owner's entry that began it."""
+    by: Author = "parent"
+    reply_id: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    spent_before: float = 0.0
+    batch_run: "Run | None" = None
+    """The batch's run that began it, and whose report stands for this one's."""
+    status: Status = "interrupted"
+    on_branch: bool = True
+    delivered: bool = False
+    started: float | None = None
+    ended: float | None = None
+    activity: str = ""
+    question: str | None = None
+    question_shown: bool = False
+    runner: "Runner | None" = None
+    budget: Budget | None = None
+    unsaved: Report | None = None
+    """Its report, only if the child's file could not take it."""
+
+    @property
+    def unfinished(self) -> bool:
+        return self.status in UNFINISHED
+
+    @property
+    def settled(self) -> bool:
+        return not self.unfinished and self.status != "interrupted"
+
+    @property
+    def unread(self) -> bool:
+        return self.settled and self.on_branch and not self.delivered and not self.batch_run
+
+
+@dataclass(slots=True, eq=False)
+class Child:
+    """A child session, or a batch: a child with no model of its own, and with `members`."""
+
+    id: str
+    short_id: str
+    spec: Spec
+    path: Path
+    name: str | None = None
+    runs: list[Run] = field(default_factory=list)
+    usage: Usage = field(default_factory=empty_usage)
+    inbox: list[Note] = field(default_factory=list)
+    members: list["Child"] = field(default_factory=list)
+    batch: "Child | None" = None
+    item: str | None = None
+
+    @property
+    def run(self) -> Run:
+        """The latest one."""
+        return self.runs[-1]
+
+    @property
+    def status(self) -> Status:
+        return self.run.status
+
+    @property
+    def task(self) -> str:
+        return self.runs[0].task
+
+    @property
+    def label(self) -> str:
+        return self.name or self.short_id
+
+    @property
+    def model(self) -> str:
+        return f"{self.spec['provider']}/{self.spec['model']}"
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.path)
+
+    def elapsed(self, now: float) -> float:
+        """Seconds at work, over all runs."""
+        ends = ((run.started, now if run.unfinished else run.ended) for run in self.runs)
+        return sum(end - start for start, end in ends if start and end)

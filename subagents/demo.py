@@ -1,0 +1,81 @@
+"""The demo's scripted model: one child per top-level folder, and an answer from what they find."""
+
+import re
+from collections import Counter
+from pathlib import PurePath
+
+from coordinator import Demo, Reply, Request, counted, dumps, loads, table, text_of
+
+_PROMPT = "Survey this project, with one subagent for each top-level folder."
+_TASK = "Count the files and the TODO notes in this folder: "
+_LABEL = "Scripted demo: no model was called. The subagents and their tools are real."
+_SKIPPED = ("node_modules/", "__pycache__/")
+_MOST = 1000
+_REPORT = re.compile(r"<subagent [^>]*>(\{.*?\})</subagent>")
+
+
+def _script(request: Request) -> Reply:
+    asked = max(
+        i
+        for i, m in enumerate(request.messages)
+        if m["role"] == "user" and not _is_notice(text_of(m["content"]))
+    )
+    opening, *later = request.messages[asked:]
+    results = [text_of(m["content"]) for m in later if m["role"] != "assistant"]
+    task = text_of(opening["content"])
+    return _child(task.removeprefix(_TASK), results) if task.startswith(_TASK) else _parent(results)
+
+
+def _is_notice(text: str) -> bool:
+    return text.startswith(("[From your", "[System", "[Message"))
+
+
+def _listed(result: str) -> list[str]:
+    """A tool's lines, without its notes about limits or an empty result."""
+    return [line for line in result.split("\n") if line and not line.startswith(("[", "No ", "("))]
+
+
+def _parent(results: list[str]) -> Reply:
+    if not results:
+        return Reply(f"{_LABEL}\n\nFirst, the top-level folders.", [("ls", {"limit": _MOST})])
+    names = [
+        n for n in _listed(results[0]) if n.endswith("/") and n[0] != "." and n not in _SKIPPED
+    ]
+    folders = [name.removesuffix("/") for name in names] or ["."]
+    if len(results) == 1:
+        start = {"action": "start", "agent": "explorer", "tools": ["read", "grep", "find", "ls"]}
+        calls = [("subagent", {**start, "name": f, "task": _TASK + f}) for f in folders]
+        return Reply(f"Starting {counted(len(calls), 'subagent')}.", calls)
+    found = {r["folder"]: r for text in results[1:] for r in map(loads, _REPORT.findall(text))}
+    rows = [["folder", "files", "TODOs", "mostly"]]
+    for folder in folders:
+        report = found.get(folder, {})
+        rows.append(
+            [folder, *(report.get(key, "no report") for key in ("files", "todos", "mostly"))]
+        )
+    heard = f"{len(found)} of {counted(len(folders), 'subagent')} reported:"
+    return Reply(f"{_LABEL}\n\n{heard}\n\n```\n{table(rows)}\n```")
+
+
+def _child(folder: str, results: list[str]) -> Reply:
+    if len(results) < 2:
+        find = {"pattern": "*", "path": folder, "limit": _MOST}
+        grep = {"pattern": r"\b(TODO|FIXME)\b", "path": folder, "limit": _MOST}
+        return Reply(calls=[("find", find), ("grep", grep)])
+    files = [name for name in _listed(results[0]) if not name.endswith("/")]
+    kinds = Counter(PurePath(name).suffix or "no suffix" for name in files)
+    report = {
+        "folder": folder,
+        "files": _count(files, results[0]),
+        "todos": _count(_listed(results[1]), results[1]),
+        "mostly": ", ".join(f"{kind} ({count})" for kind, count in kinds.most_common(3)),
+    }
+    return Reply(dumps(report).decode())
+
+
+def _count(lines: list[str], result: str) -> str:
+    cut_short = result.rstrip().rpartition("\n")[2].startswith("[")
+    return f"{len(lines)}{'+' if cut_short else ''}"
+
+
+DEMO = Demo(_PROMPT, _script)

@@ -1,0 +1,124 @@
+"""The entries that this extension saves, and reading a child's file.
+
+The owner's transcript anchors each run, keeps messages for children, and names each delivery in
+the entry that shows it. The child's transcript marks where each run starts and ends.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NotRequired, TypedDict
+
+from coordinator import (
+    Entry,
+    Json,
+    SessionError,
+    Transcript,
+    custom_data,
+    empty_usage,
+    read_last_entry,
+    tool_calls,
+)
+from subagents.children import Author, Limits, Report, Run, Spec
+
+ANCHOR = "subagents.run"
+NOTE = "subagents.message"
+REOPENED = "subagents.reopened"
+DELIVERY = "subagents.reports"
+NOTICE = "subagents.notice"
+RUN_START = "subagents.run_start"
+RUN_END = "subagents.run_end"
+INPUTS = "subagents.inputs"
+ASK = "ask_parent"
+
+
+class Member(TypedDict):
+    child: str
+    run: int
+    item: NotRequired[str]
+    spent: NotRequired[float]
+
+
+class Anchor(TypedDict):
+    owner: str
+    """A fork copies anchors, and this is how it knows that they are not its own."""
+    child: str
+    run: int
+    task: str
+    by: Author
+    spec: NotRequired[Spec]
+    call: NotRequired[list[str]]
+    """The entry of the reply that made the call, and the call's ID."""
+    limits: NotRequired[Limits]
+    spent: NotRequired[float]
+    members: NotRequired[list[Member]]
+
+
+def details_of(entry: Entry) -> Json:
+    holder: Any = entry.get("message", entry)
+    details = holder.get("details") if isinstance(holder, dict) else None
+    return details if isinstance(details, dict) else {}
+
+
+def delivery_details(runs: Iterable[Run]) -> Json:
+    """For the entry that shows these reports, so that one append delivers and acknowledges."""
+    marks = [{"child": run.child.id, "run": run.number, "status": run.status} for run in runs]
+    return {"subagentReports": marks} if marks else {}
+
+
+def deliveries_in(entry: Entry) -> list[Json]:
+    marks: list[Json] = details_of(entry).get("subagentReports", [])
+    return marks
+
+
+def notes_read_in(entries: Iterable[Entry]) -> list[Json]:
+    return [note for entry in entries for note in details_of(entry).get("subagentNotes", ())]
+
+
+def entries_of_run(transcript: Transcript, number: int) -> Sequence[Entry]:
+    """The latest run's entries from its first start; empty if it has not begun."""
+    for index, entry in enumerate(transcript.branch):
+        if (start := custom_data(entry, RUN_START)) and start["run"] == number:
+            return transcript.branch[index:]
+    return ()
+
+
+def open_question(entries: Sequence[Entry]) -> str | None:
+    """What the child asked in its last reply, unless a message has reached it since."""
+    for entry in reversed(entries):
+        if details_of(entry).get("subagentNotes"):
+            return None
+        message = entry.get("message")
+        if message and message["role"] == "assistant":
+            asked = (
+                c["arguments"].get("question") for c in tool_calls(message) if c["name"] == ASK
+            )
+            return "\n".join(text for text in asked if isinstance(text, str)) or None
+    return None
+
+
+def report_in(entry: Entry | None) -> Report | None:
+    report: Any = entry and custom_data(entry, RUN_END)
+    return report or None
+
+
+def read_report(run: Run) -> Report:
+    """A settled run's report. Reports stay on disk, so that a settled child costs no memory."""
+    report = run.unsaved or report_in(read_last_entry(run.child.path))
+    if report and report["run"] == run.number:
+        return report
+    try:
+        for entry in Transcript.load(run.child.path).entries:
+            if (report := report_in(entry)) and report["run"] == run.number:
+                return report
+        cause = f"its report is missing from {run.child.path}"
+    except SessionError as error:
+        cause = str(error)
+    return {
+        "run": run.number,
+        "status": "failed",
+        "text": "",
+        "error": f"The run ended, but: {cause}",
+        "evidence": {},
+        "usage": empty_usage(),
+        "started": 0,
+        "ended": 0,
+    }

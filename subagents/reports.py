@@ -1,0 +1,91 @@
+"""Makes a run's report from its entries. The evidence never comes from the model's own words."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from coordinator import Entry, Json, is_fragment, one_line, sum_usage, text_of, tool_calls
+from subagents import records
+from subagents.children import Ending, Evidence, Report, Run
+
+_POINTS_BACK = re.compile(
+    r"\b(above|earlier|previous|already|as (noted|described|mentioned))", re.I
+)
+_SHORT_ANSWER = 500
+_SUBSTANTIAL = 300
+
+
+class Result(NamedTuple):
+    status: Ending
+    text: str = ""
+    error: str = ""
+
+
+def build_report(run: Run, result: Result, entries: Sequence[Entry], late: Evidence) -> Report:
+    now = time.time()
+    report: Report = {
+        "run": run.number,
+        "status": result.status,
+        "text": result.text,
+        "evidence": _evidence(run, entries, late),
+        "usage": sum_usage([run.child.usage]),
+        "started": run.started or now,
+        "ended": now,
+    }
+    if result.error:
+        report["error"] = result.error
+    if "schema" not in run.child.spec and (earlier := _earlier_text(entries, result.text)):
+        report["earlier"] = earlier
+    if run.child.inbox:
+        report["pending"] = [note["id"] for note in run.child.inbox]
+    return report
+
+
+def _earlier_text(entries: Sequence[Entry], answer: str) -> str:
+    texts = []
+    for entry in entries:
+        message = entry.get("message")
+        if message and message["role"] == "assistant" and not is_fragment(message):
+            texts.append(text_of(message["content"]).strip())
+            notes = (c["arguments"] for c in tool_calls(message) if c["name"] == "report_progress")
+            texts += [str(note.get("text", "")) for note in notes if not answer]
+    texts = [text for text in texts if text and text != answer.strip()]
+    if not answer:
+        return "\n\n".join(texts[-3:])
+    if len(answer) > _SHORT_ANSWER or not _POINTS_BACK.search(answer):
+        texts = [text for text in texts if len(text) > max(_SUBSTANTIAL, 2 * len(answer))]
+    return "\n\n".join(texts)
+
+
+def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
+    turns = commands = 0
+    arguments: dict[str, Json] = {}
+    changed: dict[str, None] = {}
+    failed, flags = [], []
+    for entry in entries:
+        message = entry.get("message")
+        if message and message["role"] == "assistant" and not is_fragment(message):
+            turns += 1
+            arguments = {call["id"]: call["arguments"] for call in tool_calls(message)}
+        elif message and message["role"] == "toolResult":
+            details = records.details_of(entry)
+            flags += details.get("flags", ())
+            if message["toolName"] == "bash" and "exitCode" in details:
+                commands += 1
+                if message["isError"]:
+                    command = arguments.get(message["toolCallId"], {}).get("command")
+                    failed.append(one_line(str(command), 100))
+            elif message["toolName"] in ("write", "edit") and not message["isError"]:
+                changed[details.get("path", "?")] = None
+    told = [note["text"] for note in records.notes_read_in(entries) if note["by"] == "user"]
+    if run.by == "user" and run.task:
+        told.insert(0, run.task)
+    return late | {
+        "turns": turns,
+        "changed": list(changed),
+        "commands": commands,
+        "failed": failed,
+        "told": told,
+        "flags": list(dict.fromkeys([*flags, *late.get("flags", ())])),
+    }
