@@ -1,0 +1,17 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.place import Place
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def place(tmp_path):
+    return Place(tmp_path)

@@ -1,0 +1,98 @@
+"""A scratch home and project, with ways to run the product in them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+
+from coordinator import UI, Host, Options, Price
+
+BIN = Path(sys.executable).parent
+PRICE = Price.flat(3, 15)
+
+
+def need_program(name):
+    """A program's path. Without it the test is skipped, or in CI fails."""
+    if path := shutil.which(name):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+class RecordingUI(UI):
+    """Keeps notices and questions. With an `answer`, somebody is there to confirm or decline."""
+
+    def __init__(self, answer=None):
+        self.interactive = answer is not None
+        self.answer = answer
+        self.notices = []
+        self.questions = []
+
+    async def confirm(self, title, message=""):
+        self.questions.append(title)
+        await anyio.lowlevel.checkpoint()
+        return bool(self.answer)
+
+    def notify(self, message, level="info"):
+        self.notices.append(message)
+
+
+class Place:
+    def __init__(self, root):
+        self.root = Path(root).resolve()
+        self.home, self.cwd = self.root / "home/.coordinator", self.root / "project"
+        for folder in (self.home, self.cwd):
+            folder.mkdir(parents=True, exist_ok=True)
+        self.env = {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.home.parent),
+            "COORDINATOR_HOME": str(self.home),
+            "LANG": "C.UTF-8",
+        }
+
+    def write(self, path, content):
+        """Write a file of the project (or at an absolute path); a dict is written as JSON."""
+        path = self.cwd / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = json.dumps(content) if isinstance(content, dict) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def host(self, ui=None, *, subagents=None, settings=None, **options):
+        quick = {"retry": {"baseDelayMs": 0}, "subagents": subagents or {}} | (settings or {})
+        options = Options(cwd=self.cwd, env=self.env, settings=quick, **options)
+        return Host(options, ui or RecordingUI())
+
+    @asynccontextmanager
+    async def session(self, script, source=None, *, wakes=False, model=None, setup=None, **options):
+        """A session whose model, and whose children's, is `script`. `model` sets its fields."""
+        with anyio.fail_after(60):
+            async with self.host(**options) as host:
+                if setup:
+                    host.add_extension(setup)
+                scripted = host.models.add_scripted(script, **{"price": PRICE, **(model or {})})
+                yield await host.open_session(source, model=scripted, wakes=wakes)
+
+    def run(self, command, *arguments, input="", **options):
+        """Run `coordinator` or `subagents` to its end."""
+        return subprocess.run(
+            [BIN / command, *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **{"cwd": self.cwd, "env": self.env, **options},
+        )
+
+    def start(self, command, *arguments, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [BIN / command, *map(str, arguments)],
+            text=True,
+            **{"cwd": self.cwd, "env": self.env, **pipes, **options},
+        )
