@@ -1,18 +1,18 @@
-"""The agent host. Its public names are listed in `coordinator.api`; all else is private.
-
-They load on first use, so that a command's `--help` does not wait for them.
+"""The agent host. Its public names are those in `__init__.pyi`; all modules but `ui` and `rpc` are
+private. Each name loads on first use, so that `--help` waits for none that it does not need.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-if TYPE_CHECKING:
-    from coordinator.api import *  # noqa: F403
-else:
+# Each line of the stub reads: from MODULE import NAME as NAME
+_LINES = Path(__file__).with_suffix(".pyi").read_text().splitlines()
+_MODULES = {words[3]: words[1] for words in map(str.split, _LINES)}
+__all__ = sorted(_MODULES)
 
-    def __getattr__(name: str) -> object:
-        if name == "__all__" or not name.startswith("_"):
-            api = import_module("coordinator.api")
-            if name == "__all__" or name in api.__all__:
-                return getattr(api, name)
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
         raise AttributeError(f"module 'coordinator' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_MODULES[name]), name)
+    return value

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ def build_parser() -> Parser:
     add("-p", "--print", action="store_true", help="answer, print the answer and exit")
     add("--mode", choices=("text", "json", "rpc"), default="text", help="the output format")
     add("--demo", action="store_true", help="try it with a scripted model; needs no key")
+    add("--export", metavar="SESSION", help="write a session as HTML, to the path that follows")
     add("--list-models", nargs="?", const="", metavar="SEARCH", help="list the usable models")
 
     add = parser.add_argument_group("sessions").add_mutually_exclusive_group().add_argument
@@ -66,15 +68,32 @@ async def _run(args: argparse.Namespace) -> int:
 
         async with host:
             return list_models(host.models, args.list_models)
+    if args.export:
+        from coordinator.modes.export import run_export
+
+        async with host:
+            return run_export(host, args.export, *args.messages[:1])
+    opening = partial(_open_session, host, args)
+    if args.mode == "rpc":
+        from coordinator.modes.rpc import run_rpc
+
+        if args.messages or args.resume:
+            raise UsageError("--mode rpc takes its prompts on stdin, and cannot pick a session")
+        return await run_rpc(host, partial(opening, wakes=True))
+
+    at_terminal = sys.stdin is not None and sys.stdin.isatty()
+    piped = b"" if at_terminal or sys.stdin is None else await _read_stdin()
+    prompts = prompts_from(args.messages, piped.decode("utf-8-sig", "replace"), Path.cwd())
+    if at_terminal and sys.stdout.isatty() and not args.print and args.mode == "text":
+        from coordinator.modes.tui import run_app
+
+        return await run_app(host, partial(opening, wakes=True), prompts, pick=args.resume)
     if args.resume:
         raise UsageError("-r needs the terminal app; use -c or --session here")
-
-    piped = b"" if sys.stdin is None or sys.stdin.isatty() else await _read_stdin()
-    prompts = prompts_from(args.messages, piped.decode("utf-8-sig", "replace"), Path.cwd())
     if not prompts and not args.demo:
         raise UsageError('No prompt given; try: coordinator -p "your question"')
     async with host:
-        session = await _open_session(host, args, wakes=False)
+        session = await opening(wakes=False)
         prompts = prompts or [Prompt(host.demo.prompt)]
         if args.mode == "json":
             from coordinator.modes.json import run_json

@@ -26,7 +26,7 @@ from coordinator.session.agent import AgentSession
 from coordinator.session.branching import copy_branch
 from coordinator.session.calls import answer_open_calls
 from coordinator.session.dialogs import UI
-from coordinator.session.extensions import Demo, ExtensionAPI, Extensions
+from coordinator.session.extensions import Command, Demo, ExtensionAPI, Extensions
 from coordinator.session.metering import CAP, count_lost_request, saved_cap
 from coordinator.session.tool import Tool
 from coordinator.tools.machine import Machine
@@ -56,6 +56,7 @@ class Host(anyio.AsyncContextManagerMixin):
         self._context: dict[Path, list[str]] = {}
         self._no_model = ModelError(NO_MODEL)
         self._demo_model: Model | None = None
+        self._clean_ups: list[Callable[[], Awaitable[object]]] = []
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -73,6 +74,9 @@ class Host(anyio.AsyncContextManagerMixin):
                 finally:
                     for session in self.sessions[::-1]:
                         await self.close_session(session)
+                    for clean_up in self._clean_ups[::-1]:
+                        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                            await self._guarded(clean_up, ())
                     self._tasks.cancel_scope.cancel()
         if failure:
             raise failure
@@ -138,6 +142,19 @@ class Host(anyio.AsyncContextManagerMixin):
     def tools(self, patterns: Sequence[str] | None = None) -> dict[str, Tool]:
         """The tools with these names or globs, or all, except those that the user excluded."""
         return choose_tools(self.options, self.extensions.each(lambda api: api.add_tool), patterns)
+
+    def commands(self) -> dict[str, Command]:
+        return {c.name: c for c in self.extensions.each(lambda api: api.add_command)}
+
+    async def expand(self, session: AgentSession, text: str) -> str | None:
+        """Run `text` if it is a slash command. Returns what to send to the model, if anything."""
+        name, *rest = text.split(maxsplit=1) or [""]
+        command = self.commands().get(name[1:]) if name.startswith("/") else None
+        return await command.run(session, "".join(rest)) if command else text
+
+    def on_close(self, clean_up: Callable[[], Awaitable[object]]) -> None:
+        """Have something run once all sessions are closed, shielded and with a deadline."""
+        self._clean_ups.append(clean_up)
 
     def save_key(self, provider: str, key: str | None) -> None:
         save_key(self.home, provider, key)

@@ -131,6 +131,8 @@ class Child:
     members: list["Child"] = field(default_factory=list)
     batch: "Child | None" = None
     item: str | None = None
+    location: str = ""
+    """Where its tools act, if not in its owner's folder."""
 
     @property
     def run(self) -> Run:

@@ -9,7 +9,7 @@ from coordinator import (
     Usage,
     empty_usage,
 )
-from subagents import lifecycle
+from subagents import lifecycle, overlay
 from subagents.demo import DEMO
 from subagents.listing import saved_roster
 from subagents.service import Service
@@ -34,6 +34,8 @@ def setup(api: ExtensionAPI) -> None:
     api.add_tool(subagent_tool())
     api.add_related(Related(_usage, _unfinished, _sessions))
     api.add_demo(DEMO)
+    api.on_reload(service.reload)
+    overlay.register(api)
 
 
 def _usage(session: AgentSession) -> Usage:

@@ -10,6 +10,7 @@ from subagents.arguments import Arguments
 from subagents.children import Limits, Spec
 from subagents.records import ASK
 from subagents.roles import Role, tool_name
+from subagents.workspaces import check_isolation
 
 if TYPE_CHECKING:
     from subagents.team import Team
@@ -54,6 +55,7 @@ def make_plan(team: "Team", arguments: Arguments, *, from_model: bool) -> Plan:
         spec["readonly"] = True
     if isolation in ("worktree", "cluster"):
         spec["isolation"] = isolation
+        check_isolation(team, spec)
     if arguments.fork:
         spec["fork"] = True
     if arguments.after:

@@ -89,7 +89,7 @@ class Runner:
     async def _finish(self, result: Result | None) -> None:
         team, run = self._team, self._run
         try:
-            await self.work.close()
+            await self.work.close(ended=result is not None)
             if run.child.members and result and result is self._stopped:
                 result = await stop_members(team, run, result.error)
         except Exception as error:

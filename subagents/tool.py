@@ -21,6 +21,7 @@ from subagents.delivery import Parcel
 from subagents.dependencies import check_known
 from subagents.planning import Plan, apply_consent, ask_consent, make_plan
 from subagents.team import TEAM, Team
+from subagents.workspaces import merge
 
 _STOP_SECONDS = 20
 _UNDELIVERED = "Its report will arrive by itself, or call wait."
@@ -51,7 +52,7 @@ async def _run(arguments: Arguments, call: Call) -> ToolResult:
             await team.stop([child], "parent")
             return _reports_of(team, child, call).result()
         case "merge", Child() as child:
-            raise UsageError(f"Subagent {child.label} has no isolated changes to merge")
+            return await merge(team, child)
         case action, Child() as child:
             if action == "message" and not arguments.task:
                 raise UsageError("message needs the text to send, in task")

@@ -21,7 +21,7 @@ from subagents.child_tools import WORK, child_tools
 from subagents.children import Evidence, Run
 from subagents.limits import Guard
 from subagents.reports import Result
-from subagents.workspaces import open_workspace
+from subagents.workspaces import after_run, open_workspace
 
 if TYPE_CHECKING:
     from subagents.team import Team
@@ -75,13 +75,14 @@ class Work:
             return await self._answer(session, transcript)
         return Result("limited", error=f"Stopped: {self._guard.timed_out}.")
 
-    async def close(self) -> None:
+    async def close(self, *, ended: bool) -> None:
         session, self.session = self.session, None
         try:
             if session:
                 await session.host.close_session(session)
-                for flag in await session.workspace.late_flags():
-                    self.evidence.setdefault("flags", []).append(flag)
+                child = self.run.child
+                self.evidence = await after_run(self.team, child, session.workspace, ended=ended)
+                for flag in self.evidence.get("flags", ()):
                     self._warn(flag)
         finally:
             self.give_up_slot()

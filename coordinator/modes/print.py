@@ -11,12 +11,15 @@ from coordinator.session.loop import Outcome
 
 async def run_prompts(session: AgentSession, prompts: Sequence[Prompt]) -> Outcome:
     """Stops at the first prompt that does not end with an answer."""
-    session.host.models.require_key(session.require_model())
-    outcome = Outcome("done")
+    outcome = None
     for prompt in prompts:
-        outcome = await session.prompt(prompt.text, prompt.images)
-        if outcome.status != "done":
-            return outcome
+        if text := await session.host.expand(session, prompt.text):
+            session.host.models.require_key(session.require_model())
+            outcome = await session.prompt(text, prompt.images)
+            if outcome.status != "done":
+                return outcome
+    if outcome is None:
+        return Outcome("done")
     if session.budget.reached:
         return Outcome("limited", outcome.text, session.budget.limit_text)
     if not outcome.text.strip():

@@ -1,6 +1,7 @@
 """What every command does around its real work: limits, signals, errors and the exit code."""
 
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -32,6 +33,7 @@ def write_out(text: str) -> None:
 def run_command(main: Callable[[], Awaitable[int]]) -> int:
     """Run a command to its exit code. A signal cancels it, so that it can clean up."""
     _allow_many_sockets()
+    gc.set_threshold(50_000, 20, 100)  # streaming makes many short-lived objects, and few cycles
     try:
         return anyio.run(_until_signal, main)
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 import anyio
 
@@ -36,7 +36,10 @@ class Command:
 
     name: str
     description: str
-    run: Callable[["AgentSession", str], Awaitable[None]]
+    run: Callable[["AgentSession", str], Awaitable[str | None]]
+    """Returns a prompt for the model, or None if it has done all itself."""
+    source: Literal["extension", "prompt", "skill"] = "extension"
+    path: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +104,8 @@ class ExtensionAPI:
         """Returns text that must survive, to follow the summary."""
         self.on_branch = Registry[SessionHook]()
         """Runs after the session has moved to another entry."""
+        self.on_reload = Registry[Callable[[], Awaitable[str | None]]]()
+        """Reads the extension's own files again, and says what it loaded."""
 
 
 class Extensions:

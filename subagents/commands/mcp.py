@@ -1,0 +1,7 @@
+"""`subagents mcp`."""
+
+from subagents.commands import Commands
+
+
+def add_parser(commands: Commands) -> None:
+    pass

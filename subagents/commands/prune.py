@@ -1,0 +1,7 @@
+"""`subagents prune`."""
+
+from subagents.commands import Commands
+
+
+def add_parser(commands: Commands) -> None:
+    pass
