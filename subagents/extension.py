@@ -45,7 +45,10 @@ def _usage(session: AgentSession) -> Usage:
 
 def _unfinished(session: AgentSession) -> int:
     team = team_of(session)
-    return sum(not run.child.members for run in team.roster.active) if team else 0
+    active = team.roster.active if team else {}
+    return sum(not run.child.members for run in active) or len(
+        active
+    )  # a batch outlasts its members
 
 
 def _sessions(transcript: Transcript) -> list[RelatedSession]:

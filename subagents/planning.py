@@ -66,7 +66,9 @@ def make_plan(team: "Team", arguments: Arguments, *, from_model: bool) -> Plan:
         spec["schema"] = check_schema(arguments.report_schema)
     limits = (Limits(maxTurns=role.max_turns) if role.max_turns else Limits()) | arguments.limits
     blocking = not role.background if arguments.wait is None else arguments.wait
-    plan = Plan(arguments.task, spec, limits, _items(team, arguments.items), blocking)
+    plan = Plan(
+        arguments.task, spec, limits, _items(team, arguments.items, arguments.task), blocking
+    )
     settings = team.service.settings
     if arguments.model and not settings.allow_expensive_models and _is_dearer(team, model):
         plan.dearer = model
@@ -165,8 +167,8 @@ def _tools(team: "Team", arguments: Arguments, role: Role, readonly: bool) -> li
     return [n for n in names if not readonly or pool[n].readonly or n in ("bash", "subagent")]
 
 
-def _items(team: "Team", given: list[str] | str | None) -> list[str] | None:
-    if given is None or given == []:
+def _items(team: "Team", given: list[str] | str | None, task: str) -> list[str] | None:
+    if given is None or (given == [] and "{item}" not in task):
         return None
     if isinstance(given, str):
         path = Path(team.session.workspace.root, Path(given).expanduser())

@@ -24,7 +24,6 @@ from subagents.team import TEAM, Team
 from subagents.workspaces import merge
 
 _STOP_SECONDS = 20
-_UNDELIVERED = "Its report will arrive by itself, or call wait."
 
 
 def subagent_tool() -> Tool:
@@ -71,7 +70,7 @@ def _plan(team: Team, arguments: Arguments, call: Call) -> Plan:
 async def _outcome(team: Team, child: Child, call: Call, *, blocking: bool) -> ToolResult:
     if not blocking:
         await team.session.sync()
-        return Parcel([tags.tag(child.run), _UNDELIVERED]).result(subagentId=child.id)
+        return Parcel(_without_report(child, call)).result(subagentId=child.id)
     try:
         await team.block([child])
     except anyio.get_cancelled_exc_class():
@@ -90,9 +89,20 @@ def _reports_of(team: Team, child: Child, call: Call, *, blocking: bool = False)
     runs = [r for r in child.runs if r.unread or (r.batch_run and r.settled and not r.delivered)]
     parcel = team.delivery.pack(runs, blocking=blocking)
     if child.run not in parcel.runs and child.status != "asking":
-        note = "Its report is already delivered." if child.run.delivered else _UNDELIVERED
-        parcel.lines += [tags.tag(child.run), note if child.run.on_branch else ""]
+        parcel.lines += _without_report(child, call)
     return parcel
+
+
+def _without_report(child: Child, call: Call) -> list[str]:
+    if call.reply_id is None:
+        note = "Call wait with its id for the report."
+    elif child.run.delivered:
+        note = "Its report is already delivered."
+    elif child.run.on_branch and not child.run.batch_run:
+        note = "Its report will arrive by itself, or call wait."
+    else:
+        return [tags.tag(child.run)]
+    return [tags.tag(child.run), note]
 
 
 async def _wait(team: Team, child: Child | None, call: Call) -> ToolResult:

@@ -13,6 +13,7 @@ from coordinator import (
     Transcript,
     activity_of,
     custom_message,
+    dumps,
     usage_of,
     user_message,
 )
@@ -156,7 +157,7 @@ class Work:
 
             try:
                 self.value = structured.parse_report(result.text, schema)
-                return result
+                return Result("done", dumps(self.value).decode())
             except ValueError as error:
                 problem = f"The report does not match the schema: {error}."
             entries = records.entries_of_run(transcript, self.run.number)

@@ -24,6 +24,10 @@ class UI:
     async def input(self, title: str, placeholder: str = "") -> str | None:
         return None
 
+    async def editor(self, title: str, prefill: str = "") -> str | None:
+        """Like `input`, for several lines."""
+        return None
+
     def notify(self, message: str, level: NoticeLevel = "info") -> None:
         print(one_line(message, 2000), file=sys.stderr, flush=True)
 

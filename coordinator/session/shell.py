@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import anyio
+
 from coordinator.tools.workspace import ToolResult
 from coordinator.transcript.messages import BashExecutionMessage, now_ms, text_of
 
@@ -18,8 +20,9 @@ async def run_user_command(
     on_output: Callable[[str], None] | None = None,
     *,
     exclude_from_context: bool = False,
+    scope: anyio.CancelScope | None = None,
 ) -> BashExecutionMessage:
-    """Cancelling it ends the command, and still saves what it printed."""
+    """Cancelling it, or its `scope`, ends the command, and still saves what it printed."""
     message: BashExecutionMessage = {
         "role": "bashExecution",
         "command": command,
@@ -31,9 +34,10 @@ async def run_user_command(
     if exclude_from_context:
         message["excludeFromContext"] = True
 
-    def update(result: ToolResult) -> None:
+    def update(result: ToolResult, *, last: bool = False) -> None:
         details = result.get("details", {})
-        message["output"] = text_of(result["content"])
+        if not last or "exitCode" not in details:  # the last one has notes for a model in its text
+            message["output"] = text_of(result["content"])
         message["truncated"] = details.get("truncated", False)
         if path := details.get("fullOutputPath"):
             message["fullOutputPath"] = path
@@ -41,11 +45,12 @@ async def run_user_command(
             on_output(delta)
 
     try:
-        arguments = {"command": command, "timeout": _TIMEOUT}
-        result = await session.workspace.call("bash", arguments, update)
-        update(result)
-        message["cancelled"] = False
-        message["exitCode"] = result.get("details", {}).get("exitCode")
+        with scope or anyio.CancelScope():
+            arguments = {"command": command, "timeout": _TIMEOUT}
+            result = await session.workspace.call("bash", arguments, update)
+            update(result, last=True)
+            message["cancelled"] = False
+            message["exitCode"] = result.get("details", {}).get("exitCode")
         return message
     finally:
         session.add_message(message, at_boundary=True)

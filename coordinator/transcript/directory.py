@@ -26,6 +26,7 @@ class SessionSummary:
     name: str | None
     first_message: str
     damaged: bool
+    program: str = ""
 
     @property
     def title(self) -> str:
@@ -57,6 +58,7 @@ def summarize(path: Path) -> SessionSummary:
         name=name if isinstance(name, str) else None,
         first_message=next(filter(None, prompts), ""),
         damaged=not header,
+        program=str(header.get("program", "")),
     )
 
 
@@ -92,11 +94,13 @@ class SessionDirectory:
         label = re.sub(r"[^A-Za-z0-9._]+", "-", str(cwd)).strip("-")[-80:]
         return SessionDirectory(root / f"{label}-{digest}", cwd, root)
 
-    def create(self, cwd: str | None = None, parent: Path | None = None) -> Transcript:
+    def create(
+        self, cwd: str | None = None, parent: Path | None = None, program: str = ""
+    ) -> Transcript:
         session_id = str(uuid.uuid4())
         path = self.folder / f"{re.sub('[:.]', '-', iso_now())}_{session_id}.jsonl"
         return Transcript.create(
-            path, cwd or self.cwd, id=session_id, parent=parent, exclusive=True
+            path, cwd or self.cwd, id=session_id, parent=parent, program=program, exclusive=True
         )
 
     def paths(self) -> list[Path]:
@@ -114,12 +118,13 @@ class SessionDirectory:
     def summaries(self) -> list[SessionSummary]:
         return [summarize(path) for path in self.paths()]
 
-    def latest(self) -> Path | None:
-        """The newest session of this working folder; a shared `--session-dir` holds others too."""
-        for path in self.paths():
-            cwd = summarize(path).cwd
-            if self.root or cwd in ("", str(self.cwd)) or not Path(cwd).is_dir():
-                return path
+    def latest(self, *, programs: bool = False) -> Path | None:
+        """The newest conversation; with `programs`, or the newest session that a program drives."""
+        for summary in map(summarize, self.paths()):
+            # A shared `--session-dir` also holds the sessions of other working folders.
+            here = self.root or summary.cwd in ("", str(self.cwd)) or not Path(summary.cwd).is_dir()
+            if here and (programs or not summary.program):
+                return summary.path
         return None
 
     def find(self, reference: str) -> Path:

@@ -27,6 +27,8 @@ class Header(TypedDict):
     timestamp: str
     cwd: str
     parentSession: NotRequired[str]
+    program: NotRequired[str]
+    """What drives the session in place of a parent model, such as `subagents run`."""
 
 
 class Entry(TypedDict, total=False):

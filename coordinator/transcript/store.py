@@ -66,6 +66,7 @@ class Transcript:
         *,
         id: str | None = None,
         parent: Path | None = None,
+        program: str = "",
         exclusive: bool = False,
     ) -> Self:
         header: Header = {
@@ -77,6 +78,8 @@ class Transcript:
         }
         if parent:
             header["parentSession"] = str(parent)
+        if program:
+            header["program"] = program
         return cls(path, header, exclusive=exclusive)
 
     @classmethod

@@ -40,7 +40,8 @@ async def _saved_roster(args: argparse.Namespace) -> "Roster":
 
     options = Options(cwd=Path.cwd(), env=os.environ, session_dir=args.session_dir)
     async with Host(options) as host:
-        path = host.directory.find(args.session) if args.session else host.directory.latest()
+        directory = host.directory
+        path = directory.find(args.session) if args.session else directory.latest(programs=True)
         if path is None:
             raise SessionError(f"No session has been saved for {host.cwd}")
         transcript = Transcript.load(path)
