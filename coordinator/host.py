@@ -44,8 +44,8 @@ _CLOSE_SECONDS = 30
 class Host(anyio.AsyncContextManagerMixin):
     """Use it with `async with`. Leaving closes every session and ends every process."""
 
-    def __init__(self, options: Options, ui: UI | None = None) -> None:
-        self.options = options
+    def __init__(self, options: Options | None = None, ui: UI | None = None) -> None:
+        self.options = options = options or Options()
         self.cwd = options.cwd.resolve()
         self.home = options.home
         self.ui = ui or UI()
@@ -175,11 +175,21 @@ class Host(anyio.AsyncContextManagerMixin):
         raise self._no_model
 
     async def open_session(
-        self, source: Path | str | None = None, *, model: Model | None = None, wakes: bool = False
+        self,
+        source: Path | str | None = None,
+        *,
+        model: Model | None = None,
+        wakes: bool = False,
+        parent: Path | None = None,
+        program: str = "",
     ) -> AgentSession:
-        """A new session, or the one at a path or with an ID. Opening spends nothing."""
+        """A new session, or the one at a path or with an ID. Opening spends nothing.
+
+        A new one's header keeps `parent`, the session that it follows, and `program`, which names
+        what drives it if no person does.
+        """
         if source is None:
-            return await self._open(self.directory.create(), model, wakes)
+            return await self._open(self.directory.create(None, parent, program), model, wakes)
         path = self.directory.find(source) if isinstance(source, str) else self.cwd / source
         for session in self.sessions:
             if session.transcript.path.resolve() == path.resolve():

@@ -1,9 +1,10 @@
-"""Reading and writing the JSON files that people edit."""
+"""Reading and writing the files that people edit."""
 
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ from coordinator.transcript.store import make_private_folder
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
+MAX_FILE_BYTES = 8 << 20
+
 _STRING = r'("(?:\\.|[^"\\\n])*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*")
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
@@ -24,6 +27,8 @@ _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 def read_text(path: Path) -> str | None:
     """A UTF-8 file's text, with no BOM and plain line ends; None if there is no such file."""
     try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over {MAX_FILE_BYTES >> 20} MB")
         return path.read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -44,6 +49,8 @@ def read_json(path: Path, *, comments: bool = False) -> Json:
     except json.JSONDecodeError as error:
         where = f"{path}, line {error.lineno}, column {error.colno}"
         raise ConfigError(f"{where}: {error.msg}; fix the JSON or remove the file") from error
+    except (RecursionError, ValueError) as error:
+        raise ConfigError(f"{path}: a value is nested too deeply or is too long") from error
     if not isinstance(value, dict):
         raise ConfigError(f"{path}, line 1: expected a JSON object, in braces")
     return value
@@ -57,13 +64,22 @@ def validate(shape: type[Shape], value: object, where: Path | str) -> Shape:
 
 
 def write_json(path: Path, value: Json) -> None:
+    write_private(path, [json.dumps(value, indent=2), "\n"])
+
+
+def write_private(path: Path, parts: Iterable[str]) -> None:
     """Replace a file in one step, with mode 0600. A symlink keeps pointing at it."""
     path = path.resolve()
     try:
         make_private_folder(path.parent)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.write(json.dumps(value, indent=2) + "\n")
-        os.replace(file.name, path)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        try:
+            with open(descriptor, "w", encoding="utf-8") as file:
+                file.writelines(parts)
+            os.replace(draft, path)
+        except BaseException:
+            os.unlink(draft)
+            raise
     except OSError as error:
         raise ConfigError(f"Cannot save {path}: {error.strerror}") from error
 

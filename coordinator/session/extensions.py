@@ -1,6 +1,10 @@
 """The extension API: what an extension's `setup(api)` can register."""
 
-from collections.abc import Awaitable, Callable, Iterator
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
@@ -9,13 +13,18 @@ import anyio
 
 from coordinator.errors import StorageError, describe
 from coordinator.providers.scripted import Script
+from coordinator.session.dialogs import UI
 from coordinator.session.tool import Call, Tool
+from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import Usage
 from coordinator.transcript.store import Transcript
 
 if TYPE_CHECKING:
     from coordinator.host import Host
     from coordinator.session.agent import AgentSession
+
+FAILURES = (Exception, SystemExit)
+"""What an extension's code may raise without ending the program."""
 
 T = TypeVar("T")
 SessionHook: TypeAlias = Callable[["AgentSession"], Awaitable[None]]
@@ -40,6 +49,8 @@ class Command:
     """Returns a prompt for the model, or None if it has done all itself."""
     source: Literal["extension", "prompt", "skill"] = "extension"
     path: Path | None = None
+    hint: str = ""
+    """Its arguments, such as `<file> [focus]`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,14 +92,20 @@ class ExtensionAPI:
         self.name = name
         self.path = path
         self.hook_timeout: float | None = 30.0
-        """Seconds that each hook may take."""
+        """Seconds that each hook may take, besides its waits for the user."""
 
         self.add_tool = Registry[Tool]()
         self.add_command = Registry[Command]()
+        self.add_skills = Registry[Path | str]()
+        """A skill, or a folder of them. A relative path starts at the extension's folder."""
+        self.add_prompts = Registry[Path | str]()
+        """A prompt template, or a folder of them."""
         self.add_related = Registry[Related]()
         self.add_demo = Registry[Demo]()
         self.add_widget = Registry[Callable[["AgentSession"], Any]]()
         """Builds a Textual widget for above the editor. Only the terminal app calls it."""
+        self.add_renderer = Registry[Callable[[Entry, bool], Any]]()
+        """Returns a Rich renderable for an entry, or None. The flag is True when it is unfolded."""
 
         self.on_session_start = Registry[SessionHook]()
         self.on_session_shutdown = Registry[SessionHook]()
@@ -123,16 +140,17 @@ class Extensions:
         self,
         pick: Callable[[ExtensionAPI], list[Callable[["AgentSession"], Awaitable[T]]]],
         session: "AgentSession",
+        only: Sequence[ExtensionAPI] | None = None,
     ) -> list[T]:
         """Returns the hooks' results. One that fails is reported and skipped."""
         results = []
-        for extension in self.loaded:
+        for extension in self.loaded if only is None else only:
             for hook in pick(extension):
                 try:
-                    results.append(await _bounded(extension, hook(session)))
+                    results.append(await bounded(extension, hook, session))
                 except StorageError:
                     raise
-                except Exception as error:
+                except FAILURES as error:
                     self._report(f"Extension {extension.name} failed: {describe(error)}")
         return results
 
@@ -140,16 +158,67 @@ class Extensions:
         for extension in self.loaded:
             for hook in extension.on_tool_call:
                 try:
-                    if reason := await _bounded(extension, hook(call)):
+                    if reason := await bounded(extension, hook, call):
                         return f"Blocked by extension {extension.name}: {reason}"
-                except Exception as error:
+                except FAILURES as error:
                     return f"Blocked, since extension {extension.name} failed: {describe(error)}"
         return None
 
 
-async def _bounded(extension: ExtensionAPI, running: Awaitable[T]) -> T:
+class _Clock:
+    """A hook's time-out, which stands still while any of its dialogs is open."""
+
+    def __init__(self, scope: anyio.CancelScope) -> None:
+        self._scope = scope
+        self._dialogs = 0
+        self._left = 0.0
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        if not self._dialogs:
+            self._left = self._scope.deadline - anyio.current_time()
+            self._scope.deadline = math.inf
+        self._dialogs += 1
+        try:
+            yield
+        finally:
+            self._dialogs -= 1
+            if not self._dialogs:
+                self._scope.deadline = anyio.current_time() + self._left
+
+
+_clock: ContextVar[_Clock | None] = ContextVar("hook_clock", default=None)
+
+
+async def bounded(extension: ExtensionAPI, hook: Callable[..., Awaitable[T] | T], *given: Any) -> T:
+    """Call a plain or async function of an extension, within its time-out."""
     if extension.hook_timeout is None:
-        return await running
-    with anyio.move_on_after(extension.hook_timeout):
-        return await running
+        result = hook(*given)
+        return await result if inspect.isawaitable(result) else result
+    with anyio.move_on_after(extension.hook_timeout) as scope:
+        token = _clock.set(_Clock(scope))
+        try:
+            result = hook(*given)
+            value: T = await result if inspect.isawaitable(result) else result
+        finally:
+            _clock.reset(token)
+        # Code that never awaits cannot be interrupted, but its late answer does not count.
+        if anyio.current_time() < scope.deadline:
+            return value
     raise TimeoutError(f"a hook took more than {extension.hook_timeout:g} s")
+
+
+def stop_clocks_in_dialogs(ui: UI) -> None:
+    """Wraps the object's own methods, since an extension may keep a reference to it."""
+
+    def untimed(ask: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+        async def asking(*arguments: Any, **named: Any) -> T:
+            if (clock := _clock.get()) is None:
+                return await ask(*arguments, **named)
+            with clock.stopped():
+                return await ask(*arguments, **named)
+
+        return asking
+
+    for name in ("confirm", "select", "input", "editor"):
+        setattr(ui, name, untimed(getattr(ui, name)))

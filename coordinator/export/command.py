@@ -1,0 +1,30 @@
+"""`/export`."""
+
+from pathlib import Path
+
+import anyio.to_thread
+
+from coordinator.errors import UsageError
+from coordinator.session.agent import AgentSession
+from coordinator.session.extensions import Command
+from coordinator.transcript.store import Transcript
+
+
+async def _export(session: AgentSession, argument: str) -> None:
+    live, leaf = session.transcript, session.transcript.leaf
+    if not live.saved:
+        raise UsageError("There is nothing to export yet")
+    name = argument.strip().strip("\"'")
+
+    def write() -> Path:
+        from coordinator.export.page import export_html
+
+        # In a thread, so that children keep streaming; it reads a copy, which they cannot change.
+        copy = Transcript.load(live.path)
+        copy.move_to(leaf)
+        return export_html(session.host, copy, Path(name) if name else None)
+
+    session.host.ui.notify(f"Exported to {await anyio.to_thread.run_sync(write)}")
+
+
+EXPORT = Command("export", "Save this session and its children as HTML", _export, hint="[path]")

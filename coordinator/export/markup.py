@@ -1,0 +1,38 @@
+"""The only ways by which a session's text enters the page."""
+
+import html
+from collections.abc import Callable
+
+from markdown_it import MarkdownIt
+
+from coordinator.text import one_line, printable
+
+_LONGEST_MARKDOWN = 200_000
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("https://", "http://"))
+
+
+class Markup:
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact = redact
+        # An image would be fetched, and a link definition would vanish from the text.
+        self._markdown = _Markdown("js-default", {"breaks": True}).disable(["image", "reference"])
+
+    def text(self, value: object) -> str:
+        """Safe in an element and in a quoted attribute."""
+        return html.escape(self._clean(value))
+
+    def line(self, text: str, width: int) -> str:
+        """Like `text`, for the start only."""
+        return html.escape(one_line(self._redact(text), width))
+
+    def markdown(self, text: str) -> str:
+        if len(text) > _LONGEST_MARKDOWN:
+            return f"<pre>{self.text(text)}</pre>"
+        return f'<div class="prose">{self._markdown.render(self._clean(text))}</div>'
+
+    def _clean(self, value: object) -> str:
+        return printable(self._redact(str(value)))

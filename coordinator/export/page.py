@@ -1,0 +1,99 @@
+"""Puts the page together and saves it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coordinator.errors import UsageError
+from coordinator.export.chart import chart, moment
+from coordinator.export.conversation import Conversation
+from coordinator.export.family import Member, family_of, read_member
+from coordinator.export.markup import Markup
+from coordinator.resources.files import write_private
+from coordinator.session.extensions import RelatedSession
+from coordinator.text import counted
+from coordinator.transcript.entries import seconds_of
+from coordinator.transcript.store import Transcript
+from coordinator.transcript.usage import Spending, format_cost, format_tokens, sum_usage
+
+if TYPE_CHECKING:
+    from coordinator.host import Host
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
+_MOST_UNFOLDED = 5
+
+
+def export_html(host: "Host", transcript: Transcript, path: Path | None = None) -> Path:
+    """Write the page to `path`, or into it if it is a folder. Returns where it went."""
+
+    def related(owner: Transcript) -> list[RelatedSession]:
+        sources = host.extensions.each(lambda api: api.add_related)
+        return [session for source in sources for session in source.sessions(owner)]
+
+    target = host.cwd / (path or Path()).expanduser()
+    if target.is_dir():
+        target /= f"session-{re.sub(r'[^0-9A-Za-z]', '', transcript.id)[:8]}.html"
+    if target.exists() and target.resolve().suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{target} exists and is not an .html file; export to another path")
+    members = family_of(transcript, related)
+    write_private(target, _page(transcript, members, Markup(host.secrets.redact)))
+    return target
+
+
+def _page(transcript: Transcript, members: list[Member], markup: Markup) -> Iterator[str]:
+    title = markup.text(transcript.name or f"Session {transcript.id[:8]}")
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    yield (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta name="referrer" content="no-referrer">'
+        f"<title>{title}</title><style>\n{style}</style></head>\n<body><h1>{title}</h1>"
+    )
+    yield _facts(transcript, members, markup)
+    if members:
+        yield f"<h2>{counted(len(members), 'child', 'children')}</h2>"
+        yield from chart(members, markup)
+    yield '<h2>Conversation</h2><section id="conversation">'
+    yield from Conversation(markup, "User").render(transcript)
+    yield "</section>"
+    if members:
+        yield "<h2>What each child did</h2>"
+    for number, member in enumerate(members):
+        yield from _child(member.session, number, markup, len(members) <= _MOST_UNFOLDED)
+    yield "</body></html>\n"
+
+
+def _facts(transcript: Transcript, members: list[Member], markup: Markup) -> str:
+    children = sum_usage(member.session.usage for member in members if not member.depth)
+    combined = Spending(transcript.usage, children).combined
+    cost = format_cost(combined)
+    if members:
+        cost += f" ({format_cost(transcript.usage)} own, {format_cost(children)} children)"
+    began = seconds_of(transcript.header)
+    facts = {
+        "Cost": cost,
+        "Tokens": format_tokens(combined["totalTokens"]),
+        "Started": began and moment(began),
+        "Folder": transcript.header.get("cwd"),
+        "ID": transcript.id,
+    }
+    rows = (f"<dt>{k}</dt><dd>{markup.text(v)}</dd>" for k, v in facts.items() if v)
+    return f'<dl id="facts">{"".join(rows)}</dl>'
+
+
+def _child(session: RelatedSession, number: int, markup: Markup, unfolded: bool) -> Iterator[str]:
+    facts = markup.text(f"{session.status} · {session.model} · {format_cost(session.usage)}")
+    yield (
+        f'<details class="child"{" open" if unfolded else ""}><summary>'
+        f"<b>{markup.text(session.name)}</b> {facts}"
+        f'<span class="note"> · {markup.line(session.task, 100)}</span></summary>'
+        f'<section id="child-{number}">'
+    )
+    transcript = read_member(session.path)
+    if isinstance(transcript, str):
+        yield f'<pre>{markup.text(session.task)}</pre><p class="note">{markup.text(transcript)}</p>'
+    else:
+        yield from Conversation(markup, "To the child").render(transcript)
+    yield "</section></details>\n"

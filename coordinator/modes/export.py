@@ -1,0 +1,17 @@
+"""`--export`."""
+
+from pathlib import Path
+
+from coordinator.export.page import export_html
+from coordinator.host import Host
+from coordinator.modes.process import write_out
+from coordinator.transcript.store import Transcript
+
+
+def run_export(host: Host, session: str, output: str | None = None) -> int:
+    """`session` is a path, an ID or the start of one. It is only read, so it may be in use."""
+    transcript = Transcript.load(host.directory.find(session))
+    if transcript.damage:
+        host.warn(transcript.damage)
+    write_out(str(export_html(host, transcript, Path(output) if output else None)))
+    return 0
