@@ -1,0 +1,163 @@
+"""The commands that start work or change the session."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from coordinator.errors import SessionError, UsageError
+from coordinator.modes.rpc.context import Context
+from coordinator.modes.rpc.views import fork_points
+from coordinator.rpc import commands, records
+from coordinator.session.agent import AgentSession
+from coordinator.session.events import CompactionResult
+from coordinator.session.shell import run_user_command
+from coordinator.text import one_line
+from coordinator.tools.images import image_block, image_type
+from coordinator.transcript.messages import ImageContent, user_message
+from coordinator.transcript.store import holds_entries
+
+MAX_QUEUED = 1000
+
+
+async def prompt(command: commands.Prompt, context: Context) -> records.Accepted:
+    session, images = context.session, _checked_images(command.message, command.images)
+    if _is_extension_command(session, command.message):
+        with context.long_job("slash") as scope, scope:
+            text = await session.host.expand(session, command.message)
+        if scope.cancel_called:
+            raise SessionError("Aborted")
+    else:
+        text = await session.host.expand(session, command.message)
+    if text is None:
+        return {"disposition": "handled"}
+    if not session.busy:
+        session.host.models.require_key(session.require_model())
+        session.send(text, images)
+        return {"disposition": "started"}
+    if command.streaming_behavior is None:
+        raise SessionError('The session is busy; set streamingBehavior to "steer" or "followUp"')
+    return _queue(session, text, images, follow_up=command.streaming_behavior == "followUp")
+
+
+async def enqueue(
+    command: commands.Steer | commands.FollowUp, session: AgentSession
+) -> records.Accepted:
+    images = _checked_images(command.message, command.images)
+    if _is_extension_command(session, command.message):
+        raise UsageError("An extension's command cannot be queued; send it with prompt")
+    if (text := await session.host.expand(session, command.message)) is None:
+        return {"disposition": "handled"}
+    return _queue(session, text, images, follow_up=isinstance(command, commands.FollowUp))
+
+
+def _queue(
+    session: AgentSession, text: str, images: list[ImageContent], *, follow_up: bool
+) -> records.Accepted:
+    if len(session.queues) >= MAX_QUEUED:
+        raise UsageError(f"{MAX_QUEUED:,} messages are queued; wait, or send clear_queue")
+    session.queues.put(user_message(text, images), follow_up=follow_up)
+    return {"disposition": "queued"}
+
+
+def _is_extension_command(session: AgentSession, text: str) -> bool:
+    name = text.split(maxsplit=1)[0] if text.strip() else ""
+    found = session.host.commands().get(name[1:]) if name.startswith("/") else None
+    return found is not None and found.source == "extension"
+
+
+def _checked_images(text: str, images: Sequence[commands.Image]) -> list[ImageContent]:
+    """Once saved, a message that providers refuse would fail every later request."""
+    if not text.strip() and not images:
+        raise UsageError("The message is empty")
+    blocks = []
+    for number, image in enumerate(images, 1):
+        try:
+            data = base64.b64decode("".join(image.data.split()), validate=True)
+        except ValueError:
+            raise UsageError(f"Image {number} is not in base64") from None
+        if not (kind := image_type(data[:32])):
+            raise UsageError(f"Image {number} is not a PNG, JPEG, GIF or WebP image")
+        blocks.append(image_block(data, kind, f"Image {number}"))
+    return blocks
+
+
+async def compact(command: commands.Compact, context: Context) -> CompactionResult:
+    session = context.session
+    if session.busy:
+        await session.abort()
+    with context.long_job("other") as scope, scope:
+        return await session.compact(command.custom_instructions)
+    raise SessionError("Aborted")
+
+
+async def bash(command: commands.Bash, context: Context) -> records.BashResult:
+    def on_output(delta: str) -> None:
+        update: records.BashUpdate = {"type": "bash_execution_update", "delta": delta}
+        if context.id is not None:
+            update["id"] = context.id
+        context.seat.send(update)
+
+    with context.long_job("bash") as scope:
+        ran = await run_user_command(
+            context.session,
+            command.command,
+            on_output,
+            exclude_from_context=command.exclude_from_context,
+            scope=scope,
+        )
+    result: records.BashResult = {
+        "output": ran["output"],
+        "cancelled": ran["cancelled"],
+        "truncated": ran["truncated"],
+    }
+    if (code := ran.get("exitCode")) is not None:
+        result["exitCode"] = code
+    if path := ran.get("fullOutputPath"):
+        result["fullOutputPath"] = path
+    return result
+
+
+async def export(command: commands.ExportHtml, context: Context) -> records.Exported:
+    from coordinator.export.page import export_html
+
+    host, transcript = context.session.host, context.session.transcript
+    path = host.cwd / Path(command.output_path).expanduser() if command.output_path else None
+    with context.long_job("other"):
+        written = await anyio.to_thread.run_sync(export_html, host, transcript, path)
+    return {"path": str(written)}
+
+
+async def new_session(command: commands.NewSession, context: Context) -> records.Switched:
+    old = context.session
+    parent = old.host.cwd / command.parent_session if command.parent_session else None
+
+    async def open_new() -> AgentSession:
+        new = await old.host.open_session(model=old.model, wakes=True, parent=parent)
+        new.set_thinking(old.thinking)
+        return new
+
+    await context.seat.switch(open_new)
+    return {"cancelled": False}
+
+
+async def switch_session(command: commands.SwitchSession, context: Context) -> records.Switched:
+    host = context.session.host
+    if not command.session_path.strip():
+        raise UsageError("sessionPath is empty")
+    path = host.directory.find(command.session_path)
+    if not holds_entries(path) and all(s.transcript.path != path for s in host.sessions):
+        raise SessionError(f"There is no session at {path}")
+    await context.seat.switch(lambda: host.open_session(path, wakes=True))
+    return {"cancelled": False}
+
+
+async def fork(command: commands.Fork, context: Context) -> records.Forked:
+    session = context.session
+    texts = {point["entryId"]: point["text"] for point in fork_points(session.transcript)}
+    if command.entry_id not in texts:
+        raise SessionError(f"{one_line(command.entry_id)} is not a user message on this branch")
+    before = session.transcript.by_id[command.entry_id]["parentId"]
+    await context.seat.switch(lambda: session.host.fork_session(session, before))
+    return {"text": texts[command.entry_id], "cancelled": False}

@@ -1,0 +1,149 @@
+"""Reads commands, runs them in order, and answers each of them once."""
+
+import codecs
+import os
+import sys
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+
+from coordinator.errors import UsageError, describe
+from coordinator.host import Host
+from coordinator.modes.process import read_chunks
+from coordinator.modes.rpc.context import Context
+from coordinator.modes.rpc.dialogs import RpcUI
+from coordinator.modes.rpc.dispatch import dispatch
+from coordinator.modes.rpc.outbox import Outbox
+from coordinator.modes.rpc.seat import Seat
+from coordinator.rpc.commands import parse_command
+from coordinator.rpc.framing import LINE_TOO_LONG, MAX_LINE_BYTES, read_lines
+from coordinator.rpc.records import RequestId
+from coordinator.rpc.tasks import background_tasks
+from coordinator.session.agent import AgentSession
+from coordinator.transcript.codec import dumps, loads
+from coordinator.transcript.messages import Json
+
+Opener = Callable[[], Awaitable[AgentSession]]
+_WAITING_COMMANDS = 16
+_GRACE_SECONDS = 5
+_LAST_WORDS_SECONDS = 0.5
+
+
+async def run_rpc(host: Host, open_session: Opener) -> int:
+    with _private_pipes() as (source, sink):
+        await serve(host, open_session, read_chunks(source), sink)
+    return 0
+
+
+async def serve(host: Host, open_session: Opener, chunks: AsyncIterable[bytes], sink: int) -> None:
+    """Enter the host, and serve one client until its input ends or it stops reading."""
+    serving = anyio.CancelScope()
+    outbox = Outbox(sink, on_lost=serving.cancel)
+    host.ui = ui = RpcUI(outbox.send)
+    send, commands = anyio.create_memory_object_stream[Json | UsageError](_WAITING_COMMANDS)
+    try:
+        with serving, send, commands:
+            async with background_tasks() as tasks:
+                tasks.start_soon(_read, chunks, send, ui)
+                async with host:
+                    ui.welcome()  # only now, since trust is not a program's to give by a dialog
+                    await _work(commands, Seat(await open_session(), outbox.send), outbox)
+            await outbox.wait_for_reader(0)
+    finally:
+        with anyio.move_on_after(_LAST_WORDS_SECONDS, shield=True):
+            await outbox.wait_for_reader(0)
+        outbox.close()
+    if outbox.error:
+        raise outbox.error
+
+
+@contextmanager
+def _private_pipes() -> Iterator[tuple[int, int]]:
+    """Take stdin and stdout away from all other code in the process, and from what it starts."""
+    sys.stdout.flush()
+    source, sink = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    blocking = os.get_blocking(sink)
+    os.set_blocking(sink, os.isatty(sink))  # a terminal's mode is shared with the shell
+    try:
+        with redirect_stdout(sys.stderr):
+            yield source, sink
+    finally:
+        os.set_blocking(sink, blocking)
+
+
+async def _read(
+    chunks: AsyncIterable[bytes], commands: ObjectSendStream[Json | UsageError], ui: RpcUI
+) -> None:
+    """Answers to dialogs skip the queue, whose first command may be waiting for one."""
+    async with commands:
+        async for line in read_lines(chunks, MAX_LINE_BYTES):
+            record = _decode(line)
+            if isinstance(record, dict) and record.get("type") == "extension_ui_response":
+                ui.answer(record)
+            else:
+                await commands.send(record)
+    ui.hang_up()
+
+
+def _decode(line: bytes | None) -> Json | UsageError:
+    try:
+        if line is None:
+            raise ValueError(LINE_TOO_LONG)
+        record = loads(line.removeprefix(codecs.BOM_UTF8))
+        if not isinstance(record, dict):
+            raise ValueError("expected a JSON object")
+        if not isinstance(record.get("id"), RequestId | None):
+            raise ValueError("id must be a string or an integer")
+    except ValueError as error:
+        return UsageError(f"Failed to parse command: {error}")
+    return record
+
+
+async def _work(
+    commands: ObjectReceiveStream[Json | UsageError], seat: Seat, outbox: Outbox
+) -> None:
+    async with anyio.create_task_group() as running:
+        async for record in commands:
+            await outbox.wait_for_reader()
+            if isinstance(record, UsageError):
+                outbox.send_line(_response(None, "parse", error=describe(record)))
+                continue
+            released = anyio.Event()
+            running.start_soon(
+                _answer, record, Context(record.get("id"), seat, released.set), outbox
+            )
+            await released.wait()
+        with anyio.move_on_after(_GRACE_SECONDS):
+            await seat.jobs.wait()
+        await seat.jobs.cancel()
+
+
+async def _answer(record: Json, context: Context, outbox: Outbox) -> None:
+    name = record.get("type")
+    try:
+        if not isinstance(name, str):
+            name = "parse"
+            raise UsageError("Failed to parse command: type must be a string")
+        line = _response(context.id, name, await dispatch(parse_command(record), context))
+    except Exception as error:
+        line = _response(context.id, str(name), error=describe(error))
+    outbox.send_line(line)
+    context.release()
+
+
+def _response(
+    id: RequestId | None, command: str, data: object = None, *, error: str | None = None
+) -> bytes:
+    response: Json = {} if id is None else {"id": id}
+    response |= {"type": "response", "command": command, "success": error is None}
+    if error is not None:
+        response["error"] = error
+    if data is None:
+        return dumps(response)
+    encoded = data if isinstance(data, bytes) else dumps(data)
+    return b'%b,"data":%b}' % (dumps(response).removesuffix(b"}"), encoded)
