@@ -1,7 +1,127 @@
 """`subagents run`."""
 
+import argparse
+import math
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coordinator import UsageError, add_host_arguments, options_from
 from subagents.commands import Commands
+
+if TYPE_CHECKING:
+    from coordinator import Host, Json
+    from subagents.jobs.job import Job
 
 
 def add_parser(commands: Commands) -> None:
-    pass
+    about = "run one child for each line of a file, with no parent model"
+    parser = commands.add_parser("run", help=about, description=about)
+    add = parser.add_argument
+    add("task", nargs="?", metavar="TASK", help="what each child does; {item} becomes its line")
+    add("--items", metavar="FILE", help="one item on each line; - is stdin")
+    add("--out", type=Path, metavar="FILE", help="gets one line of JSON for each item")
+    add("-c", "--continue", dest="again", action="store_true", help="finish the job for --out")
+    add("--merge", action="store_true", help="work in worktrees, then apply the changes")
+
+    add = parser.add_argument_group("children").add_argument
+    add("--agent", metavar="ROLE", help="their role, such as reviewer or worker")
+    add("--readonly", action="store_true", help="let them change nothing")
+    add("--isolation", choices=("worktree", "cluster"), help="give each a private copy")
+    add("--schema", metavar="FILE|JSON", help="a JSON Schema for their reports")
+    add("--max-turns", type=_count, metavar="N", help="for each item")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="for each item")
+    add("--max-active", type=_count, metavar="N", help="how many work at once")
+    add_host_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("expected a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("expected a number above 0")
+    return float(text)
+
+
+async def _run(args: argparse.Namespace) -> int:
+    from coordinator import Host
+    from subagents.api import delegating
+    from subagents.jobs.running import run_job
+
+    settings = {"subagents": {"maxActive": args.max_active}} if args.max_active else {}
+    async with Host(delegating(options_from(args, os.environ, settings=settings))) as host:
+        job = await _job(host, args)
+        limits = {"max_turns": args.max_turns, "timeout": args.timeout}
+        return 0 if await run_job(host, job, limits, bar=sys.stderr.isatty()) else 1
+
+
+async def _job(host: "Host", args: argparse.Namespace) -> "Job":
+    from subagents.jobs.job import FIXED, Job, check_not_running, find_job
+    from subagents.jobs.output import check_path
+
+    if args.out == Path("-"):
+        raise UsageError("--out must be a regular file, so that -c can complete it")
+    out = args.out and args.out.resolve()
+    items = await _read_items(args.items) if args.items else []
+    fixed = {name: value for name in FIXED if (value := getattr(args, name))}
+    if args.schema:
+        fixed["schema"] = _read_schema(args.schema)
+    if args.again and (job := find_job(host, out, args.task)):
+        job.check_same(items, fixed)
+        check_path(job.out, fresh=False)
+        return replace(job, merge=job.merge or args.merge)
+    if not (args.task and args.items and out):
+        missing = f"No such job was started in {host.cwd}; a" if args.again else "A"
+        raise UsageError(f"{missing} new job needs TASK, --items and --out")
+    if not items:
+        raise UsageError(f"{'stdin' if args.items == '-' else args.items} holds no items")
+    check_path(out, fresh=True)
+    check_not_running(host, out)
+    if args.merge:
+        fixed.setdefault("isolation", "worktree")
+    return Job(out, items, fixed, args.merge)
+
+
+async def _read_items(source: str) -> list[str]:
+    from coordinator import read_chunks
+
+    if source != "-":
+        text = _read_file(source)
+    else:
+        data = b"".join([chunk async for chunk in read_chunks(0)])
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UsageError("The items on stdin are not UTF-8 text") from error
+    if "\0" in text:
+        raise UsageError("The items hold a NUL character; give UTF-8 text, one item on each line")
+    return [item for line in text.replace("\r", "\n").split("\n") if (item := line.strip())]
+
+
+def _read_schema(given: str) -> "Json":
+    from coordinator import loads
+
+    inline = given.lstrip().startswith("{")
+    where = "--schema" if inline else given
+    try:
+        schema = loads(given if inline else _read_file(given))
+    except ValueError as error:
+        raise UsageError(f"{where} is not JSON: {error}") from error
+    if not isinstance(schema, dict) or not schema:
+        raise UsageError(f"{where} must hold a JSON Schema: an object with at least one keyword")
+    return schema
+
+
+def _read_file(name: str) -> str:
+    from coordinator import read_text
+
+    if (text := read_text(Path(name))) is None:
+        raise UsageError(f"No such file: {name}")
+    return text

@@ -1,0 +1,90 @@
+"""What a job is, and finding the one that a command line means."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from coordinator import (
+    Host,
+    Json,
+    SessionInUse,
+    Transcript,
+    UsageError,
+    custom_data,
+    has_writer,
+    one_line,
+)
+from subagents import records
+
+PROGRAM = "subagents run"
+START_FIELDS = ("task", "agent", "readonly", "isolation", "schema", "model", "thinking")
+FIXED = (*START_FIELDS, "provider", "tools", "exclude_tools", "no_tools", "no_builtin_tools")
+_RECORD = "subagents.job"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Its output file is its identity."""
+
+    out: Path
+    items: list[str]
+    fixed: Json
+    """The task and the options that make its children what they are, by the names in `FIXED`."""
+    merge: bool = False
+    session: Path | None = None
+    """None until it has begun."""
+
+    def save(self, transcript: Transcript) -> None:
+        """It reaches the file in one write with the batch's anchor, which holds the items."""
+        data = {"out": str(self.out), "fixed": self.fixed, "merge": self.merge}
+        transcript.append_custom(_RECORD, data, lazy=True)
+
+    def check_same(self, items: list[str], fixed: Json) -> None:
+        """Refuse a continuation that asks for something else than the job does."""
+        cure = "or give another --out to start a new job"
+        for key, value in fixed.items():
+            if value != (before := self.fixed.get(key)):
+                flag = "the task" if key == "task" else f"--{key.replace('_', '-')}"
+                was = "not given" if before is None else repr(one_line(str(before), 100))
+                raise UsageError(
+                    f"-c cannot change {flag}, which for {self.out} was {was}; leave it out, {cure}"
+                )
+        # Fewer are fine: a search for what is left to do finds less each time.
+        if added := Counter(items) - Counter(self.items):
+            first = one_line(next(iter(added)), 100)
+            raise UsageError(
+                f"-c cannot add items, such as {first!r}, to the job for {self.out}; "
+                f"leave --items out, {cure}"
+            )
+
+
+def find_job(host: Host, out: Path | None, task: str | None) -> Job | None:
+    """This folder's newest job with this output; if none is named, with this task, or any."""
+    for path in _sessions(host):
+        job = _load(path)
+        if job and (job.out == out if out else task in (None, job.fixed["task"])):
+            return job
+    return None
+
+
+def check_not_running(host: Host, out: Path) -> None:
+    for path in filter(has_writer, _sessions(host)):
+        if (job := _load(path)) and job.out == out:
+            raise SessionInUse(f"Another process is running a job that writes {out}")
+
+
+def _sessions(host: Host) -> list[Path]:
+    summaries = host.directory.summaries()
+    return [s.path for s in summaries if s.program == PROGRAM and s.cwd == str(host.cwd)]
+
+
+def _load(path: Path) -> Job | None:
+    entries = Transcript.load(path).entries
+    record, anchor = (
+        next(filter(None, (custom_data(entry, kind) for entry in entries)), None)
+        for kind in (_RECORD, records.ANCHOR)
+    )
+    if not record or not anchor:
+        return None
+    items = [member["item"] for member in anchor["members"]]
+    return Job(Path(record["out"]), items, record["fixed"], record["merge"], path)

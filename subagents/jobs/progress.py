@@ -1,0 +1,66 @@
+"""A job's progress bar, on a terminal's stderr. It erases itself when the job ends."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from coordinator import AgentSession, format_cost, format_dollars, format_duration
+from subagents.children import Child
+
+_FRAME_SECONDS = 0.25
+
+
+class _Bar:
+    def __init__(self, session: AgentSession, batch: Child) -> None:
+        self._session = session
+        self._batch = batch
+        self._began = time.monotonic()
+        self._done_before = sum(member.status == "done" for member in batch.members)
+
+    def view(self) -> Table:
+        total = len(self._batch.members)
+        statuses = Counter(member.status for member in self._batch.members)
+        unhappy = {s: statuses[s] for s in ("failed", "limited", "stopped") if statuses[s]}
+        settled = statuses["done"] + sum(unhappy.values())
+        cost, cap = format_cost(self._session.spending.combined), self._session.budget.cap
+        facts = [
+            f"{settled:,}/{total:,}",
+            *(f"{count:,} {status}" for status, count in unhappy.items()),
+            f"{cost} of {format_dollars(cap)}" if cap else cost,
+        ]
+        if (ours := settled - self._done_before) > 0:
+            left = (time.monotonic() - self._began) / ours * (total - settled)
+            facts.append(f"{format_duration(left)} left")
+        facts.append(f"{statuses['running']} running")
+        row = Table.grid(Column(max_width=30), Column(no_wrap=True), padding=(0, 1))
+        row.add_row(ProgressBar(total, settled), Text(" · ".join(facts)))
+        return row
+
+
+@contextmanager
+def show_bar(session: AgentSession, batch: Child) -> Iterator[None]:
+    bar, drawing = _Bar(session, batch), anyio.CancelScope()
+    live = Live(
+        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    )
+
+    async def draw() -> None:
+        with drawing:
+            while True:
+                live.update(bar.view(), refresh=True)
+                await anyio.sleep(_FRAME_SECONDS)
+
+    with live:
+        session.host.spawn(draw)
+        try:
+            yield
+        finally:
+            drawing.cancel()

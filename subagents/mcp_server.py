@@ -1,0 +1,184 @@
+"""Serves one session's `subagent` tool to an MCP client."""
+
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any, cast
+
+import anyio
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from coordinator import (
+    AgentSession,
+    Host,
+    Json,
+    SessionInUse,
+    ToolResult,
+    describe,
+    format_cost,
+    read_chunks,
+    text_of,
+    text_result,
+)
+from subagents.api import require_team
+from subagents.roles import list_roles
+
+PROGRAM = "subagents mcp"
+_PATIENCE_SECONDS = 45.0  # clients commonly give up after 60
+_GRACE_SECONDS = 3.0
+_PROGRESS_SECONDS = 1.0
+
+_INSTRUCTIONS = "Runs child agents in this project that survive restarts and keep to a budget."
+_DESCRIPTION = """\
+Delegate to child agents that read, edit and run commands in this project, each with a fresh \
+context. A child sees only its task: give the goal, the paths, the constraints and what to report. \
+To run several at once, start each with wait:false and then call wait; or give one start items.
+No call blocks for more than 50 seconds. A child that is still running then goes on: call wait \
+again, and do not start it again. Reports come only as the results of your calls.
+Actions:
+start: run task; returns the report, or with wait:false the id at once.
+wait: block for id, or all, and get unread reports; with id it repeats a report. It also continues \
+children that a restart interrupted.
+status: state of id, or all unfinished.
+message: steer id with task.
+resume: give id a new task with its history; retries a batch's failures.
+stop: end id's run; it stays resumable.
+merge: apply an isolated child's changes to the project.
+Only status="done" means it finished. Tag attributes are evidence from its transcript; check its \
+claims against them."""
+_STILL_GOING = {
+    "stop": "It is still stopping. Call wait with its id for the report.",
+    "merge": "The merge is still under way. Call merge with the same id for its outcome.",
+}
+
+
+async def adopt_session(host: Host, reference: str | None) -> AgentSession:
+    """The session asked for, else the folder's newest MCP session that no other server holds."""
+    if reference is None:
+        for summary in host.directory.summaries():
+            if summary.program == PROGRAM and summary.cwd == str(host.cwd):
+                with contextlib.suppress(SessionInUse):
+                    return await host.open_session(summary.path)
+    return await host.open_session(reference, program=PROGRAM)
+
+
+@dataclass(slots=True)
+class _Merge:
+    over: anyio.Event = field(default_factory=anyio.Event)
+    result: ToolResult = field(default_factory=lambda: text_result("Interrupted", is_error=True))
+
+
+class _Handlers:
+    def __init__(self, session: AgentSession, patience: float) -> None:
+        self._session = session
+        self._team = require_team(session)
+        self._team.patience = patience
+        self._deadline = patience + min(patience, _GRACE_SECONDS)
+        self._merges: dict[str, _Merge] = {}
+
+    async def list_tools(
+        self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        schema = self._session.tools["subagent"].parameters
+        fields = {name: shape for name, shape in schema["properties"].items() if name != "fork"}
+        tool = types.Tool(
+            name="subagent",
+            description=f"{_DESCRIPTION}\n{list_roles(self._team.service.roles)}",
+            input_schema=schema | {"properties": fields},
+        )
+        return types.ListToolsResult(tools=[tool])
+
+    async def call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        async with anyio.create_task_group() as group:
+            if "progress_token" in (context.meta or {}):
+                group.start_soon(self._report_progress, context)
+            result = await self._answer(params.name, params.arguments or {})
+            group.cancel_scope.cancel()
+        text = types.TextContent(text=text_of(result["content"]))
+        return types.CallToolResult(content=[text], is_error=result.get("isError", False))
+
+    async def _answer(self, name: str, arguments: Json) -> ToolResult:
+        # The session has the children's tools too, and for itself they are not confined.
+        if name != "subagent":
+            return text_result(f"There is no tool {name!r}, only subagent", is_error=True)
+        if arguments.get("fork"):
+            cause = "fork cannot see your conversation over MCP; put what it needs in task"
+            return text_result(cause, is_error=True)
+        action = str(arguments.get("action"))
+        if action not in ("merge", "status", "wait"):
+            self._merges.clear()  # new work would make a kept outcome untrue
+        with anyio.move_on_after(self._deadline):
+            return await (self._merge if action == "merge" else self._call)(arguments)
+        return text_result(_STILL_GOING.get(action, "This took too long. Call status, then wait."))
+
+    async def _call(self, arguments: Json) -> ToolResult:
+        try:
+            return await self._session.call_tool("subagent", arguments)
+        except Exception as error:
+            return text_result(describe(error), is_error=True)
+
+    async def _merge(self, arguments: Json) -> ToolResult:
+        """A merge outlives a call that runs out of time, and the next call gets its outcome."""
+        key = str(arguments.get("id"))
+        if (merge := self._merges.get(key)) is None:
+            merge = self._merges[key] = _Merge()
+            self._session.host.spawn(self._finish_merge, merge, arguments)
+        await merge.over.wait()
+        self._merges.pop(key, None)
+        return merge.result
+
+    async def _finish_merge(self, merge: _Merge, arguments: Json) -> None:
+        merge.result = await self._call(arguments)
+        merge.over.set()
+
+    async def _report_progress(self, context: ServerRequestContext[Any]) -> None:
+        sent, last = 0, ""
+        while True:
+            if (state := self._state()) != last:
+                sent, last = sent + 1, state
+                await context.session.report_progress(sent, message=state)
+            await anyio.sleep(_PROGRESS_SECONDS)
+
+    def _state(self) -> str:
+        roster = self._team.roster
+        runs = [run for run in roster.active if not run.child.members]
+        counts = [f"{n} {status}" for status, n in Counter(run.status for run in runs).items()]
+        doing = [f"{run.child.label}: {run.activity}" for run in runs[:3] if run.activity]
+        return " · ".join([*counts, f"{format_cost(roster.usage)} spent", *doing])
+
+
+def build_server(session: AgentSession, patience: float = _PATIENCE_SECONDS) -> Server[Any]:
+    handlers = _Handlers(session, patience)
+    return Server(
+        "subagents",
+        version=version("subagent-coordinator"),
+        instructions=_INSTRUCTIONS,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
+
+
+async def serve(session: AgentSession) -> None:
+    """Until the client closes stdin."""
+    server = build_server(session)
+    # The SDK's own reader blocks a thread, which would keep a signal from ending the process.
+    stdin = cast(anyio.AsyncFile[str], _lines(sys.stdin.fileno()))
+    async with stdio_server(stdin) as (requests, replies):
+        await server.run(requests, replies, server.create_initialization_options())
+
+
+async def _lines(descriptor: int) -> AsyncIterator[str]:
+    pending = bytearray()
+    async for chunk in read_chunks(descriptor):
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                yield line.decode(errors="replace")

@@ -1,0 +1,223 @@
+import json
+import os
+import pty
+import signal
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coordinator import UsageError
+from subagents.api import start_child
+from subagents.cli import main
+from subagents.jobs.output import Output
+from subagents.team import team_of
+from tests.support.model_server import ModelServer, Reply
+from tests.support.scripts import Cast
+
+JOB = ("run", "Do {item}", "--items", "items.txt", "--out", "out.jsonl")
+
+
+def item_of(request):
+    return request.prompts[0].split("\n")[0].removeprefix("Do ")
+
+
+@pytest.fixture
+def server(place):
+    with ModelServer(lambda request: f"did {item_of(request)}") as server:
+        price = {"input": 3, "output": 15, "cacheRead": 0, "cacheWrite": 0}
+        server.write_models_json(place.home, cost=price, maxTokens=1024)
+        place.write(
+            place.home / "settings.json", {"defaultProvider": "local", "defaultModel": "model"}
+        )
+        yield server
+
+
+@pytest.fixture
+def run(place, server, monkeypatch, capfd):
+    """Runs the command in this process, which saves loading the SDK each time."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["subagents", *map(str, arguments)])
+        return main(), capfd.readouterr().err
+
+    monkeypatch.setattr(os, "environ", place.env)
+    monkeypatch.chdir(place.cwd)
+    return run
+
+
+def lines(place, name="out.jsonl"):
+    return [json.loads(line) for line in (place.cwd / name).read_bytes().splitlines()]
+
+
+def test_each_line_of_a_file_as_people_save_it_gets_one_result(place, server, run):
+    place.write("items.txt", "\ufeffa\r\n\r\n  b c \r\na\r\n[d\u2028e]")
+    code, said = run(*JOB)
+    assert code == 0 and "4 items: 4 done" in said
+    results = lines(place)
+    assert [(r["item"], r["report"]) for r in results] == [
+        (item, f"did {item}") for item in ("a", "b c", "a", "[d\u2028e]")
+    ]
+    assert list(results[0]) == ["item", "id", "status", "report", "cost"]
+    listed = json.loads(place.run("subagents", "list", "--json").stdout)
+    assert [c["id"] for c in listed["children"]] == [r["id"] for r in results]
+    assert listed["usage"]["combined"]["cost"]["total"] == pytest.approx(
+        sum(r["cost"] for r in results)
+    )
+    assert all("ask_parent" not in request.tools for request in server.requests)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_c_finishes_an_interrupted_job_and_retries_its_failures(place, server, run, ending):
+    def script(request):
+        item = item_of(request)
+        if item == "bad":
+            return Reply(status=400, error="refused")
+        return Reply(f"did {item}", hold=threading.Event() if item == "slow" else None)
+
+    items = ["a", "bad", "a", "slow", "z"]
+    place.write("items.txt", "\n".join(items))
+    usual, server.script = server.script, script
+    with place.start("subagents", *JOB, "--max-active", 1) as process:
+        server.wait_for_requests(4)
+        for again in ([], ["-c"]):
+            code, said = run(*JOB, *again)
+            assert code and ("exists" in said or "in use" in said or "Another process" in said)
+        process.send_signal(ending)
+        assert ("Add -c" in process.stderr.read()) == (ending == signal.SIGINT)
+    server.script = usual
+    place.write("other.txt", "other")
+    assert run("run", "Do {item}", "--items", "other.txt", "--out", "other.jsonl")[0] == 0
+    for _ in range(2):
+        assert run(*JOB, "-c")[0] == 0
+        assert [(r["item"], r["report"]) for r in lines(place)] == [(i, f"did {i}") for i in items]
+    made = Counter(map(item_of, server.requests))
+    assert made == {"a": 2, "bad": 2, "slow": 2, "z": 1, "other": 1}
+
+
+def test_a_cap_holds_and_a_higher_one_finishes_the_job(place, server, run):
+    server.script = lambda request: Reply("ok", usage={"input": 1000, "output": 1000})
+    place.write("items.txt", "\n".join(map(str, range(20))))
+    for arguments in ([*JOB, "--max-cost", 0.2], ["run", "-c"]):
+        code, said = run(*arguments)
+        assert code == 1 and "a higher --max-cost" in said
+        assert {r["status"] for r in lines(place)} == {"done", "limited"}
+        assert len(lines(place)) == 20 and sum(r["cost"] for r in lines(place)) <= 0.2
+    assert run("run", "-c", "--max-cost", 2)[0] == 0
+    assert [(r["item"], r["status"]) for r in lines(place)] == [(str(n), "done") for n in range(20)]
+
+
+def test_a_role_a_schema_and_tools_reach_the_children(place, server, run):
+    server.script = lambda request: '{"n": 1}' if item_of(request) == "a" else "no"
+    place.write("items.txt", "a\nb")
+    place.write("schema.json", '\ufeff{"type": "object", "required": ["n"]}')
+    code, said = run(*JOB, "--schema", "schema.json", "--agent", "reviewer", "-t", "read,write")
+    assert code == 1 and "b: failed. The report does not match" in said
+    assert [(r["status"], r["report"]) for r in lines(place)] == [
+        ("done", {"n": 1}),
+        ("failed", "no"),
+    ]
+    assert set(server.requests[0].tools) == {"read", "report_progress"}
+    assert "what would hurt a user" in server.requests[0].system
+
+
+def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, server, run):
+    place.write("items.txt", "a\nb")
+    assert run(*JOB, "-c")[0] == 0
+    before = (place.cwd / "out.jsonl").read_bytes()
+    place.write("more.txt", "a\na")
+    for arguments, cause in [
+        (JOB, "exists"),
+        (["run", "Other {item}", "--out", "out.jsonl", "-c"], "cannot change the task"),
+        ([*JOB, "-c", "--readonly"], "cannot change --readonly"),
+        (["run", "-c", "--items", "more.txt"], "cannot add items"),
+        (["run", "-c", "--out", "none.jsonl"], "No such job"),
+    ]:
+        code, said = run(*arguments)
+        assert code == 2 and cause in said
+    assert (place.cwd / "out.jsonl").read_bytes() == before
+    place.write("items.txt", "b")
+    (place.cwd / "out.jsonl").unlink()
+    assert run(*JOB, "-c")[0] == 0
+    assert (place.cwd / "out.jsonl").read_bytes() == before and len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (["--out", "items.txt"], "exists"),
+        (["--out", "items.txt", "-c"], "exists"),
+        (["--out", "."], "regular file"),
+        (["--out", "-"], "regular file"),
+        (["--out", "missing/out.jsonl"], "folder is missing"),
+        (["--items", "missing.txt"], "No such file"),
+        (["--items", "blank.txt"], "no items"),
+        (["--items", "wide.txt"], "not UTF-8"),
+        (["--schema", "{nope"], "not JSON"),
+        (["--schema", '{"type": 3}'], "not a valid JSON Schema"),
+        (["--agent", "nobody"], "Unknown agent"),
+        (["--model", "openai/gpt-5.5"], "No API key"),
+    ],
+)
+def test_bad_input_is_named_and_costs_nothing(place, server, run, more, cause):
+    place.write("items.txt", "a")
+    place.write("blank.txt", "\n \n")
+    place.write("wide.txt", "a".encode("utf-16"))
+    code, said = run(*JOB, *more)
+    assert code and cause in said and said.count("\n") == 1
+    assert not server.requests and not (place.cwd / "out.jsonl").exists()
+    assert (place.cwd / "items.txt").read_text() == "a"
+
+
+async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place):
+    async with place.session(Cast()) as session:
+        team = team_of(session)
+        batch = await start_child(team, {"task": "{item}", "items": ["é😀", "b", "é😀"]})
+        await team.until_settled([batch])
+    path = place.cwd / "out.jsonl"
+    Output(path, batch.members).finish()
+    whole = path.read_bytes()
+    assert whole.count(b"\n") == 3
+
+    @settings(max_examples=40)
+    @given(st.permutations(whole.splitlines(True)), st.integers(0, len(whole)))
+    def mended(order, cut):
+        path.write_bytes(b"".join(order)[:cut])
+        output = Output(path, batch.members)
+        for member in batch.members:
+            output.add(member)
+        assert sorted(path.read_bytes().splitlines()) == sorted(whole.splitlines())
+        output.finish()
+        assert path.read_bytes() == whole
+
+    mended()
+    for foreign in (b"my notes", b'{"item":"a","id":"of another job"}', b"[1]\n"):
+        path.write_bytes(whole + foreign)
+        with pytest.raises(UsageError, match="line 4"):
+            Output(path, batch.members)
+        assert path.read_bytes() == whole + foreign
+
+
+def test_a_terminal_gets_a_bar_with_cost_and_time_left(place, server):
+    seen, shown = threading.Event(), b""
+    server.script = lambda request: Reply("ok", hold=seen if item_of(request) == "b" else None)
+    terminal, far_end = pty.openpty()
+    items, feed = os.pipe()
+    os.write(feed, b"\xef\xbb\xbfa\r\nb\r\n")
+    os.close(feed)
+    place.env["TERM"] = "xterm"
+    arguments = (*JOB, "--items", "-", "--max-cost", 1)
+    with place.start("subagents", *arguments, stdin=items, stderr=far_end) as process:
+        os.close(far_end)
+        os.close(items)
+        with suppress(OSError), open(terminal, "rb", buffering=0) as screen:
+            while chunk := screen.read(4096):
+                shown += chunk
+                if b" left" in shown:
+                    seen.set()
+    assert process.returncode == 0
+    assert "1/2 · $0.00" in shown.decode() and " of $1.00 · " in shown.decode()
+    assert [result["item"] for result in lines(place)] == ["a", "b"]
