@@ -1,1 +1,34 @@
-"""Transcript widgets and dialogs, shared by the terminal app and by extensions."""
+"""Widgets and dialogs, shared by the terminal app and by extensions. Importing it loads Textual."""
+
+from coordinator.ui.blocks import Block, Look, Plain
+from coordinator.ui.dialogs import Confirm, Field, Question, Select, ask
+from coordinator.ui.feed import Feed
+from coordinator.ui.frames import next_frame
+from coordinator.ui.lines import ROOMY, Lines, Rows, key_hints, spread
+from coordinator.ui.markdown import markdown
+from coordinator.ui.pieces import Gutter, diff_text, more_lines, plain
+from coordinator.ui.view import TranscriptView
+
+__all__ = [
+    "ROOMY",
+    "Block",
+    "Confirm",
+    "Feed",
+    "Field",
+    "Gutter",
+    "Lines",
+    "Look",
+    "Plain",
+    "Question",
+    "Rows",
+    "Select",
+    "TranscriptView",
+    "ask",
+    "diff_text",
+    "key_hints",
+    "markdown",
+    "more_lines",
+    "next_frame",
+    "plain",
+    "spread",
+]

@@ -1,0 +1,93 @@
+"""The Textual app: the layout of the main screen, and its keys for looking around."""
+
+import contextvars
+import sys
+
+import anyio
+from rich.terminal_theme import TerminalTheme
+from textual import events
+from textual.app import App, ComposeResult
+from textual.containers import Vertical
+from textual.screen import Screen
+
+from coordinator.modes.tui.editor import Editor
+from coordinator.modes.tui.status import Footer, Queued, Status
+from coordinator.modes.tui.themes import DARK, LIGHT, palette
+from coordinator.text import counted
+from coordinator.ui import ROOMY, TranscriptView
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    """Without Textual's own keys, which would move the focus out of the editor."""
+
+    AUTO_FOCUS = "Editor"
+
+
+class CoordinatorApp(App[None], inherit_bindings=False):
+    TITLE = "coordinator"
+    ENABLE_COMMAND_PALETTE = False
+    CSS = """
+    #extensions { height: auto; max-height: 45%; }
+    Toast { width: auto; max-width: 90%; padding: 0 1; }
+    ToastRack { margin-bottom: 2; }
+    """
+
+    def __init__(self, *, no_color: bool = False) -> None:
+        super().__init__(ansi_color=no_color or None)
+        for theme in (DARK, LIGHT):
+            self.register_theme(theme)
+        self.colourless = no_color
+        self.use_theme(None)
+        self.view = TranscriptView(end_key="Ctrl+End")
+        self.extensions = Vertical(id="extensions")
+        self.queued, self.status, self.footer = Queued(), Status(), Footer()
+        self.editor = Editor()
+        self.leaving = False
+        self._inside: contextvars.Context | None = None
+        self._drawn = anyio.Event()
+
+    def get_default_screen(self) -> Screen[None]:
+        return MainScreen(id="_default")
+
+    def compose(self) -> ComposeResult:
+        yield from (self.view, self.queued, self.extensions, self.editor.menu)
+        yield from (self.status, self.editor, self.footer)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.editor.set_class(event.size.height < ROOMY, "-short")
+        self.footer.changed()
+        self.queued.changed()
+
+    def on_ready(self) -> None:
+        self._inside = contextvars.copy_context()
+        self._drawn.set()
+
+    async def ready_context(self) -> contextvars.Context:
+        await self._drawn.wait()
+        assert self._inside is not None
+        return self._inside
+
+    def leave(self) -> None:
+        if not self.leaving:
+            self.leaving = True
+            self.exit(return_code=self.return_code or 0)
+
+    def use_theme(self, name: str | None) -> None:
+        """An unknown name, which may be one of Pi's, gives the default."""
+        known = name if name and name in self.available_themes else DARK.name
+        self.theme = "ansi-dark" if self.colourless else known
+
+    @property
+    def ansi_theme(self) -> TerminalTheme:
+        return palette(self.current_theme)
+
+    def on_text_selected(self) -> None:
+        if text := self.screen.get_selected_text():
+            self.copy(text)
+
+    def copy(self, text: str) -> None:
+        self.copy_to_clipboard(text.encode(errors="replace").decode())
+        if sys.platform == "darwin" and not self.is_headless:  # Terminal.app ignores OSC 52
+            copying = anyio.run_process(["pbcopy"], input=text.encode(errors="replace"))
+            self.run_worker(copying, exit_on_error=False)
+        self.notify(f"Copied {counted(len(text), 'character')}", timeout=1.5)

@@ -1,0 +1,174 @@
+"""The commands that choose a model, a key or a preference. Each choice is saved."""
+
+from collections.abc import Sequence
+from typing import TypeVar, get_args
+
+from rich.text import Text
+
+from coordinator.errors import ModelError, UsageError
+from coordinator.modes.tui.desk import Desk
+from coordinator.providers.model import SCRIPTED, Model
+from coordinator.resources.keys import read_keys
+from coordinator.session.config import QueueMode
+from coordinator.text import one_line
+from coordinator.transcript.messages import THINKING_LEVELS, ThinkingLevel
+from coordinator.transcript.usage import format_tokens
+from coordinator.ui import Question, ask
+
+Word = TypeVar("Word", bound=str)
+
+
+async def _one_of(
+    desk: Desk, title: str, words: Sequence[Word], typed: str, current: Word | None = None
+) -> Word | None:
+    """The word that was typed after a command or, without one, the user's pick."""
+    if not typed:
+        return await desk.choose(title, words, current=current)
+    for word in words:
+        if word.lower() == typed.lower():
+            return word
+    raise UsageError(f"{title}: {typed} is not one of {', '.join(words)}")
+
+
+def _use_model(desk: Desk, model: Model, level: ThinkingLevel | None = None) -> None:
+    host, session = desk.host, desk.session
+    host.models.require_key(model)
+    session.set_model(model)
+    session.set_thinking(level or session.thinking)
+    desk.app.footer.changed()
+    if model.provider != SCRIPTED:
+        host.settings.default_provider, host.settings.default_model = model.provider, model.id
+        host.settings_files.save({"defaultProvider": model.provider, "defaultModel": model.id})
+
+
+async def model(desk: Desk, typed: str) -> None:
+    models, current = desk.host.models, desk.session.model
+    if typed:
+        _use_model(desk, *models.resolve(typed, prefer=current.provider if current else None))
+    elif not (available := models.available()):
+        raise ModelError("No provider has a key: use /login, or /model ollama/NAME")
+    elif chosen := await desk.choose("Model", available, _model_label, current):
+        _use_model(desk, chosen)
+
+
+def _model_label(model: Model) -> Text:
+    return Text.assemble(one_line(model.ref), (f"  {format_tokens(model.context_window)}", "dim"))
+
+
+async def cycle_model(desk: Desk) -> None:
+    host = desk.host
+    if not (scoped := host.models.match(host.options.models or host.settings.enabled_models)):
+        await model(desk, "")
+        return
+    models = [model for model, _ in scoped]
+    place = models.index(desk.session.model) + 1 if desk.session.model in models else 0
+    _use_model(desk, *scoped[place % len(scoped)])
+
+
+def _use_thinking(desk: Desk, level: ThinkingLevel) -> None:
+    desk.session.set_thinking(level)
+    desk.host.settings.default_thinking_level = level
+    desk.host.settings_files.save({"defaultThinkingLevel": level})
+
+
+async def thinking(desk: Desk, typed: str) -> None:
+    session = desk.session
+    levels = THINKING_LEVELS if typed else session.require_model().thinking_levels
+    if level := await _one_of(desk, "Thinking level", levels, typed, session.thinking):
+        _use_thinking(desk, level)
+        if session.thinking != level:
+            desk.ui.notify(f"This model has no level {level}; it uses {session.thinking}")
+
+
+async def cycle_thinking(desk: Desk) -> None:
+    model = desk.session.require_model()
+    if len(levels := model.thinking_levels) < 2:
+        desk.ui.notify(f"{model.ref} has no other thinking level")
+    else:
+        _use_thinking(desk, levels[(levels.index(desk.session.thinking) + 1) % len(levels)])
+
+
+async def toggle_thinking_text(desk: Desk) -> None:
+    desk.app.view.toggle_thinking()
+    desk.host.settings_files.save({"hideThinkingBlock": not desk.app.view.thinking})
+
+
+async def queue(desk: Desk, typed: str) -> None:
+    settings, (which, _, rest) = desk.host.settings, typed.partition(" ")
+    if which not in ("steering", "follow-up"):
+        which, rest = "", typed
+    modes: Sequence[QueueMode] = get_args(QueueMode)
+    current = settings.follow_up_mode if which == "follow-up" else settings.steering_mode
+    if mode := await _one_of(desk, "Queued messages per turn", modes, rest.strip(), current):
+        if which != "follow-up":
+            settings.steering_mode = mode
+            desk.host.settings_files.save({"steeringMode": mode})
+        if which != "steering":
+            settings.follow_up_mode = mode
+            desk.host.settings_files.save({"followUpMode": mode})
+        desk.ui.notify(f"Steering: {settings.steering_mode}. Follow-up: {settings.follow_up_mode}.")
+
+
+async def autocompact(desk: Desk, typed: str) -> None:
+    compaction = desk.host.settings.compaction
+    other = "off" if compaction.enabled else "on"
+    word = await _one_of(desk, "Automatic compaction", ("on", "off"), typed or other)
+    compaction.enabled = word == "on"
+    desk.host.settings_files.save({"compaction": {"enabled": compaction.enabled}})
+    desk.ui.notify(f"Automatic compaction is {word}")
+
+
+async def theme(desk: Desk, typed: str) -> None:
+    names = sorted(
+        desk.app.available_themes, key=lambda name: (name not in ("dark", "light"), name)
+    )
+    if name := await _one_of(desk, "Theme", names, typed, desk.app.theme):
+        desk.app.use_theme(name)
+        desk.host.settings.theme = name
+        desk.host.settings_files.save({"theme": name})
+
+
+async def login(desk: Desk, typed: str) -> None:
+    host = desk.host
+    providers = host.models.key_providers()
+    if typed and typed.lower() not in map(str.lower, providers):
+        # What was typed may be a key, so it is not repeated.
+        raise UsageError(f"/login takes only a provider, and then asks: {', '.join(providers)}")
+    if not (provider := await _one_of(desk, "Provider", providers, typed)):
+        return
+    question = Question(f"API key for {provider}", "Paste it here", secret=True)
+    if not (key := (await ask(desk.app, question) or "").strip()):
+        return
+    host.save_key(provider, key)
+    desk.ui.notify(f"Saved the key for {provider} in {host.home / 'auth.json'}")
+    current = desk.session.model
+    usable = current and current.provider != SCRIPTED and current in host.models.available()
+    if not usable and (default := host.models.default(provider)):
+        _use_model(desk, default)
+
+
+async def logout(desk: Desk, typed: str) -> None:
+    if not (saved := list(read_keys(desk.host.home))):
+        raise UsageError("No key is saved; keys from the environment or models.json stay there")
+    if provider := await _one_of(desk, "Forget the key for", saved, typed):
+        desk.host.save_key(provider, None)
+        desk.ui.notify(f"Forgot the saved key for {provider}")
+
+
+async def first_start(desk: Desk, *, demo: bool) -> None:
+    """Offer ways to get a model. Where there are models, the chosen one was the trouble."""
+    host = desk.host
+    if host.models.available() or host.settings.default_model:
+        desk.session.require_model()
+    ways = ["Log in with an API key", "Use a local model (Ollama)", "Try the scripted demo"]
+    way = await desk.choose("No API key found. How do you want to start?", ways[: 2 + demo])
+    if way == ways[0]:
+        await login(desk, "")
+    elif way == ways[1]:
+        name = await ask(desk.app, Question("Name of the Ollama model", "such as qwen3:8b"))
+        if name and name.strip():
+            await model(desk, f"ollama/{name.strip().removeprefix('ollama/')}")
+    elif way == ways[2]:
+        # Not `start_demo`, after which a resumed session would get the scripted model too.
+        _use_model(desk, host.models.add_scripted(host.demo.script, id="demo"))
+        desk.post(host.demo.prompt)

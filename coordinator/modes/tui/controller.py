@@ -1,0 +1,137 @@
+"""Starts the app's work, and hands what the user sends or presses to the part that does it."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from coordinator.errors import UsageError, describe
+from coordinator.host import Host
+from coordinator.modes.prompts import Prompt
+from coordinator.modes.tui import choices, navigation
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.modes.tui.commands import COMMANDS, command_notes, quit_app
+from coordinator.modes.tui.completion import list_files
+from coordinator.modes.tui.desk import Desk
+from coordinator.modes.tui.sending import Sender
+from coordinator.modes.tui.stage import Stage
+from coordinator.modes.tui.user import AppUI
+from coordinator.session.agent import AgentSession
+
+_COMMAND = re.compile(r"/([^\s/]+)(?:\s+(.*))?", re.DOTALL)
+_TWICE_SECONDS = 2.0
+_DEMO = "This is a scripted demo: no model is called, and any message runs the same script."
+
+
+class Controller:
+    def __init__(self, app: CoordinatorApp, host: Host) -> None:
+        self.app, self.host = app, host
+        self.ui = host.ui = AppUI(app)
+        self.stage = Stage(app, host, self.ui)
+        self.desk = Desk(app, host, self.ui, self.stage, Sender(app, self.stage), self._post)
+        # One line at a time, so that what follows /new reaches the new session. It also holds
+        # what is sent before the first session is open.
+        self._lines: asyncio.Queue[tuple[str, bool]] = asyncio.Queue()
+        self._interrupted_at = -math.inf
+        app.editor.on_send = self._post
+        app.editor.shortcuts = {"ctrl+c": app.leave}
+
+    async def serve(
+        self,
+        open_session: Callable[[], Awaitable[AgentSession]],
+        prompts: Sequence[Prompt],
+        *,
+        pick: bool,
+    ) -> None:
+        """Runs until it is cancelled, which the app's exit does."""
+        app, host = self.app, self.host
+        app.use_theme(host.settings.theme)
+        app.view.thinking = "hide_thinking_block" in host.settings.model_fields_set and (
+            not host.settings.hide_thinking_block
+        )
+        picked = await navigation.pick_session(self.desk) if pick else None
+        opening = host.open_session(picked, wakes=True) if picked else open_session()
+        await self.stage.show(await opening)
+        self._bind()
+        if host.options.demo:
+            self.ui.notify(_DEMO)
+            if not prompts and not self.desk.session.transcript.saved:
+                prompts = [Prompt(host.demo.prompt)]
+        elif self.desk.session.model is None:
+            await self._guarded(choices.first_start(self.desk, demo=not prompts))
+        for prompt in prompts:
+            await self._guarded(self._handle(prompt.text, True, prompt), prompt.text)
+        while True:
+            text, follow_up = await self._lines.get()
+            self.ui.recent.clear()
+            app.view.navigate("end")
+            await self._guarded(self._handle(text, follow_up), text)
+
+    def _post(self, text: str, follow_up: bool = False) -> None:
+        self._lines.put_nowait((text, follow_up))
+
+    async def _guarded(self, work: Awaitable[None], typed: str = "") -> None:
+        try:
+            await work
+        except Exception as error:
+            self.ui.notify(describe(error), "error")
+            command = _COMMAND.fullmatch(typed)
+            if typed and not (command and command[1] in COMMANDS):
+                self.app.editor.put_back(typed)
+        self.app.footer.changed()
+
+    async def _handle(self, text: str, follow_up: bool, prompt: Prompt | None = None) -> None:
+        session, sender = self.desk.session, self.desk.sender
+        command = _COMMAND.fullmatch(text)
+        if text.startswith("!") and prompt is None:
+            self.host.spawn(sender.run_shell, session, text)
+        elif command is None:
+            prompt = prompt or sender.with_files(session, text, text)
+            sender.send(session, prompt, text, follow_up=follow_up)
+        elif command[1] in COMMANDS:
+            await COMMANDS[command[1]].run(self.desk, (command[2] or "").strip())
+        elif command[1] in self.host.commands():
+            with sender.job(f"/{command[1]}"):
+                if expanded := await self.host.expand(session, text):
+                    prompt = sender.with_files(session, expanded, text)
+                    sender.send(session, prompt, text, follow_up=follow_up)
+        else:
+            raise UsageError(f"Unknown command /{command[1]}; /help lists them")
+
+    def _bind(self) -> None:
+        app, desk, spawn = self.app, self.desk, self.host.spawn
+        app.editor.completer.commands = partial(command_notes, self.host)
+        app.editor.completer.want_files = partial(spawn, self._list_files)
+        app.editor.shortcuts = {
+            "escape": partial(spawn, desk.interrupt),
+            "ctrl+c": self._clear_or_quit,
+            "ctrl+d": partial(spawn, quit_app, desk),
+            "shift+tab": partial(spawn, choices.cycle_thinking, desk),
+            "ctrl+p": partial(spawn, choices.cycle_model, desk),
+            "ctrl+o": app.view.toggle_tools,
+            "ctrl+t": partial(spawn, choices.toggle_thinking_text, desk),
+            "pageup": partial(app.view.navigate, "pageup"),
+            "pagedown": partial(app.view.navigate, "pagedown"),
+            "ctrl+home": partial(app.view.navigate, "home"),
+            "ctrl+end": partial(app.view.navigate, "end"),
+        }
+
+    async def _list_files(self) -> None:
+        editor = self.app.editor
+        editor.completer.files = await list_files(Path(self.desk.session.workspace.root))
+        editor.suggest()
+
+    def _clear_or_quit(self) -> None:
+        app, now = self.app, time.monotonic()
+        if selected := app.editor.selected_text:
+            app.copy(selected)
+        elif now - self._interrupted_at < _TWICE_SECONDS and not app.editor.text:
+            self.host.spawn(quit_app, self.desk)
+        else:
+            self._interrupted_at = now
+            app.editor.discard()
+            app.status.set_hint("Ctrl+C again quits")
+            app.set_timer(_TWICE_SECONDS, partial(app.status.set_hint, ""))

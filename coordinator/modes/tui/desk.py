@@ -1,0 +1,55 @@
+"""What a slash command works with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rich.text import Text
+
+from coordinator.host import Host
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.modes.tui.sending import Sender
+from coordinator.modes.tui.stage import Stage
+from coordinator.modes.tui.user import AppUI
+from coordinator.session.agent import AgentSession
+from coordinator.ui import Select, ask
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Desk:
+    app: CoordinatorApp
+    host: Host
+    ui: AppUI
+    stage: Stage
+    sender: Sender
+    post: Callable[[str], None]
+    """Sends a line as if it were typed."""
+
+    @property
+    def session(self) -> AgentSession:
+        assert self.stage.session
+        return self.stage.session
+
+    async def choose(
+        self,
+        title: str,
+        values: Sequence[T],
+        label: Callable[[T], str | Text] = str,
+        current: T | None = None,
+    ) -> T | None:
+        chosen = values.index(current) if current in values else 0
+        index = await ask(self.app, Select(title, [label(value) for value in values], chosen))
+        return None if index is None else values[index]
+
+    async def interrupt(self) -> None:
+        """Esc ends a shell or slash command if one is running, and otherwise the model's turn."""
+        if self.stage.jobs and not self.session.compacting:
+            await self.sender.cancel_jobs()
+        elif self.session.busy:
+            await self.stage.abort()
+
+    async def switch_to(self, session: AgentSession) -> None:
+        await self.sender.cancel_jobs()
+        await self.stage.show(session)

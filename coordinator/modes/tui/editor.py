@@ -1,0 +1,163 @@
+"""Where the user writes: several lines, with history, folded pastes and a completion menu."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+
+from rich.text import Text
+from textual import events
+from textual.widgets import TextArea
+
+from coordinator.modes.tui.completion import Completer, Suggestion
+from coordinator.text import counted, one_line, printable
+from coordinator.ui import Rows
+
+_PASTE = re.compile(r"\[paste #\d+, [\d,]+ lines?\]")
+_LONG_LINES, _LONG_CHARACTERS = 20, 4000
+
+
+class Editor(TextArea):
+    DEFAULT_CSS = """
+    Editor, Editor:focus {
+        height: auto; max-height: 40vh; padding: 0 1; background: $background;
+        border: none; border-bottom: solid ansi_bright_black; scrollbar-size-vertical: 1;
+    }
+    Editor.-short, Editor.-short:focus { border: none; }
+    Editor:ansi .text-area--cursor { text-style: reverse; }
+    """
+
+    def __init__(self) -> None:
+        super().__init__(highlight_cursor_line=False, placeholder="Ask, or type / for commands")
+        self.cursor_blink = False
+        self.completer = Completer()
+        self.menu = Rows(self._draw_suggestion)
+        self.menu.display = False
+        self.menu.on_chosen = self._complete
+        self.on_send: Callable[[str, bool], None] = lambda text, follow_up: None
+        self.shortcuts: dict[str, Callable[[], object]] = {}
+        self.typed_at = 0.0
+        """When the user last added to a draft."""
+        self._pastes: dict[str, str] = {}
+        self._sent: list[str] = []
+        self._recalled = 0
+        self._draft = ""
+        self._suggestions: list[Suggestion] = []
+        self._replaced = 0
+
+    @property
+    def message(self) -> str:
+        """The text, with its pastes unfolded."""
+        return _PASTE.sub(lambda label: self._pastes.get(label[0], label[0]), self.text)
+
+    def remember(self, texts: Iterable[str]) -> None:
+        latest_first = dict.fromkeys(reversed([*self._sent, *filter(None, texts)]))
+        self._sent, self._recalled = list(latest_first)[::-1], 0
+
+    def put_back(self, *texts: str) -> None:
+        """Put texts before whatever is being written."""
+        self._set("\n\n".join(filter(None, [*map(self._folded, texts), self.text])))
+
+    def discard(self) -> None:
+        self._recalled = 0
+        self._set("")
+
+    def suggest(self) -> None:
+        row, column = self.cursor_location
+        before = self.document[row][:column]
+        self._replaced, suggestions = self.completer.suggest(before, first_line=row == 0)
+        self._offer(suggestions)
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop().prevent_default()
+        self._type(self._folded(re.sub(r"\r\n?", "\n", event.text)))
+
+    async def on_key(self, event: events.Key) -> None:
+        # Textual would run a binding later, from the app's queue, and so after keys that follow it.
+        event.stop().prevent_default()
+        if event.is_printable and event.character:
+            self._type(event.character)
+        elif self._menu_key(event.key) or self._own_key(event.key):
+            pass
+        elif shortcut := self.shortcuts.get(event.key):
+            shortcut()
+        elif bound := self.screen.active_bindings.get(event.key):
+            await self.app.run_action(bound.binding.action, bound.node)
+            self.suggest()
+
+    def _menu_key(self, key: str) -> bool:
+        if not self._suggestions:
+            return False
+        if key == "escape":
+            self._offer([])
+        elif key in ("tab", "enter"):
+            command = self._suggestions[self.menu.cursor].text.startswith("/")
+            self._complete()
+            return key == "tab" or not command
+        else:
+            return key in ("up", "down") and self.menu.navigate(key)
+        return True
+
+    def _own_key(self, key: str) -> bool:
+        row, column = self.cursor_location
+        if key == "enter" and self.document[row][:column].endswith("\\"):
+            self.replace("\n", (row, column - 1), (row, column), maintain_selection_offset=False)
+        elif key in ("enter", "alt+enter", "ctrl+q"):
+            if text := self.message.strip():
+                self.remember([text])
+                self.discard()
+                self.typed_at = 0.0
+                self.on_send(text, key != "enter")
+        elif key in ("shift+enter", "ctrl+j"):
+            self._type("\n")
+        elif key == "up" and self.navigator.is_first_wrapped_line((row, column)):
+            self._recall(1)
+        elif key == "down" and self.navigator.is_last_wrapped_line((row, column)):
+            self._recall(-1)
+        elif key == "ctrl+d" and self.text:
+            self.action_delete_right()
+        else:
+            return False
+        return True
+
+    def _recall(self, step: int) -> None:
+        if 0 <= (back := self._recalled + step) <= len(self._sent):
+            self._draft = self._draft if self._recalled else self.text
+            self._recalled = back
+            self._set(self._folded(self._sent[-back]) if back else self._draft)
+
+    def _folded(self, text: str) -> str:
+        """The text itself, or a label for one that is long or would be obeyed by the terminal."""
+        lines = text.count("\n") + 1
+        if lines <= _LONG_LINES and len(text) <= _LONG_CHARACTERS and printable(text) == text:
+            return text
+        label = f"[paste #{len(self._pastes) + 1}, {counted(lines, 'line')}]"
+        self._pastes[label] = text
+        return label
+
+    def _type(self, text: str) -> None:
+        self.typed_at = time.monotonic()
+        self.replace(text, *self.selection, maintain_selection_offset=False)
+        self.suggest()
+
+    def _set(self, text: str) -> None:
+        self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
+        self._offer([])
+
+    def _complete(self) -> None:
+        row, column = self.cursor_location
+        text, start = self._suggestions[self.menu.cursor].text, (row, column - self._replaced)
+        self.replace(f"{text} ", start, (row, column), maintain_selection_offset=False)
+        self.suggest()
+
+    def _offer(self, suggestions: list[Suggestion]) -> None:
+        if suggestions != self._suggestions:
+            self._suggestions = suggestions
+            self.menu.display = bool(suggestions)
+            self.menu.styles.height = min(len(suggestions), 8, max(1, self.app.size.height // 3))
+            self.menu.show(len(suggestions), 0)
+
+    def _draw_suggestion(self, index: int, width: int) -> list[Text]:
+        suggestion = self._suggestions[index]
+        return [
+            Text.assemble(f"{one_line(suggestion.text):14} ", (one_line(suggestion.note), "dim"))
+        ]

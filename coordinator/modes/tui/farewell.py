@@ -1,0 +1,56 @@
+"""What stays in the scrollback once the app's screen is gone."""
+
+import shlex
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.segment import Segments
+from rich.text import Text
+from textual.strip import Strip
+
+from coordinator.modes.tui.controller import Controller
+from coordinator.providers.model import SCRIPTED
+from coordinator.session.agent import AgentSession
+from coordinator.transcript.usage import format_cost
+from coordinator.ui import Feed, plain
+from coordinator.ui.blocks import Look, Saved
+
+_EXCHANGES = 3
+_MOST_LINES = 300
+
+
+def print_farewell(controller: Controller) -> None:
+    console, session = Console(highlight=False), controller.stage.session
+    if session and session.transcript.saved:
+        _print_last_exchanges(console, session)
+        if session.host.options.save_sessions:
+            cost = format_cost(session.spending.combined)
+            console.print(Text(f"\nThis session cost {cost}. To resume it:", "dim"))
+            console.print(plain(_resume_command(session)), soft_wrap=True)
+    for message in controller.ui.unseen:
+        console.print(plain(message, "yellow"))
+
+
+def _print_last_exchanges(console: Console, session: AgentSession) -> None:
+    feed = Feed()
+    feed.catch_up(session.transcript)
+    renderers = tuple(session.host.extensions.each(lambda api: api.add_renderer))
+    look, exchanges = Look(console, console.width, renderers=renderers), 0
+    lines: list[Strip] = []
+    for block in reversed(feed.blocks):
+        lines[:0] = block.lines(look)
+        message = block.entry.get("message") if isinstance(block, Saved) else None
+        exchanges += bool(message and message["role"] == "user")
+        if exchanges == _EXCHANGES or len(lines) >= _MOST_LINES:
+            break
+    for line in lines:
+        console.print(Segments(line.crop(0, cell_len(line.text.rstrip()))), end="")
+        console.print()
+
+
+def _resume_command(session: AgentSession) -> str:
+    directory, path = session.host.directory, session.transcript.path
+    by_id = directory.root and path.parent == directory.folder and path.stem.endswith(session.id)
+    words = ["coordinator", "--session", session.id if by_id else str(path)]
+    scripted = session.model and session.model.provider == SCRIPTED
+    return shlex.join([*words, "--demo"] if scripted else words)

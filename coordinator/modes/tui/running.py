@@ -1,0 +1,93 @@
+"""Runs the app and the host side by side, and hands the terminal back however they end."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+import anyio
+
+from coordinator.host import Host
+from coordinator.modes.prompts import Prompt
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.modes.tui.controller import Controller
+from coordinator.modes.tui.farewell import print_farewell
+from coordinator.session.agent import AgentSession
+
+Opener = Callable[[], Awaitable[AgentSession]]
+
+
+async def run_app(
+    host: Host, open_session: Opener, prompts: Sequence[Prompt], *, pick: bool
+) -> int:
+    """`host` is not yet entered, so that it can ask about the project in a dialog."""
+    controller = Controller(CoordinatorApp(no_color=bool(host.options.env.get("NO_COLOR"))), host)
+    try:
+        with _drawing_on_stdout():
+            await drive(controller, open_session, prompts, pick=pick)
+    finally:
+        with contextlib.suppress(OSError):  # after a hang-up there is nobody to tell
+            print_farewell(controller)
+    return controller.app.return_code or 0
+
+
+async def drive(
+    controller: Controller,
+    open_session: Opener,
+    prompts: Sequence[Prompt] = (),
+    *,
+    pick: bool = False,
+    size: tuple[int, int] | None = None,
+) -> None:
+    """Run until the user quits. With a `size`, the app is headless."""
+    app, failures = controller.app, []
+
+    async def draw() -> None:
+        with anyio.CancelScope(shield=True):  # it ends by `exit`, which restores the terminal
+            await app.run_async(headless=size is not None, size=size)
+        tasks.cancel_scope.cancel()
+
+    async def work() -> None:
+        try:
+            async with controller.host:
+                try:
+                    await controller.serve(open_session, prompts, pick=pick)
+                finally:
+                    app.leave()
+        except Exception as error:
+            failures.append(error)  # raised outside, or the task group would wrap it
+        finally:
+            app.leave()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(draw)
+        try:
+            # Textual finds the app in a context variable, which all the host's tasks inherit.
+            (await app.ready_context()).run(tasks.start_soon, work)
+        except BaseException:
+            app.leave()
+            raise
+    if failures:
+        raise failures[0]
+
+
+class _Terminal(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+@contextlib.contextmanager
+def _drawing_on_stdout() -> Iterator[None]:
+    """Textual draws on stderr, which may be a log file. And if a write fails after a hang-up, its
+    writer thread dies and the next writes block for ever."""
+    buffer = io.BufferedWriter(_Terminal(sys.stdout.fileno(), "w", closefd=False))
+    original = sys.__stderr__
+    sys.__stderr__ = io.TextIOWrapper(buffer, "utf-8", "replace")  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        sys.__stderr__ = original  # type: ignore[misc]

@@ -1,0 +1,165 @@
+"""Which session is on screen, and the earlier ones that stay open for their children."""
+
+import time
+from collections.abc import Callable
+
+from rich.text import Text
+from textual.widget import Widget
+
+from coordinator.errors import describe
+from coordinator.host import Host
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.modes.tui.user import AppUI
+from coordinator.session.activity import activity_of
+from coordinator.session.agent import AgentSession
+from coordinator.session.events import AgentSettled, Event
+from coordinator.text import one_line
+from coordinator.transcript.messages import text_of
+from coordinator.ui import Feed, Gutter, Plain
+from coordinator.ui.blocks import without_files
+
+LONG_TURN_SECONDS = 10.0
+_WELCOME = Text.assemble(
+    ("coordinator", "bold blue"), ("\n/ commands · @ files · ! shell · /help keys", "dim")
+)
+
+
+def unfinished_in(session: AgentSession) -> int:
+    sources = session.host.extensions.each(lambda api: api.add_related)
+    return sum(source.unfinished(session) for source in sources)
+
+
+class Stage:
+    def __init__(self, app: CoordinatorApp, host: Host, ui: AppUI) -> None:
+        self._app, self._host, self._ui = app, host, ui
+        self.session: AgentSession | None = None
+        self.typed: dict[str, str] = {}
+        """What the user typed, by the text that was queued for it."""
+        self.jobs: list[str] = []
+        """The shell and slash commands under way."""
+        self._widgets: dict[AgentSession, list[Widget]] = {}
+        self._unsubscribe: Callable[[], None] = lambda: None
+        self._doing = ""
+        self._began = 0.0
+        self._shown_error: str | None = None
+
+    async def show(self, session: AgentSession) -> None:
+        earlier, app = self.session, self._app
+        if earlier is session:
+            return
+        if earlier:
+            await self.abort()
+        self._unsubscribe()
+        self._unsubscribe = session.subscribe(self._on_event)
+        self.session = app.queued.session = app.status.session = session
+        self.redraw()
+        messages = (entry.get("message") for entry in session.transcript.branch[-2000:])
+        prompts = (text_of(m["content"]) for m in messages if m and m["role"] == "user")
+        app.editor.remember(map(without_files, prompts))
+        self._mount_widgets(session)
+        if earlier:
+            self._retire(earlier)
+
+    def redraw(self) -> None:
+        """Start again from the transcript, after a move to another branch or session."""
+        assert self.session
+        app, feed = self._app, Feed(Plain(Gutter(_WELCOME)))
+        feed.catch_up(self.session.transcript)
+        feed.blocks += self._ui.recent
+        app.view.renderers = tuple(self._host.extensions.each(lambda api: api.add_renderer))
+        app.view.show(feed)
+        app.view.navigate("end")
+        app.footer.follow(self.session)
+        app.queued.changed()
+        self.show_activity()
+
+    async def abort(self) -> None:
+        if self.session:
+            self.take_back_queue()
+            await self.session.abort()
+
+    def take_back_queue(self) -> None:
+        if self.session and self.session.queues:
+            steering, follow_up = self.session.queues.clear()
+            self._app.editor.put_back(*(self.typed.get(t, t) for t in [*steering, *follow_up]))
+
+    def show_activity(self) -> None:
+        self._app.status.set_doing(self._doing or "".join(self.jobs[-1:]))
+
+    def _mount_widgets(self, session: AgentSession) -> None:
+        if session not in self._widgets:
+            widgets = self._widgets[session] = []
+            for build in self._host.extensions.each(lambda api: api.add_widget):
+                try:
+                    widgets.append(build(session))
+                    self._app.extensions.mount(widgets[-1])
+                except Exception as error:
+                    self._host.warn(f"An extension's widget failed: {describe(error)}")
+        for widgets in self._widgets.values():
+            for widget in widgets:
+                widget.set_class(widgets is not self._widgets[session], "-earlier")
+
+    def _retire(self, session: AgentSession) -> None:
+        async def close_if_over() -> None:
+            if session is self.session or session.closed:
+                unsubscribe()
+            elif not unfinished_in(session):
+                unsubscribe()
+                self._app.extensions.remove_children(self._widgets.pop(session, []))
+                await self._host.close_session(session)
+
+        def on_event(event: Event) -> None:
+            # In a task of its own, since a run that ends may at once begin another.
+            if event["type"] == "subagent_update" and event["status"] != "running":
+                self._host.spawn(close_if_over)
+
+        unsubscribe = session.subscribe(on_event, deltas=False)
+        self._host.spawn(close_if_over)
+
+    def _on_event(self, event: Event) -> None:
+        app, session = self._app, self.session
+        assert session
+        app.view.feed.on_event(session.transcript, event)
+        doing = activity_of(event) or self._doing
+        if event["type"] == "message_update":
+            stream = event["assistantMessageEvent"]
+            if stream["type"] == "text_start":
+                doing = "writing"
+            elif stream["type"] == "toolcall_start":
+                doing = one_line(f"preparing {stream.get('toolName', 'a call')}")
+        else:
+            app.footer.changed()
+        if event["type"] == "agent_start":
+            self._began, self._shown_error = time.monotonic(), None
+        elif event["type"] == "message_end" and event["message"]["role"] == "assistant":
+            self._shown_error = event["message"].get("errorMessage")
+        elif event["type"] == "queue_update":
+            app.queued.changed()
+        elif event["type"] == "session_info_changed":
+            app.footer.follow(session)
+        elif event["type"] == "compaction_end":
+            if event["reason"] == "manual":
+                doing = ""
+            elif error := event.get("errorMessage"):
+                self._ui.notify(f"Compaction failed: {error}", "warning")
+        elif event["type"] == "agent_settled":
+            doing = ""
+            self._on_settled(event)
+        if doing != self._doing:
+            self._doing = doing
+            self.show_activity()
+
+    def _on_settled(self, event: AgentSettled) -> None:
+        if self._app.leaving:
+            return
+        error = event.get("errorMessage")
+        if event["status"] == "limited":
+            self._ui.notify(f"Stopped: {error}", "warning")
+        elif event["aborted"]:
+            self._ui.notify("Aborted")
+        elif error and error != self._shown_error:
+            self._ui.notify(error, "error")
+        self.take_back_queue()
+        self.typed.clear()
+        if not event["aborted"] and time.monotonic() - self._began >= LONG_TURN_SECONDS:
+            self._app.bell()

@@ -1,0 +1,64 @@
+"""How the host and its extensions reach the user of the app."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import anyio
+
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.session.dialogs import UI, NoticeLevel
+from coordinator.text import one_line
+from coordinator.ui import Confirm, Question, Select, ask
+from coordinator.ui.blocks import Block, notice
+from coordinator.ui.dialogs import Dialog, Draft
+
+T = TypeVar("T")
+_PAUSE_SECONDS = 1.0
+
+
+class AppUI(UI):
+    interactive = True
+
+    def __init__(self, app: CoordinatorApp) -> None:
+        self._app = app
+        self._turn = anyio.Lock()
+        self.recent: list[Block] = []
+        """The notices since the user last sent something. They outlive a change of session."""
+        self.unseen: list[str] = []
+        """The notices that came while the app was closing."""
+
+    async def confirm(self, title: str, message: str = "") -> bool:
+        return bool(await self._ask(Confirm(title, message)))
+
+    async def select(self, title: str, options: Sequence[str]) -> str | None:
+        index = await self._ask(Select(title, options))
+        return None if index is None else options[index]
+
+    async def input(self, title: str, placeholder: str = "") -> str | None:
+        return await self._ask(Question(title, placeholder))
+
+    async def editor(self, title: str, prefill: str = "") -> str | None:
+        return await self._ask(Draft(title, prefill))
+
+    def notify(self, message: str, level: NoticeLevel = "info") -> None:
+        app = self._app
+        if app.leaving or not app.is_running:
+            self.unseen.append(message)
+            return
+        self.recent.append(notice(message, level))
+        app.view.feed.add(self.recent[-1])
+        if len(app.screen_stack) > 1:
+            severity = "information" if level == "info" else level
+            app.notify(one_line(message, 300), severity=severity, markup=False)
+
+    def show(self, build_screen: Callable[[], Any]) -> bool:
+        self._app.push_screen(build_screen())
+        return True
+
+    async def _ask(self, dialog: Dialog[T]) -> T | None:
+        async with self._turn:
+            # A "y" that was meant for the editor must not approve anything.
+            while (left := self._app.editor.typed_at + _PAUSE_SECONDS - time.monotonic()) > 0:
+                await anyio.sleep(left)
+            return None if self._app.leaving else await ask(self._app, dialog)

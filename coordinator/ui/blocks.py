@@ -1,0 +1,199 @@
+"""The parts of a conversation. Each is drawn only when it comes into sight, and then kept."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from rich.console import Console, Group, RenderableType
+from rich.segment import Segment
+from rich.text import Text
+from textual.strip import Strip
+
+from coordinator.errors import describe
+from coordinator.text import counted, one_line, printable
+from coordinator.transcript.context import message_of
+from coordinator.transcript.entries import Entry
+from coordinator.transcript.messages import AssistantMessage, BashExecutionMessage, text_of
+from coordinator.transcript.usage import format_tokens
+from coordinator.ui.markdown import markdown, settled_length
+from coordinator.ui.pieces import Gutter, excerpt, folded, plain
+
+Renderer: TypeAlias = Callable[[Entry, bool], RenderableType | None]
+_ATTACHED = re.compile(r'^<file name="([^"\n]*)"(?: />|>\n.*?\n</file>)$', re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """All that a block's lines depend on, besides the block."""
+
+    console: Console
+    width: int
+    tools: bool = False
+    """Tool output and other long texts are unfolded."""
+    thinking: bool = False
+    renderers: Sequence[Renderer] = ()
+
+    def from_extension(self, entry: Entry) -> RenderableType | None:
+        return next(filter(None, (render(entry, self.tools) for render in self.renderers)), None)
+
+
+class Block:
+    _drawn: tuple[Look, list[Strip]] | None = None
+
+    def render(self, look: Look) -> RenderableType | None:
+        raise NotImplementedError
+
+    def changed(self) -> None:
+        self._drawn = None
+
+    def lines(self, look: Look) -> list[Strip]:
+        """With a blank line first, unless there is nothing to show."""
+        if self._drawn is None or self._drawn[0] != look:
+            try:
+                lines = self._draw(look)
+            except Exception as error:  # an odd file or renderer must not end the app
+                lines = Plain(plain(f"Cannot show this: {describe(error)}", "red"))._draw(look)
+            self._drawn = look, lines
+        return self._drawn[1]
+
+    def _draw(self, look: Look) -> list[Strip]:
+        if (body := self.render(look)) is None:
+            return []
+        options = look.console.options.update(width=look.width, height=None)
+        lines = look.console.render_lines(body, options, pad=False)
+        # An extension's renderer may have passed control codes on.
+        safe = [Strip([Segment(printable(s.text), s.style) for s in line]) for line in lines]
+        return [Strip([]), *safe] if safe else []
+
+
+class Plain(Block):
+    def __init__(self, body: RenderableType) -> None:
+        self.body = body
+
+    def render(self, look: Look) -> RenderableType:
+        return self.body
+
+
+class _Prose(Block):
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+
+    def render(self, look: Look) -> RenderableType | None:
+        return Gutter(markdown(self.text)) if self.text.strip() else None
+
+
+class _Thinking(_Prose):
+    def render(self, look: Look) -> RenderableType | None:
+        if not (text := self.text.strip()):
+            return None
+        shown = text if look.thinking else one_line(f"Thinking: {text[:999]}", look.width - 2)
+        return Gutter(plain(shown, "dim italic"), "∴", "dim")
+
+
+class Reply(Block):
+    """What the model wrote. While it streams, only its last paragraph is drawn again."""
+
+    def __init__(self) -> None:
+        self._parts: list[Block] = []
+        self._open: dict[int, _Prose] = {}
+        self._message: AssistantMessage | None = None
+
+    def add(self, index: int, delta: str, *, thinking: bool) -> None:
+        if index not in self._open:
+            self._open[index] = _Thinking() if thinking else _Prose()
+            self._parts.append(self._open[index])
+        self._open[index].text += delta
+        self._open[index].changed()
+        self.changed()
+
+    def finish(self, message: AssistantMessage) -> None:
+        self._message, self._parts, self._open = message, [], {}
+        self.changed()
+
+    def _draw(self, look: Look) -> list[Strip]:
+        for part in self._open.values():
+            if not isinstance(part, _Thinking) and (cut := settled_length(part.text)):
+                self._parts.insert(self._parts.index(part), _Prose(part.text[:cut]))
+                part.text = part.text[cut:]
+                part.changed()
+        if self._message and not self._parts:
+            self._parts = _parts_of(self._message)
+        return [line for part in self._parts for line in part.lines(look)]
+
+
+def _parts_of(message: AssistantMessage) -> list[Block]:
+    parts: list[Block] = []
+    for content in message["content"]:
+        if content["type"] == "text":
+            parts.append(_Prose(content["text"]))
+        elif content["type"] == "thinking":
+            parts.append(_Thinking(content["thinking"]))
+    if message["stopReason"] == "error":
+        parts.append(notice(message.get("errorMessage", "The request failed"), "error"))
+    return parts
+
+
+def notice(text: str, level: str = "info") -> Plain:
+    mark, style = {"error": ("✗", "red"), "warning": ("!", "yellow")}.get(level, ("·", "dim"))
+    return Plain(Gutter(plain(text, style), mark, style))
+
+
+class Shell(Block):
+    """A command that the user ran."""
+
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self.output = ""
+        self.ended: BashExecutionMessage | None = None
+
+    def render(self, look: Look) -> RenderableType:
+        ended = self.ended
+        output = ended.get("output", "") if ended else self.output
+        shown, hidden = folded(output, None if look.tools else 20, tail=True)
+        parts = [plain(self.command, "bold")]
+        if shown:
+            parts.append(excerpt(plain(shown), hidden, tail=True))
+        if ended and ended.get("cancelled"):
+            parts.append(Text("Cancelled", "yellow"))
+        if ended and (path := ended.get("fullOutputPath")) and path not in shown:
+            parts.append(plain(f"The full output is in {path}", "dim"))
+        if ended and ended.get("excludeFromContext"):
+            parts.append(Text("Not sent to the model", "dim"))
+        return Gutter(Group(*parts), "!", "bold magenta")
+
+
+def without_files(text: str) -> str:
+    """A prompt as it was typed, without the files that were attached to it."""
+    return _ATTACHED.sub("", text).strip()
+
+
+class Saved(Block):
+    """Any entry that is not a reply, a tool's result or a shell command."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def render(self, look: Look) -> RenderableType | None:
+        if own := look.from_extension(self.entry):
+            return own
+        if (message := message_of(self.entry)) is None:
+            return None
+        if message["role"] == "user":
+            text = text_of(message["content"])
+            typed = text if look.tools else without_files(text)
+            hidden = max(0, typed.count("\n") - 39) * (not look.tools)
+            parts = [excerpt(plain(typed.rsplit("\n", hidden)[0], "bold"), hidden)]
+            parts += [plain(f"Attached {name}", "dim") for name in _ATTACHED.findall(text)]
+            return Gutter(Group(*filter(None, parts)), "▌", "blue", "▌")
+        if message["role"] == "custom" and message.get("display"):
+            shown, hidden = folded(text_of(message["content"]), None if look.tools else 5)
+            return Gutter(excerpt(plain(shown, "dim"), hidden), "·", "dim")
+        if summary := self.entry.get("summary"):
+            tokens = self.entry.get("tokensBefore")
+            title = f"Compacted from {format_tokens(tokens)} tokens" if tokens else "Branch summary"
+            size = f" ({counted(len(summary.splitlines()), 'line')})"
+            heading = Text.assemble((title, "magenta"), (size, "dim"))
+            body = Group(heading, markdown(summary)) if look.tools else heading
+            return Gutter(body, "≡", "magenta")
+        return None

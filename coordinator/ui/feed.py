@@ -1,0 +1,83 @@
+"""Turns a transcript, and a live session's events, into blocks."""
+
+from collections.abc import Callable
+
+from coordinator.session.events import Event
+from coordinator.transcript.entries import Entry
+from coordinator.transcript.messages import is_fragment, text_of, tool_calls
+from coordinator.transcript.store import Transcript
+from coordinator.ui.blocks import Block, Reply, Saved, Shell
+from coordinator.ui.calls import CallBlock
+
+
+class Feed:
+    """Blocks are only ever added, so a reader's place stays valid. A new branch is a new feed."""
+
+    def __init__(self, *blocks: Block) -> None:
+        self.blocks = list(blocks)
+        self.on_change: Callable[[], None] = lambda: None
+        self._seen = 0
+        self._reply: Reply | None = None
+        self._calls: dict[str, CallBlock] = {}
+        self._shells: list[Shell] = []
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block)
+        if isinstance(block, Shell):
+            self._shells.append(block)
+        self.on_change()
+
+    def catch_up(self, transcript: Transcript) -> None:
+        """Take in the entries that the branch has gained."""
+        entries = transcript.branch[self._seen :]
+        self._seen += len(entries)
+        for entry in entries:
+            self._take(entry)
+        if entries:
+            self.on_change()
+
+    def on_event(self, transcript: Transcript, event: Event) -> None:
+        if event["type"] == "message_update":
+            stream = event["assistantMessageEvent"]
+            # Without its start, a reply is shown only once it is whole.
+            if self._reply and (kind := stream["type"]) in ("text_delta", "thinking_delta"):
+                thinking = kind == "thinking_delta"
+                self._reply.add(stream["contentIndex"], stream["delta"], thinking=thinking)
+                self.on_change()
+        elif event["type"] == "tool_execution_update":
+            if call := self._calls.get(event["toolCallId"]):
+                call.output = text_of(event["partialResult"]["content"])
+                call.changed()
+                self.on_change()
+        else:
+            self.catch_up(transcript)
+            if event["type"] == "message_start":
+                message = event["message"]
+                if message["role"] == "assistant" and message["stopReason"] == "pending":
+                    self._reply = Reply()
+                    self.add(self._reply)
+
+    def _take(self, entry: Entry) -> None:
+        message = entry.get("message") if entry["type"] == "message" else None
+        if message and message["role"] == "assistant":
+            if (reply := self._reply) is None:
+                self.blocks.append(reply := Reply())
+            self._reply = None
+            reply.finish(message)
+            for call in () if is_fragment(message) else tool_calls(message):
+                self._calls[call["id"]] = CallBlock(call)
+                self.blocks.append(self._calls[call["id"]])
+        elif message and message["role"] == "toolResult":
+            if block := self._calls.pop(message["toolCallId"], None):
+                block.result, block.output = (entry, message), ""
+                block.changed()
+        elif message and message["role"] == "bashExecution":
+            shell = next((s for s in self._shells if s.command == message["command"]), None)
+            if shell:
+                self._shells.remove(shell)
+            else:
+                self.blocks.append(shell := Shell(message["command"]))
+            shell.ended = message
+            shell.changed()
+        else:
+            self.blocks.append(Saved(entry))

@@ -1,0 +1,90 @@
+"""Markdown as models write it, and where a growing text can be cut so that it is drawn once."""
+
+from functools import cache
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown
+from rich.segment import Segment
+from rich.syntax import Syntax
+from rich.theme import Theme
+
+from coordinator.text import printable
+from coordinator.ui.pieces import Gutter, plain
+
+_LONGEST = 100_000  # beyond it, parsing and colouring would hold up the keyboard
+_STYLES = Theme(
+    {
+        "markdown.code": "cyan",
+        "markdown.code_block": "none",
+        "markdown.h1": "bold underline blue",
+        "markdown.h2": "bold blue",
+        "markdown.h3": "bold",
+        "markdown.h4": "bold italic",
+        "markdown.block_quote": "dim",
+        "markdown.table.border": "dim",
+        "markdown.table.header": "bold",
+    }
+)
+
+
+def code(text: str, language: str) -> RenderableType:
+    if len(text) > _LONGEST:
+        return plain(text)
+    return Syntax(printable(text), language, theme="ansi_dark", word_wrap=True)
+
+
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Gutter(code(str(self.text).rstrip(), self.lexer_name))
+
+
+class _Heading(Heading):
+    LEVEL_ALIGN: ClassVar = {}
+
+
+@cache
+def _parser() -> MarkdownIt:
+    # With HTML on, Rich would drop the <String> of List<String>.
+    return MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
+
+
+class _Markdown(Markdown):
+    elements: ClassVar = {
+        **Markdown.elements,
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)  # a link shows where it leads
+        self.parsed = _parser().parse(text)
+        for token in self.parsed:
+            for child in token.children or ():
+                if child.type == "softbreak":
+                    child.type = "hardbreak"
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        with console.use_theme(_STYLES):
+            parts = super().__rich_console__(console, options)
+            lines = list(Segment.split_lines(p for p in parts if isinstance(p, Segment)))
+        written = [n for n, line in enumerate(lines) if any(s.text.strip() for s in line)]
+        for line in lines[written[0] : written[-1] + 1] if written else ():
+            yield from line
+            yield Segment.line()
+
+
+def markdown(text: str) -> RenderableType:
+    return plain(text) if len(text) > _LONGEST else _Markdown(printable(text))
+
+
+def settled_length(text: str) -> int:
+    """How much of the start of `text` is whole blocks, which nothing that follows can change."""
+    if len(text) > _LONGEST:
+        return 0
+    lines = text.replace("\r", " ").split("\n")[:-1]
+    tokens = _parser().parse("\n".join(lines))
+    starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+    return sum(len(line) + 1 for line in lines[: starts[-1]]) if len(starts) > 1 else 0

@@ -1,0 +1,143 @@
+"""`/subagents`: every child, running or saved."""
+
+from functools import partial
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.widgets import Input
+
+from coordinator import AgentSession, format_cost, one_line
+from coordinator.ui import ROOMY, Field, Lines, Rows, spread
+from subagents.overlay import labels
+from subagents.overlay.actions import child_actions, stop_all
+from subagents.overlay.base import Action, ActionScreen
+from subagents.overlay.rows import Outline, Row, has_rows_below
+from subagents.overlay.viewer import Viewer
+
+_WIDE = 72
+
+
+class ListScreen(ActionScreen):
+    DEFAULT_CSS = """
+    ListScreen > Rows { height: 1fr; }
+    ListScreen > Field { display: none; padding: 0 1; }
+    """
+
+    def __init__(self, session: AgentSession) -> None:
+        super().__init__(session.host)
+        self._session = session
+        self._outline = Outline(session)
+        self._rows: list[Row] = []
+        self._chosen: str | None = None
+        """A child's ID, which a filter that hides the child does not forget."""
+        self._list = Rows(self._draw_row)
+        self._list.on_moved, self._list.on_chosen = self._moved, self._view
+        self._details = Lines()
+        self._filter = Field("Filter by name, task, status or model")
+        self._filter.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self.top, self._list, self._details, self._filter, self.hints)
+
+    @property
+    def selected(self) -> Row | None:
+        return self._rows[self._list.cursor] if self._rows else None
+
+    def draw(self) -> None:
+        width = self.app.size.width - 2
+        rows = self._rows = self._outline.rows()
+        cursor = next((n for n, row in enumerate(rows) if row.child.id == self._chosen), 0)
+        if rows and self._chosen is None:
+            self._chosen = rows[0].child.id
+        self._list.row_height = 2 if width >= _WIDE else 3
+        self._list.empty = "Nothing matches." if self._outline.words else "No subagents yet."
+        self._list.show(len(rows), cursor)
+        children = (c for team in self._outline.teams for c in team.roster if not c.members)
+        title = Text.assemble(("Subagents  ", "bold"), labels.tally(children))
+        place = f"{cursor + 1:,}/{len(rows):,}  " if len(rows) > self._list.page else ""
+        cost = format_cost(self._session.spending.combined)
+        right = Text.assemble((place + "combined " * (width >= _WIDE), "dim"), (cost, "bold"))
+        self.top.show([spread(title, right, width)])
+        row, roomy = self.selected, self.app.size.height >= ROOMY
+        details = Text(labels.details(row.child) if row and roomy else "", "dim")
+        self._details.show(list(details.wrap(self.app.console, width))[:2] if details else [])
+
+    def _draw_row(self, index: int, width: int) -> list[Text]:
+        child, _, depth, earlier = self._rows[index]
+        indent = "  " * min(depth, 4)
+        fold = "" if not child.members else "▾ " if self._outline.is_open(child) else "▸ "
+        name = Text.assemble(indent, labels.mark(child.status), f" {fold}")
+        name.append(one_line(child.label), "bold")
+        task = Text.assemble(
+            ("earlier session: " * earlier, "cyan"), one_line(child.item or child.task)
+        )
+        status, model = labels.status_word(child.status), one_line(child.model, 36)
+        doing = Text.assemble(indent, "  ", labels.activity(child))
+        if self._list.row_height == 2:
+            first = Text.assemble(labels.cell(name, 22), " ", task)
+            figures = Text.assemble(
+                " ", labels.cell(status, 11), labels.figures(child, aligned=True)
+            )
+            return [spread(first, figures, width), spread(doing, Text(f" {model}", "dim"), width)]
+        return [
+            spread(name, Text.assemble(status, " ", labels.figures(child)), width),
+            spread(
+                Text(f"{indent}  ") + task, Text(one_line(child.spec["model"], 18), "dim"), width
+            ),
+            doing,
+        ]
+
+    def actions(self) -> dict[str, Action]:
+        if self.focused:
+            keep, clear = (
+                partial(self._end_filter, keep=True),
+                partial(self._end_filter, keep=False),
+            )
+            return {"Enter": Action("keep filter", keep), "Esc": Action("clear", clear)}
+        actions, teams = {}, self._outline.teams
+        if row := self.selected:
+            actions = {"v": Action("view", self._view)}
+            actions |= child_actions(self.app, row.team, row.child)
+            if has_rows_below(row.child) and not self._outline.words:
+                word = "fold" if self._outline.is_open(row.child) else "unfold"
+                actions["Space"] = Action(word, partial(self._outline.toggle, row.child))
+        if any(team.roster.active for team in teams):
+            actions["S"] = Action("stop all", partial(self.host.spawn, stop_all, self.app, teams))
+        actions["/"] = Action("filter", self._begin_filter)
+        return actions | {"b": Action("back", self.dismiss)}
+
+    def navigate(self, key: str) -> bool:
+        return self._list.navigate(key)
+
+    def _moved(self) -> None:
+        if row := self.selected:
+            self._chosen = row.child.id
+            self.changed()
+
+    def _view(self) -> None:
+        if row := self.selected:
+            self.app.push_screen(Viewer(self.host, row))
+
+    def _begin_filter(self) -> None:
+        self._filter.display = self._filter.can_focus = True
+        self.set_focus(self._filter)
+
+    def _end_filter(self, *, keep: bool) -> None:
+        self._moved()
+        if not keep:
+            self._filter.value, self._outline.words = "", []
+        self._filter.display, self._filter.can_focus = bool(self._filter.value), False
+        self.set_focus(None)
+        self.paint()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._outline.words = event.value.lower().split()
+        self.changed()
+
+    def on_key(self, event: events.Key) -> None:
+        if self.focused and event.key in ("enter", "escape", "up", "down"):
+            event.stop().prevent_default()
+            self.paint()
+            if not self.navigate(event.key):
+                self._end_filter(keep=event.key == "enter")

@@ -1,0 +1,86 @@
+"""One child's conversation, live while it runs."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rich.text import Text
+from textual.app import ComposeResult
+
+from coordinator import AgentSession, Event, Host, SessionError, Transcript, holds_entries, one_line
+from coordinator.ui import ROOMY, Feed, Gutter, Plain, TranscriptView, plain, spread
+from subagents.overlay import labels
+from subagents.overlay.actions import child_actions
+from subagents.overlay.base import Action, ActionScreen
+from subagents.overlay.rows import Row, live_session
+
+
+class Viewer(ActionScreen):
+    def __init__(self, host: Host, row: Row) -> None:
+        super().__init__(host)
+        self._team, self._child = row.team, row.child
+        self._view = TranscriptView()
+        self._view.renderers = tuple(host.extensions.each(lambda api: api.add_renderer))
+        self._feed = Feed()
+        self._transcript: Transcript | None = None
+        self._session: AgentSession | None = None
+        self._leave_session: Callable[[], None] = lambda: None
+
+    def compose(self) -> ComposeResult:
+        yield from (self.top, self._view, self.hints)
+
+    def on_mount(self) -> None:
+        if self._team and self._team.session.owner:
+            self.listen_to(self._team.session)
+        task = f"Not begun. Its task:\n{self._child.task}"
+        self._view.show(Feed(Plain(Gutter(plain(task, "dim")))))
+        self._follow()
+        try:
+            if self._transcript is None and holds_entries(self._child.path):
+                self._take(Transcript.load(self._child.path))
+        except SessionError as error:
+            self._view.show(Feed(Plain(plain(str(error), "red"))))
+
+    def on_unmount(self) -> None:
+        self._leave_session()
+
+    def changed(self, event: Event | None = None) -> None:
+        self._follow()
+        super().changed()
+
+    def _follow(self) -> None:
+        """Each run has a session of its own, to be joined before its first request streams."""
+        runner = self._child.run.runner
+        if transcript := (runner and runner.transcript) or self._transcript:
+            self._take(transcript)
+        if (session := live_session(self._child)) is not self._session:
+            self._leave_session()
+            self._session = session
+            if session:
+                on_event = partial(self._feed.on_event, session.transcript)
+                self._leave_session = session.subscribe(on_event)
+
+    def _take(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._feed.catch_up(transcript)
+        if self._feed.blocks and self._view.feed is not self._feed:
+            self._view.show(self._feed)
+
+    def draw(self) -> None:
+        child, width = self._child, self.app.size.width - 2
+        name = Text.assemble(labels.mark(child.status), " ", (one_line(child.label), "bold"))
+        state = Text.assemble(labels.status_word(child.status), "  ", labels.figures(child))
+        if child.run.unfinished:
+            name += Text("  ") + labels.activity(child)
+        details = Text(labels.details(child), "dim").wrap(self.app.console, width)
+        most = 2 if self.app.size.height >= ROOMY else 0
+        self.top.show([spread(name, state, width), *list(details)[:most]])
+
+    def navigate(self, key: str) -> bool:
+        return self._view.navigate(key)
+
+    def actions(self) -> dict[str, Action]:
+        return child_actions(self.app, self._team, self._child) | {
+            "t": Action("thinking", self._view.toggle_thinking),
+            "o": Action("tools", self._view.toggle_tools),
+            "b": Action("back", self.dismiss),
+        }

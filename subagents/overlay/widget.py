@@ -1,0 +1,67 @@
+"""The lines above the editor while any child is unfinished."""
+
+from collections.abc import Callable
+from itertools import chain, islice
+
+from rich.text import Text
+from textual.timer import Timer
+
+from coordinator import AgentSession, Event, format_cost
+from coordinator.ui import ROOMY, Lines, next_frame, spread
+from subagents.overlay import labels
+from subagents.team import team_of
+
+_MOST_ROWS = 5
+
+
+class LiveChildren(Lines):
+    def __init__(self, session: AgentSession) -> None:
+        super().__init__()
+        self._session = session
+        self._clock: Timer | None = None
+        self._unsubscribe: Callable[[], None] = lambda: None
+
+    def on_mount(self) -> None:
+        self._unsubscribe = self._session.subscribe(self._changed, deltas=False)
+        self._changed()
+
+    def on_unmount(self) -> None:
+        self._unsubscribe()
+
+    def on_resize(self) -> None:
+        self._changed()
+
+    def on_click(self) -> None:
+        self._session.host.spawn(self._session.host.expand, self._session, "/subagents")
+
+    def _changed(self, event: Event | None = None) -> None:
+        next_frame(self, self._paint)
+
+    def _paint(self) -> None:
+        self.show(self._draw())
+        if self.lines and self._clock is None:
+            self._clock = self.set_interval(1, self._changed)
+        elif not self.lines and self._clock:
+            self._clock.stop()
+            self._clock = None
+
+    def _draw(self) -> list[Text]:
+        team = team_of(self._session)
+        if not team or not (active := team.roster.active):
+            return []
+        width, height, earlier = self.columns, self.app.size.height, self.has_class("-earlier")
+        counts = labels.tally(run.child for run in active if not run.child.members)
+        title = Text.assemble(("Earlier session " if earlier else "/subagents ", "bold"), counts)
+        cost = format_cost(self._session.spending.combined)
+        right = Text.assemble(("combined " if width >= 60 else "", "dim"), (cost, "bold"))
+        lines = [spread(title, right, width)]
+        if height < ROOMY or earlier:
+            return lines
+        others = (r for r in active if r.status == "running" and r.child.batch is None)
+        runs = list(islice(chain(team.roster.asking, others), min(_MOST_ROWS, height // 8)))
+        names = min(20, max((len(run.child.label) for run in runs), default=0))
+        for child in (run.child for run in runs):
+            name = labels.cell(child.label, names)
+            left = Text.assemble(labels.mark(child.status), " ", name, "  ", labels.activity(child))
+            lines.append(spread(left, labels.figures(child, aligned=width >= 70), width))
+        return lines

@@ -1,0 +1,111 @@
+"""The real terminal app, headless, with a user at its keyboard."""
+
+from contextlib import asynccontextmanager
+
+import anyio
+from textual import events
+from textual.pilot import Pilot
+
+from coordinator.modes.tui.app import CoordinatorApp
+from coordinator.modes.tui.controller import Controller
+from coordinator.modes.tui.running import drive
+from tests.support.place import PRICE
+
+_PATIENCE = 30
+
+
+class User:
+    def __init__(self, controller):
+        self.app, self.host, self.stage = controller.app, controller.host, controller.stage
+        self.pilot = Pilot(self.app)
+
+    @property
+    def session(self):
+        return self.stage.session
+
+    @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips)
+
+    def line(self, text):
+        return next(line for line in self.screen.split("\n") if text in line)
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+
+    def type(self, text, *keys):
+        """All at once, as a fast typist's or a slow link's keys arrive."""
+        for character in text:
+            self.app.post_message(events.Key(character, character))
+        for key in keys:
+            self.app.post_message(events.Key(key, None))
+
+    def send(self, text):
+        self.type(text, "enter")
+
+    def paste(self, text):
+        self.app.post_message(events.Paste(text))
+
+    async def until(self, condition, what="the condition"):
+        with anyio.move_on_after(_PATIENCE):
+            while not condition():
+                await anyio.sleep(0.01)  # a painted screen sends no event
+            return
+        raise AssertionError(f"Waited in vain for {what}. The screen:\n{self.screen}")
+
+    async def see(self, *texts, without=()):
+        def shown():
+            screen = self.screen
+            return all(t in screen for t in texts) and not any(t in screen for t in without)
+
+        await self.until(shown, f"{texts} without {without}")
+
+    async def answer(self, title, text=""):
+        """Wait for a dialog with a field, and fill it in."""
+        await self.see(title)
+        await self.until(lambda: self.app.focused not in (None, self.app.editor))
+        self.send(text)
+
+    async def idle(self):
+        await self.until(lambda: not self.session.busy)
+
+
+@asynccontextmanager
+async def open_app(
+    place,
+    script=None,
+    source=None,
+    *,
+    size=(100, 30),
+    prompts=(),
+    pick=False,
+    setup=None,
+    ready=True,
+    **options,
+):
+    host = place.host(**options)
+    controller = Controller(CoordinatorApp(), host)
+    user, failure = User(controller), None
+
+    async def open_session():
+        if setup:
+            host.add_extension(setup)
+        model = script and host.models.add_scripted(script, price=PRICE)
+        return await host.open_session(source, model=model, wakes=True)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: drive(controller, open_session, prompts, pick=pick, size=size))
+        await user.app.ready_context()
+        try:
+            if ready:
+                await user.until(lambda: "escape" in user.app.editor.shortcuts)
+            yield user
+        except Exception as error:
+            failure = error
+        user.app.leave()
+    if failure := user.app._exception or failure:
+        raise failure
