@@ -101,6 +101,11 @@ class AgentSession:
         related = self.host.extensions.each(lambda api: api.add_related)
         return Spending(self.transcript.usage, sum_usage(source.usage(self) for source in related))
 
+    @property
+    def unfinished_children(self) -> int:
+        related = self.host.extensions.each(lambda api: api.add_related)
+        return sum(source.unfinished(self) for source in related)
+
     def subscribe(self, listener: Listener, *, deltas: bool = True) -> Callable[[], None]:
         """Returns the function that unsubscribes. Without `deltas`, streaming costs less."""
         return self.events.subscribe(listener, deltas=deltas)

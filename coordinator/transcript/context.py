@@ -71,13 +71,11 @@ def build_context(branch: Sequence[Entry]) -> list[tuple[Entry, Message]]:
 
 
 def _edited(message: Any, replacement: Any) -> Message | None:
-    if not isinstance(replacement, dict):
+    if replacement is None:
         return None
-    content = replacement.get("content") or []
-    edited: Message = message | {
-        "content": [text_block(content)] if isinstance(content, str) else content
-    }
-    return edited if "content" in message else message
+    changes = {"content": replacement["content"]} if "content" in message else {}
+    edited: Message = message | changes
+    return edited
 
 
 def choices_of(branch: Sequence[Entry]) -> tuple[tuple[str, str] | None, ThinkingLevel | None]:

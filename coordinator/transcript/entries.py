@@ -83,7 +83,12 @@ _BLOCK_TEXTS = {
     "image": ("data", "mimeType"),
     "toolCall": ("id", "name"),
 }
-_MESSAGE_TEXTS = {"toolResult": ("toolCallId",), "bashExecution": ("command",)}
+_MESSAGE_TEXTS = {
+    "toolResult": ("toolCallId",),
+    "bashExecution": ("command",),
+    "branchSummary": ("summary",),
+    "compactionSummary": ("summary",),
+}
 _ENTRY_TEXTS = {
     "compaction": ("summary",),
     "model_change": ("provider", "modelId"),
@@ -136,6 +141,10 @@ def parse_entry(line: bytes) -> Entry | None:
             _tidy_message(value["message"])
         elif value["type"] == "custom_message":
             _tidy_content(value, blocks_only=False)
+        elif value["type"] == "context_edit" and value.get("replacement") is not None:
+            _tidy_content(value["replacement"], blocks_only=True)
+        elif value["type"] == "branch_summary" and value.get("summary"):
+            _require_texts(value, ("summary",))
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     entry: Entry = value

@@ -1,0 +1,101 @@
+import anyio
+import pytest
+
+from coordinator import Reply, SessionError, Transcript, total_usage
+from tests.support.model_server import APIS, ModelServer
+from tests.support.model_server import Reply as Served
+from tests.support.scripts import Cast, Hold, calls, child, conversation_text, start
+
+LONG = "word " * 4000
+OVERFLOW = Reply(error="prompt is too long", error_kind="overflow")
+
+
+async def test_manual_compaction_keeps_the_recent_part_and_is_counted_once(place):
+    seen = []
+
+    def summarise(request):
+        seen.append(request)
+        return "THE SUMMARY"
+
+    cast = Cast(summary=[summarise])
+    async with place.session(cast) as session:
+        with pytest.raises(SessionError, match="Nothing to compact"):
+            await session.compact()
+        for text in (f"OLD {LONG}", "RECENT"):
+            await session.prompt(text)
+        before = session.spending.own["totalTokens"]
+        result = await session.compact("mind the tests")
+        assert session.spending.own["totalTokens"] == before + result["usage"]["totalTokens"]
+        assert result["estimatedTokensAfter"] < result["tokensBefore"] / 2
+    assert not seen[0].tools
+    assert "mind the tests" in cast.requests["summary"][0]
+    assert total_usage(Transcript.load(session.transcript.path)) == session.spending.own
+    async with place.session(cast, session.transcript.path) as session:
+        text = conversation_text(session)
+    assert ("THE SUMMARY" in text, "RECENT" in text, "OLD" in text) == (True, True, False)
+
+
+async def test_a_child_compacts_at_the_threshold_and_still_reports(place):
+    place.write("big.txt", "word word word\n" * 1000)
+    reads = [calls(("read", {"path": "big.txt"}))] * 4
+    cast = Cast(a=reads, compacted=[*reads, "THE REPORT"])
+    async with place.session(cast, model={"context_window": 16_000}) as session:
+        result = await session.call_tool(*start("a"))
+        assert child(session, "a").usage == total_usage(Transcript.load(child(session, "a").path))
+    assert "THE REPORT" in result["content"][0]["text"]
+    assert len(cast.requests["summary"]) >= 2
+
+
+@pytest.mark.parametrize(("overflows", "status"), [(1, "done"), (2, "failed")])
+async def test_an_overflow_compacts_and_retries_once(place, overflows, status):
+    cast = Cast(["Hello.", *[OVERFLOW] * overflows])
+    async with place.session(cast) as session:
+        await session.prompt(LONG)
+        assert (await session.prompt("UNSEEN")).status == status
+    assert (len(cast.requests["summary"]), len(cast.requests["parent"])) == (1, 3)
+    assert cast.requests["parent"][2].endswith("UNSEEN")
+    assert "UNSEEN" not in cast.requests["summary"][0]
+
+
+async def test_with_compaction_off_an_overflow_just_fails(place):
+    cast = Cast(["Hello.", OVERFLOW])
+    async with place.session(cast, settings={"compaction": {"enabled": False}}) as session:
+        await session.prompt(LONG)
+        assert (await session.prompt("more")).error == "prompt is too long"
+    assert not cast.requests["summary"]
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_record_too_long_for_one_request_is_summarised_in_pieces(place, api):
+    def serve(request):
+        if len(request.raw) > 30_000:
+            return Served(status=400, error="This model's maximum context length is 7000 tokens")
+        return "Fine." if request.tools else "A summary."
+
+    with ModelServer(serve) as server:
+        server.write_models_json(place.home, api)
+        async with place.host(model="local/model") as host:
+            session = await host.open_session()
+            for number in range(6):
+                assert (await session.prompt(f"{number} " + "word " * 1500)).text == "Fine."
+            assert any(entry["type"] == "compaction" for entry in session.transcript.entries)
+
+
+async def test_an_aborted_or_failed_compaction_changes_nothing(place):
+    hold, ends = Hold(), []
+    async with place.session(Cast(summary=[hold, Reply(error="no"), ""])) as session:
+        session.subscribe(lambda event: event["type"] == "compaction_end" and ends.append(event))
+        await session.prompt(LONG)
+        before = conversation_text(session)
+
+        async def abort():
+            await hold.reached.wait()
+            await session.abort()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(abort)
+            for cause in ("Aborted", ": no", "empty"):
+                with pytest.raises(SessionError, match=cause):
+                    await session.compact()
+        assert conversation_text(session) == before
+    assert [end["aborted"] for end in ends] == [True, False, False]
