@@ -1,7 +1,7 @@
 """This computer as a place to work: it hands out workspaces and outlives them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -57,6 +57,15 @@ class Machine:
         """`scratch` holds the agent's long outputs, and identifies it when it is resumed."""
         place = Place(self._shared, os.path.abspath(root), scratch.absolute(), confinement)
         return LocalWorkspace(place, self._busy)
+
+    def configuration_among(self, paths: Iterable[str], top: Path, root: Path) -> list[str]:
+        """Those of `paths`, relative to `top`, that are hooks or an agent's configuration.
+
+        That includes what such a name links to, in `top` or in the working folder `root`.
+        """
+        from coordinator.tools.tripwire import configuration_among
+
+        return configuration_among(paths, str(top), str(root))
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

@@ -3,14 +3,16 @@
 import glob
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeAlias
 
-from coordinator.tools.sandbox import AGENT_CONFIGURATION
+from coordinator.tools.sandbox import AGENT_CONFIGURATION, within
 
 Snapshot: TypeAlias = dict[str, tuple[int, ...]]
 
 _GIT = ("hooks", "config", "config.worktree", "commondir")
+_CONFIGURATION = (".husky", ".githooks", ".mcp.json", *AGENT_CONFIGURATION)
 _STATE = frozenset({"sessions", "worktrees", "projects", "node_modules", "__pycache__"})
 """Folders that agents fill as they run."""
 _MOST_ENTRIES = 2000
@@ -23,7 +25,7 @@ def snapshot(root: str) -> Snapshot:
     if os.path.isfile(f"{root}/.git"):
         git.append(".git")
     found: Snapshot = {}
-    for top in (*git, ".husky", ".githooks", ".mcp.json", *AGENT_CONFIGURATION):
+    for top in (*git, *_CONFIGURATION):
         queue = [top]
         for name in queue:
             with suppress(OSError):
@@ -45,3 +47,18 @@ def flags(before: Snapshot, after: Snapshot) -> list[str]:
     if len(lines) > _MOST_FLAGS:
         lines[_MOST_FLAGS:] = [f"{len(lines) - _MOST_FLAGS} more configuration files changed"]
     return lines
+
+
+def configuration_among(paths: Iterable[str], top: str, root: str) -> list[str]:
+    linked = [
+        os.path.realpath(link).casefold()
+        for folder in {top, root}
+        for name in (".git/hooks", *_CONFIGURATION)
+        if os.path.islink(link := f"{folder}/{name}")
+    ]
+    return [
+        path
+        for path in paths
+        if not {*path.casefold().split("/")}.isdisjoint(_CONFIGURATION)
+        or any(within(f"{top}/{path}".casefold(), target) for target in linked)
+    ]

@@ -1,7 +1,39 @@
 """`subagents prune`."""
 
+import argparse
+import os
+from pathlib import Path
+
 from subagents.commands import Commands
 
 
 def add_parser(commands: Commands) -> None:
-    pass
+    parser = commands.add_parser("prune", help="remove merged worktrees, and list unmerged ones")
+    parser.add_argument(
+        "--older-than",
+        type=_days,
+        metavar="DAYS",
+        help="also remove this folder's sessions and undo patches that are older",
+    )
+    parser.add_argument("--session-dir", type=Path, metavar="DIR", help="where sessions lie")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    parser.set_defaults(run=_prune)
+
+
+def _days(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of days")
+    return int(text)
+
+
+async def _prune(args: argparse.Namespace) -> int:
+    from coordinator import Host, Options, write_out
+    from subagents.worktrees.pruning import Pruning
+
+    async with Host(Options(cwd=Path.cwd(), env=os.environ, session_dir=args.session_dir)) as host:
+        pruning = Pruning(host, dry_run=args.dry_run)
+        await pruning.worktrees()
+        if args.older_than is not None:
+            pruning.older_than(args.older_than)
+    write_out(pruning.report())
+    return 0

@@ -1,0 +1,1 @@
+"""The MCP client. `config` is light; the `mcp` package loads only when a server is started."""

@@ -1,0 +1,89 @@
+"""One entry of `mcpServers`, and the same with its variables filled in."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from coordinator.errors import ConfigError
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """All that decides a connection. While it stays equal, `/reload` keeps that connection."""
+
+    transport: Literal["stdio", "http", "sse"]
+    timeout: float
+    argv: tuple[str, ...] = ()
+    cwd: str = ""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    url: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class ServerEntry(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
+    command: str | None = None
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str | bool] = Field(default_factory=dict)
+    cwd: str = "."
+    url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    timeout: float = Field(60, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            raise ValueError("expected an object with a command or a url")
+        return {key: value for key, value in entry.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either a command or a url")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f"type {self.type} needs a {'url' if self.command else 'command'}")
+        return self
+
+    def launch(
+        self, variables: Mapping[str, str], inherited: Mapping[str, str], cwd: Path, home: Path
+    ) -> Launch:
+        """`variables` is what `${NAME}` can name; `inherited` is what a program gets unasked."""
+
+        def value_of(match: re.Match[str]) -> str:
+            value = variables.get(match[1])
+            if match[2] is not None:
+                return value or match[2]
+            if value is None:
+                raise ConfigError(f"the variable {match[1]} is not set, or not open to projects")
+            return value
+
+        def fill(text: str | bool) -> str:
+            return _VARIABLE.sub(value_of, text) if isinstance(text, str) else str(text).lower()
+
+        def path(text: str) -> str:
+            return f"{home}{fill(text[1:])}" if f"{text}/".startswith("~/") else fill(text)
+
+        if self.command:
+            argv = tuple(map(path, [self.command, *self.args]))
+            folder = str(cwd / path(self.cwd))
+            env = {**inherited, "PWD": folder, **{k: fill(v) for k, v in self.env.items()}}
+            return Launch("stdio", self.timeout, argv, folder, env)
+        url = fill(self.url or "").strip()
+        if not url.lower().startswith(("http://", "https://")):
+            raise ConfigError("the url must start with http:// or https://")
+        headers = {name: fill(value).strip() for name, value in self.headers.items()}
+        for name, value in headers.items():
+            # The HTTP library's own refusal would quote the value, which is often a secret.
+            if not (value.isascii() and value.isprintable()):
+                raise ConfigError(f"the header {name} must be one line of ASCII")
+        transport: Literal["sse", "http"] = "sse" if self.type == "sse" else "http"
+        return Launch(transport, self.timeout, url=url, headers=headers)

@@ -1,0 +1,92 @@
+"""From what a server offers and answers to what every provider accepts."""
+
+import base64
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from coordinator.errors import UsageError
+from coordinator.tools.images import image_block, image_type
+from coordinator.tools.output import MAX_BYTES, MAX_LINES, create_in
+from coordinator.tools.secrets import Secrets
+from coordinator.tools.workspace import ToolResult, text_result
+from coordinator.transcript.messages import ImageContent, Json
+
+MAX_IMAGES = 8
+_LONGEST_NAME = 64
+_UNIONS = ("allOf", "anyOf", "oneOf")
+
+
+def tool_name(server: str, tool: str, *, taken: bool = False) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}")
+    if len(name) <= _LONGEST_NAME and not taken:
+        return name
+    digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
+    return f"{name[: _LONGEST_NAME - 9]}_{digest}"
+
+
+def parameters(schema: Json) -> Json:
+    """Providers refuse a union at the top, and that would fail every request. Its fields are
+    offered side by side instead; the server still checks the call."""
+    properties: Json = {}
+    for part in (*(part for key in _UNIONS for part in _listed(schema.get(key))), schema):
+        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+            properties |= part["properties"]
+    kept = {k: v for k, v in schema.items() if k not in (*_UNIONS, "$schema", "not", "enum")}
+    return kept | {"type": "object", "properties": properties}
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
+
+
+def result_of(answer: Json, secrets: Secrets, scratch: Path) -> ToolResult:
+    """`scratch` gets the whole of a text that is too long to show."""
+    texts: list[str] = []
+    images: list[ImageContent] = []
+    for block in answer.get("content", ()):
+        block = block.get("resource", block)
+        kind = block.get("mimeType", "")
+        if "text" in block:
+            texts.append(block["text"])
+        elif block.get("type") == "resource_link":
+            texts.append(f"[Resource {block.get('name', '')}: {block.get('uri')}]")
+        elif kind.startswith("image/") and len(images) < MAX_IMAGES:
+            try:
+                images.append(_image(block.get("data") or block.get("blob", "")))
+            except (UsageError, ValueError) as error:
+                texts.append(f"[An image was left out: {error}]")
+        else:
+            texts.append(f"[Content of type {kind or 'unknown'} was left out]")
+    if not texts and "structuredContent" in answer:
+        texts.append(json.dumps(answer["structuredContent"], ensure_ascii=False))
+    text = _bounded(secrets.redact("\n".join(texts)), scratch)
+    result = text_result(
+        text if text.strip() else "(no text)", is_error=bool(answer.get("isError"))
+    )
+    result["content"] += images
+    return result
+
+
+def _image(encoded: str) -> ImageContent:
+    data = base64.b64decode(encoded)
+    if not (kind := image_type(data[:12])):
+        raise UsageError("it is not a PNG, JPEG, GIF or WebP")
+    return image_block(data, kind, "it")
+
+
+def _bounded(text: str, scratch: Path) -> str:
+    data = text.encode(errors="replace")
+    head = b"\n".join(data[:MAX_BYTES].split(b"\n")[:MAX_LINES])
+    if len(head) == len(data):
+        return text
+    try:
+        path, file = create_in(scratch, ".txt")
+        with file:
+            file.write(data)
+        rest = f"all of it is in {path}"
+    except OSError as error:
+        rest = f"saving the rest failed: {error.strerror}"
+    note = f"[The first {len(head):,} of {len(data):,} bytes; {rest}]"
+    return f"{head.decode(errors='ignore')}\n\n{note}"

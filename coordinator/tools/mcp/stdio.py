@@ -1,0 +1,117 @@
+"""A stdio transport whose server runs under the guardian.
+
+The SDK's own transport would leave a server behind when the coordinator is killed.
+"""
+
+import math
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from coordinator.errors import CoordinatorError
+from coordinator.tools.mcp.config import Launch
+from coordinator.tools.processes import Command, Guardian, Processes
+
+MAX_MESSAGE = 64 << 20
+_KEPT_STDERR = 600
+_LAST_WORDS = 0.05
+"""Seconds for the client to take in what a server sent just before it exited."""
+_POLITE_EXIT = 0.5
+
+Incoming = SessionMessage | Exception
+
+
+class _Output:
+    """Turns a server's stdout into messages, and keeps the end of its stderr."""
+
+    def __init__(self, messages: MemoryObjectSendStream[Incoming]) -> None:
+        self._messages = messages
+        self._line = bytearray()
+        self._stderr = b""
+
+    def on_stdout(self, chunk: bytes) -> bool:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, self._line = self._line + end, bytearray()
+            # Many servers also print banners and logs here.
+            with suppress(ValueError, anyio.BrokenResourceError):
+                text = line.decode("utf-8-sig", "replace")
+                message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+                self._messages.send_nowait(SessionMessage(message))
+        self._line += rest
+        return len(self._line) > MAX_MESSAGE
+
+    def on_stderr(self, chunk: bytes) -> None:
+        self._stderr = (self._stderr + chunk)[-_KEPT_STDERR:]
+
+    def ending(self, code: int | None) -> str:
+        if code is None:
+            return f"it sent a message of over {MAX_MESSAGE >> 20} MB"
+        said = self._stderr.decode(errors="replace").strip()
+        if len(self._stderr) == _KEPT_STDERR:  # the cut may lie inside a key
+            said = "… " + said.split(maxsplit=1)[-1] if said else ""
+        return f"it exited with code {code}" + (f": {said}" if said else "")
+
+
+def _command(launch: Launch) -> Command:
+    name, *arguments = launch.argv
+    if not os.path.isdir(launch.cwd):
+        raise CoordinatorError(f"its folder {launch.cwd} does not exist")
+    program = name if "/" in name else shutil.which(name, path=launch.env.get("PATH"))
+    if not program:
+        raise CoordinatorError(f"{name} is not on the PATH")
+    return Command([program, *arguments], launch.cwd, launch.env)
+
+
+async def _write(messages: MemoryObjectReceiveStream[SessionMessage], pipe: int) -> None:
+    async for item in messages:
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+        rest = memoryview(line.encode())
+        while rest:
+            await anyio.wait_writable(pipe)
+            with suppress(BlockingIOError):
+                rest = rest[os.write(pipe, rest) :]
+
+
+@asynccontextmanager
+async def stdio_transport(
+    launch: Launch, guardian: Guardian
+) -> AsyncIterator[
+    tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[SessionMessage]]
+]:
+    """Raises CoordinatorError out of the block if the server ends first."""
+    command, processes = _command(launch), Processes(guardian)
+    to_client, incoming = anyio.create_memory_object_stream[Incoming](math.inf)
+    outgoing, to_server = anyio.create_memory_object_stream[SessionMessage]()
+    output, exited, leaving = _Output(to_client), anyio.Event(), False
+    theirs, ours = os.pipe()
+    os.set_blocking(ours, False)
+
+    async def run() -> None:
+        code = await processes.run(command, [output.on_stdout, output.on_stderr], theirs, None)
+        exited.set()
+        await anyio.sleep(_LAST_WORDS)
+        if not leaving:
+            raise CoordinatorError(output.ending(code))
+
+    with open(theirs, "rb", 0), open(ours, "wb", 0) as stdin:
+        try:
+            async with to_client, incoming, outgoing, to_server, anyio.create_task_group() as tasks:
+                tasks.start_soon(run)
+                async with anyio.create_task_group() as writing:
+                    writing.start_soon(_write, to_server, ours)
+                    yield incoming, outgoing
+                    writing.cancel_scope.cancel()
+                leaving = True
+                stdin.close()
+                with anyio.move_on_after(_POLITE_EXIT):
+                    await exited.wait()
+                tasks.cancel_scope.cancel()
+        finally:
+            await processes.close()

@@ -1,0 +1,121 @@
+"""One child's private clone. The same code keeps it on this machine and on a cluster's worker."""
+
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from coordinator import Confinement, CoordinatorError, Machine, Workspace, text_of
+from subagents.worktrees.disk import remove, replace_file
+from subagents.worktrees.git import Git, GitError, lay_out
+from subagents.worktrees.store import Store, scan
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What a clone takes over from the user's repository, besides objects."""
+
+    hashing: str
+    refs: bytes
+    """Branches and tags, in the format of `packed-refs`."""
+    shallow: bytes
+    ignore: bytes
+    """The patterns that lie outside the work tree."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """How a child works in its clone."""
+
+    subfolder: str
+    readonly: bool
+    writable: tuple[str, ...]
+    setup: str | None
+    setup_timeout: float
+
+
+class Checkout:
+    """The child may write anything in `files`, so its `.git` is never read.
+
+    Our git has its own index beside that folder and the store's configuration, and is sandboxed.
+    """
+
+    def __init__(self, machine: Machine, store: Store, folder: Path) -> None:
+        self.files = folder / "files"
+        self._machine = machine
+        self._store = store
+        self._folder = folder
+        self._index = folder / "index"
+        self._tree: str | None = None
+
+    async def build(self, origin: Origin, base: str, tree: str, terms: Terms) -> None:
+        """Make the files those of `tree`, with HEAD at `base`. Ignored files stay."""
+        own = self.files / ".git"
+        self.files.mkdir(parents=True, exist_ok=True)
+        replace_file(self._folder / "ignore", origin.ignore)
+        await anyio.to_thread.run_sync(remove, own)
+        objects = self._store.folder / "objects"
+        lay_out(own, origin.hashing, borrow=objects, shallow=origin.shallow, head=base)
+        replace_file(own / "packed-refs", origin.refs)
+        replace_file(own / "info/exclude", origin.ignore)
+        async with self._git() as git:
+            if self._index.exists():
+                await scan(git)
+            await git("read-tree", "--reset", "-u", base)
+            shutil.copy2(self._index, own / "index")
+            await git("read-tree", "--reset", "-u", tree)
+        self._tree = tree
+        (self.files / terms.subfolder).mkdir(parents=True, exist_ok=True)
+        if terms.setup:
+            await self._set_up(terms)
+
+    def workspace(self, terms: Terms, scratch: Path) -> Workspace:
+        confinement = Confinement(terms.readonly, terms.writable)
+        if terms.subfolder and not terms.readonly:
+            confinement = Confinement(False, (*terms.writable, str(self.files / ".git")))
+        return self._machine.workspace(self.files / terms.subfolder, scratch, confinement)
+
+    async def save(self) -> str:
+        """Put the present files into the store, and return their tree."""
+        async with self._git() as git:
+            known, self._tree = self._tree, None
+            for attempt in range(1, _ATTEMPTS + 1):
+                try:
+                    if not await scan(git) and attempt == 1:
+                        self._tree = known
+                    break
+                except GitError:  # a running command can remove a file that git has just listed
+                    if attempt == _ATTEMPTS:
+                        raise
+            self._tree = self._tree or await git.line("write-tree")
+            return self._tree
+
+    async def discard(self) -> None:
+        self._index.unlink(missing_ok=True)
+        await anyio.to_thread.run_sync(remove, self.files)
+
+    @asynccontextmanager
+    async def _git(self) -> AsyncIterator[Git]:
+        confinement = Confinement(writable=(str(self._store.folder / "objects"),))
+        runner = self._machine.workspace(self._folder, self._folder, confinement)
+        self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a git that was killed
+        try:
+            yield self._store.over(self.files, self._index, self._folder / "ignore", runner)
+        finally:
+            await runner.close()
+
+    async def _set_up(self, terms: Terms) -> None:
+        confinement = Confinement(False, (*terms.writable, str(self.files)))
+        workspace = self._machine.workspace(self.files / terms.subfolder, self._folder, confinement)
+        try:
+            arguments = {"command": terms.setup, "timeout": terms.setup_timeout}
+            result = await workspace.call("bash", arguments)
+        finally:
+            await workspace.close()
+        if result.get("isError"):
+            raise CoordinatorError(f"subagents.setup failed: {text_of(result['content'])[-1500:]}")

@@ -1,0 +1,129 @@
+"""The user's repository, which is only ever read: no index, ref or object of it is written."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from coordinator import Confinement, Machine, UsageError, make_private_folder
+from subagents.worktrees.checkout import Origin
+from subagents.worktrees.disk import read_if_there, replace_file
+from subagents.worktrees.git import Git, GitError, joined, lay_out
+from subagents.worktrees.shelf import SHELVES, Shelf
+from subagents.worktrees.store import differing, scan
+
+_OLDEST_GIT = (2, 38)
+"""The first with `merge-tree --write-tree`."""
+_TRACKED_BUT_IGNORED = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+
+
+class Snapshot(NamedTuple):
+    tree: str
+    origin: Origin
+
+
+def top_of(folder: Path) -> Path:
+    for candidate in (folder, *folder.parents):
+        if (candidate / ".git").exists():
+            return candidate
+    raise UsageError(
+        f"Isolation needs a git repository, and {folder} is not in one. "
+        "Leave isolation out, or run `git init` there."
+    )
+
+
+def shelf_folder(home: Path, top: Path) -> Path:
+    digest = hashlib.sha256(os.fsencode(top)).hexdigest()[:12]
+    label = re.sub(r"[^A-Za-z0-9_]+", "-", top.name)[:40]
+    return home / SHELVES / f"{label}-{digest}"
+
+
+class Repository:
+    def __init__(self, machine: Machine, home: Path, env: Mapping[str, str], top: Path) -> None:
+        self.top = top
+        self.shelf = Shelf(machine, shelf_folder(home, top))
+        self._home = home
+        self._user_ignore = Path(
+            env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config"), "git/ignore"
+        )
+        # Its configuration can name programs, and a child that is not isolated can change it.
+        self._reader = machine.workspace(top, self.shelf.folder, Confinement(readonly=True))
+        places = {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top)}
+        self._theirs = Git(self._reader, top, places, {"core.fsmonitor": "false"})
+        store = self.shelf.store
+        self._ours = store.over(top, store.folder / "index", store.folder / "ignore")
+
+    async def open(self) -> None:
+        version = await self._theirs.line("version")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+            raise GitError(f"Isolation needs git 2.38 or later, and this is {version}")
+        found = await self._theirs.line("rev-parse", "--show-object-format", "--git-common-dir")
+        self._hashing, common = found.split("\n", 1)
+        self._common = self.top / common
+        make_private_folder(self.shelf.folder)
+        await self.shelf.presence.acquire(shared=True)
+
+    async def close(self) -> None:
+        self.shelf.presence.release()
+        await self._reader.close()
+
+    async def subfolder(self, folder: Path) -> str:
+        if folder == self.top:
+            return ""
+        name = str(folder.relative_to(self.top))
+        if (await self._theirs.attempt("check-ignore", "-q", f"./{name}", allow=(1, 128)))[0]:
+            raise UsageError(f"Cannot isolate {folder}: the repository at {self.top} ignores it")
+        return name
+
+    async def snapshot(self) -> Snapshot:
+        """Save the present files, uncommitted and untracked ones too. The caller holds the lock."""
+        origin, ours, store = await self.origin(), self._ours, self.shelf.store.folder
+        lay_out(store, origin.hashing, borrow=self._common / "objects", shallow=origin.shallow)
+        replace_file(store / "ignore", origin.ignore)
+        (store / "index.lock").unlink(missing_ok=True)  # left by a git that was killed
+        try:
+            return Snapshot(await self._scan(), origin)
+        except GitError:
+            # The index is only a cache, and may name objects that the user's git has collected.
+            (store / "index").unlink(missing_ok=True)
+            await ours("read-tree", "--empty")
+            return Snapshot(await self._scan(), origin)
+
+    async def _scan(self) -> str:
+        ours = self._ours
+        await scan(ours, skip_unreadable=True)
+        held = set(await ours.paths(*_TRACKED_BUT_IGNORED))
+        tracked = set(await self._theirs.paths(*_TRACKED_BUT_IGNORED))
+        if stale := held - tracked:
+            await ours("update-index", "-z", "--force-remove", "--stdin", stdin=joined(stale))
+        if missing := [path for path in tracked - held if self._is_file(path)]:
+            await ours("update-index", "-z", "--add", "--replace", "--stdin", stdin=joined(missing))
+        return await ours.line("write-tree")
+
+    def _is_file(self, name: str) -> bool:
+        path = self.top / name
+        return path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file())
+
+    async def changed_since_snapshot(self) -> set[str]:
+        return set(await differing(self._ours))
+
+    async def commit_of(self, tree: str) -> str:
+        """HEAD or a commit on it, so that a child's `git checkout .` undoes only its own work."""
+        _, found = await self._theirs.attempt("rev-parse", "HEAD", "HEAD^{tree}", allow=[128])
+        head, head_tree = found.decode().split() if found.count(b"\n") == 2 else ("", "")
+        return head if tree == head_tree else await self.shelf.store.commit(tree, head)
+
+    async def origin(self) -> Origin:
+        kinds = ("refs/heads", "refs/remotes", "refs/tags")
+        refs = await self._theirs("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
+        chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
+        personal = self.top / os.fsdecode(name[:-1]) if chosen else self._user_ignore
+        files = (personal, self._common / "info/exclude")
+        patterns = [read_if_there(path).removeprefix(b"\xef\xbb\xbf") for path in files]
+        if self._home.is_relative_to(self.top):  # it holds the keys, and the copies themselves
+            inside = os.fsencode(self._home.relative_to(self.top))
+            patterns.append(b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", inside))
+        shallow = read_if_there(self._common / "shallow")
+        return Origin(self._hashing, refs, shallow, b"\n".join([*patterns, b""]))

@@ -1,0 +1,61 @@
+import os
+import subprocess
+
+from tests.support.place import RecordingUI
+from tests.support.repositories import clones, commit, isolated, must, sh
+from tests.support.scripts import Cast, Hold
+
+
+def prune(place, *arguments):
+    done = place.run("subagents", "prune", *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+async def test_it_removes_what_is_merged_or_old_and_never_unmerged_work(place):
+    commit(place, {"f": ""})
+    cast, paths = Cast(a=[sh("touch a")], b=[sh("touch b")]), {}
+    for name in ("a", "b", "recent"):
+        async with place.session(cast) as session:
+            await isolated(session, name)
+            paths[name] = session.transcript.path
+            if name == "a":
+                await must(session, "merge", id="a")
+    (undo,) = place.home.glob("worktrees/*/undo/*")
+    for path in (paths["a"], paths["b"], undo):
+        os.utime(path, (0, 0))
+
+    planned = prune(place, "--older-than", 30, "--dry-run")
+    assert planned.startswith("Would remove 1 worktree, 1 session, 1 undo patch.\nKept 1 unmerged")
+    assert prune(place).startswith("Removed 1 worktree.")
+    assert prune(place, "--older-than", 30).startswith("Removed 1 session, 1 undo patch.")
+    assert [name for name, path in paths.items() if path.exists()] == ["b", "recent"]
+
+    async with place.session(cast, paths["b"]) as session:
+        await must(session, "merge", id="b")
+    assert prune(place) == "Removed 1 worktree.\n"
+    assert [path.name for path in place.home.glob("worktrees/*/*")] == ["undo"]
+    assert (place.cwd / "b").exists()
+
+
+async def test_it_spares_a_running_child_and_finds_work_that_no_report_saved(place):
+    commit(place, {"f": ""})
+    hold = Hold()
+    async with place.session(Cast(a=[hold])) as session:
+        await isolated(session, "a", wait=False)
+        await hold.reached.wait()
+        assert prune(place, "--older-than", 0) == "Nothing to remove.\n"
+    (clones(place)[0] / "late").touch()
+    assert "Kept 1 unmerged" in prune(place, "--older-than", 0)
+    assert session.transcript.path.exists()
+
+
+async def test_work_outlives_a_session_that_is_not_saved(place):
+    commit(place, {"f": "old\n"})
+    ui = RecordingUI()
+    async with place.session(Cast(a=[sh("echo new > f")]), ui=ui, save_sessions=False) as session:
+        await isolated(session, "a")
+    assert "1 subagent is not merged" in ui.notices[-1]
+    command = prune(place).partition("by hand: ")[2]
+    subprocess.run(command, shell=True, check=True, env=place.env)
+    assert (place.cwd / "f").read_text() == "new\n"
