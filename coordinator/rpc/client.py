@@ -57,6 +57,7 @@ class RpcClient(anyio.AsyncContextManagerMixin):
         self._pending: dict[RequestId | None, _Pending] = {}
         self._dialogs: dict[str, anyio.CancelScope] = {}
         self._answer = ""
+        self._queued = False
         self._started: HostProcess | None = None
         self._exit: HostExited | None = None
 
@@ -160,11 +161,12 @@ class RpcClient(anyio.AsyncContextManagerMixin):
                 self._answer = _answer_in(record["messages"])
             case "agent_settled":
                 text = self._answer if record["status"] in ("done", "limited") else ""
-                outcome = Outcome(record["status"], text, record.get("errorMessage", ""))
-                for request_id, pending in list(self._pending.items()):
-                    if pending.response:
-                        pending.outcome = outcome
-                        self._pending.pop(request_id).done.set()
+                self._settle(Outcome(record["status"], text, record.get("errorMessage", "")))
+            case "queue_update":
+                self._queued = bool(record["steering"] or record["followUp"])
+            case "compaction_end" if record["reason"] == "manual":
+                if record["aborted"] or not self._queued:  # no run follows for what waited for it
+                    self._settle(Outcome("aborted", error="Aborted"))
             case "extension_ui_request":
                 self._dialogs[record["id"]] = anyio.CancelScope()
                 self._tasks.start_soon(self._show, record)
@@ -172,6 +174,12 @@ class RpcClient(anyio.AsyncContextManagerMixin):
                 if dialog := self._dialogs.get(record["id"]):
                     dialog.cancel()
         self._listeners.tell(record)
+
+    def _settle(self, outcome: Outcome) -> None:
+        for request_id, pending in list(self._pending.items()):
+            if pending.response:
+                pending.outcome = outcome
+                self._pending.pop(request_id).done.set()
 
     async def _show(self, request: UIRequest) -> None:
         response: UIResponse = {"type": "extension_ui_response", "id": request["id"]}

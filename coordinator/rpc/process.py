@@ -18,6 +18,7 @@ from coordinator.text import one_line
 _PROGRAM = ("-P", "-c", "from coordinator.cli import main; raise SystemExit(main())")
 _EXIT_SECONDS = 15
 _TAIL_BYTES = 4096
+_FRAME = " \n|+-"  # what Python draws around the traceback of an exception group
 
 
 class RpcError(CoordinatorError):
@@ -29,7 +30,8 @@ class HostExited(RpcError):
 
     def __init__(self, code: int, stderr: str) -> None:
         how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
-        cause = one_line(stderr.strip().rpartition("\n")[2], 1000) if code > 0 else ""
+        last_line = stderr.rstrip(_FRAME).rpartition("\n")[2].lstrip(_FRAME)
+        cause = one_line(last_line, 1000) if code > 0 else ""
         super().__init__(f"The host {how}: {cause}" if cause else f"The host {how}")
         self.code = code
         self.stderr = stderr
@@ -78,13 +80,14 @@ async def start_host(
     # A file needs no reader, and unlike a pipe no stray grandchild can hold it open.
     with open(log, "a+b", opener=_private) if log else tempfile.TemporaryFile() as stderr:
         try:
-            process = await anyio.open_process(
-                [sys.executable, *_PROGRAM, "--mode", "rpc", *arguments],
-                cwd=cwd,
-                env=env,
-                stderr=stderr,
-                start_new_session=True,  # Ctrl+C is for the application, which then stops its hosts
-            )
+            with anyio.CancelScope(shield=True):  # or a process could be left with no owner
+                process = await anyio.open_process(
+                    [sys.executable, *_PROGRAM, "--mode", "rpc", *arguments],
+                    cwd=cwd,
+                    env=env,
+                    stderr=stderr,
+                    start_new_session=True,  # Ctrl+C is the application's to act on
+                )
         except OSError as error:
             raise RpcError(f"Cannot start a host in {cwd or '.'}: {error.strerror}") from error
         async with process:

@@ -141,12 +141,12 @@ class Supervisor(anyio.AsyncContextManagerMixin):
             if session.status == "archived":
                 self._record("unarchived", id=id)
             if not session.alive:
-                self._advance(session, {"type": "host_spawning"})
                 stop = anyio.CancelScope()
                 session._stop = stop.cancel
                 self._tasks.start_soon(self._keep_host, session, stop)
+                self._advance(session, {"type": "host_spawning"})
         await session.wait_until(lambda: session._client or not session.alive)
-        if not session.alive:
+        if session._client is None:
             raise RpcError(session.error or f"Session {id} was stopped while it started")
         return session
 

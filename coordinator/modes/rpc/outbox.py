@@ -27,6 +27,8 @@ class Outbox:
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._backlog = bytearray()
+        self._longest = 0
+        """The longest line since the backlog was empty. One large response is no slow reader."""
         self._dropped = 0
         self._progress: anyio.Event | None = None
 
@@ -39,7 +41,7 @@ class Outbox:
     def send_line(self, line: bytes) -> None:
         if self.error:
             return
-        if len(self._backlog) > MAX_BACKLOG_BYTES:
+        if len(self._backlog) - self._longest > MAX_BACKLOG_BYTES:
             unread = f"{MAX_BACKLOG_BYTES >> 20} MiB of output are unread"
             self._give_up(CoordinatorError(f"The client has stopped reading: {unread}"))
             return
@@ -47,7 +49,9 @@ class Outbox:
             self._dropped = 0
             self.send({"type": "updates_dropped", "count": dropped})
         if not self._backlog:
+            self._longest = 0
             self._loop.call_soon(self._write)  # one system call for a whole pass of the loop
+        self._longest = max(self._longest, len(line))
         self._backlog += line + b"\n"
 
     async def wait_for_reader(self, backlog: int = BEHIND_BYTES) -> None:

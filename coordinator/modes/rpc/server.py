@@ -4,10 +4,10 @@ import codecs
 import os
 import sys
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 
 import anyio
-from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from anyio.streams.memory import MemoryObjectSendStream
 
 from coordinator.errors import UsageError, describe
 from coordinator.host import Host
@@ -27,6 +27,7 @@ from coordinator.transcript.messages import Json
 
 Opener = Callable[[], Awaitable[AgentSession]]
 _WAITING_COMMANDS = 16
+_ABORTS = ("abort", "abort_bash", "abort_retry")
 _GRACE_SECONDS = 5
 _LAST_WORDS_SECONDS = 0.5
 
@@ -77,10 +78,10 @@ def _private_pipes() -> Iterator[tuple[int, int]]:
 
 
 async def _read(
-    chunks: AsyncIterable[bytes], commands: ObjectSendStream[Json | UsageError], ui: RpcUI
+    chunks: AsyncIterable[bytes], commands: MemoryObjectSendStream[Json | UsageError], ui: RpcUI
 ) -> None:
     """Answers to dialogs skip the queue, whose first command may be waiting for one."""
-    async with commands:
+    with commands, suppress(OSError):  # a socket that is reset, or a lost terminal, has ended too
         async for line in read_lines(chunks, MAX_LINE_BYTES):
             record = _decode(line)
             if isinstance(record, dict) and record.get("type") == "extension_ui_response":
@@ -104,12 +105,11 @@ def _decode(line: bytes | None) -> Json | UsageError:
     return record
 
 
-async def _work(
-    commands: ObjectReceiveStream[Json | UsageError], seat: Seat, outbox: Outbox
-) -> None:
+async def _work(commands: AsyncIterable[Json | UsageError], seat: Seat, outbox: Outbox) -> None:
     async with anyio.create_task_group() as running:
         async for record in commands:
-            await outbox.wait_for_reader()
+            if isinstance(record, UsageError) or record.get("type") not in _ABORTS:
+                await outbox.wait_for_reader()
             if isinstance(record, UsageError):
                 outbox.send_line(_response(None, "parse", error=describe(record)))
                 continue

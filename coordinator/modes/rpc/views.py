@@ -92,24 +92,23 @@ def last_text(transcript: Transcript) -> records.LastText:
 
 
 def slash_commands(host: Host) -> records.SlashCommands:
-    origins = {c.name: api for api in host.extensions.loaded for c in api.add_command}
-    listed: list[records.SlashCommand] = []
-    for command in host.commands().values():
-        api = origins[command.name]
-        listed.append(
+    files = {c.name: api.path for api in host.extensions.loaded for c in api.add_command}
+    return {
+        "commands": [
             {
                 "name": command.name,
                 "description": command.description,
                 "source": command.source,
-                "sourceInfo": _source_info(host, command.path or api.path, api.name),
+                "sourceInfo": _source_info(host, command.path or files.get(command.name)),
             }
-        )
-    return {"commands": listed}
+            for command in host.commands().values()
+        ]
+    }
 
 
-def _source_info(host: Host, path: Path | None, package: str) -> records.SourceInfo:
+def _source_info(host: Host, path: Path | None) -> records.SourceInfo:
     if path is None:
-        return {"path": f"<{package}>", "source": package, "scope": "user", "origin": "package"}
+        return {"path": "<installed>", "source": "installed", "scope": "user", "origin": "package"}
     in_project = path.is_relative_to(host.cwd) and not path.is_relative_to(host.home)
     return {
         "path": str(path),
