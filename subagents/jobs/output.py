@@ -51,10 +51,12 @@ class Output:
         kept = self._read()
         self._replace([kept.get(m.id) or dumps(result_line(m)) for m in self._members.values()])
 
+    def _content(self) -> bytes:
+        return self._path.read_bytes() if self._path.exists() else b""
+
     def _read(self) -> dict[str, bytes]:
         """The lines that still hold, as they are, by child. Any other content is an error."""
-        data = self._path.read_bytes() if self._path.exists() else b""
-        lines, kept = data.removeprefix(codecs.BOM_UTF8).split(b"\n"), {}
+        lines, kept = self._content().removeprefix(codecs.BOM_UTF8).split(b"\n"), {}
         for number, line in enumerate(lines, 1):
             try:
                 result = loads(line)
@@ -73,13 +75,16 @@ class Output:
         return kept
 
     def _replace(self, lines: list[bytes]) -> None:
+        content = b"".join(line + b"\n" for line in lines)
+        if content == self._content():
+            return
         draft = self._path.with_name(f".{self._path.name}.subagents-draft")
         try:
             draft.unlink(missing_ok=True)  # a child could have left a link there
             with draft.open("xb") as file:
                 with contextlib.suppress(FileNotFoundError):
                     shutil.copymode(self._path, draft)
-                file.writelines(line + b"\n" for line in lines)
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._path)

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import anyio
 
-from coordinator import Host, Json, UsageError, counted, format_cost, one_line, text_of
+from coordinator import CoordinatorError, Host, Json, counted, format_cost, one_line, text_of
 from subagents import records, tags
 from subagents.api import act, each_settled, require_team, start_child
 from subagents.children import Child
@@ -13,24 +13,29 @@ from subagents.jobs.output import Output
 from subagents.team import Team
 
 _LISTED_FAILURES = 10
+_RESOLVE = (
+    "Your changes to these files could not be merged: {paths}. Resolve any conflicts in them, "
+    "then give your complete report on the whole task again."
+)
 
 
 async def run_job(host: Host, job: Job, limits: Json, *, bar: bool) -> bool:
     """True if every item is done and, where asked for, merged."""
     team = require_team(await host.open_session(job.session, program=PROGRAM))
     batch = next(iter(team.roster)) if job.session else await _begin(team, job, limits)
-    output, merged = Output(job.out, batch.members), True
+    output, unmerged = Output(job.out, batch.members), 0
     try:
         with _bar(team, batch) if bar else nullcontext():
             await _work_through(team, batch, output, limits)
         output.finish()
         if job.merge:
-            merged = await _merge(team, batch)
+            unmerged = await _merge_all(team, batch, limits, resolve=job.session is not None)
+            output.finish()
     except anyio.get_cancelled_exc_class():
         host.ui.notify(f"Interrupted after {_cost(team)}. Add -c to finish the job.")
         raise
-    _summarize(team, batch, job)
-    return merged and all(member.status == "done" for member in batch.members)
+    _summarize(team, batch, job, unmerged)
+    return not unmerged and all(member.status == "done" for member in batch.members)
 
 
 async def _begin(team: Team, job: Job, limits: Json) -> Child:
@@ -56,14 +61,32 @@ async def _work_through(team: Team, batch: Child, output: Output, limits: Json) 
         await collect()
 
 
-async def _merge(team: Team, batch: Child) -> bool:
-    notify = team.session.host.ui.notify
-    try:
-        notify(text_of((await act(team.session, "merge", id=batch.id))["content"]))
-    except UsageError as error:
-        notify(str(error), "error")
-        return False
-    return True
+async def _merge_all(team: Team, batch: Child, limits: Json, *, resolve: bool) -> int:
+    """Returns how many items are done but could not be merged."""
+    refused = await _merge(team, batch)
+    if not resolve:
+        return len(refused)
+    unmerged = 0
+    # One at a time, so that each sees what the one before it merged.
+    for member in (team.roster.children[id] for id in refused):
+        team.session.host.ui.notify(f"Asking {member.short_id} to resolve it.")
+        task = _RESOLVE.format(paths=", ".join(refused[member.id]))
+        await act(team.session, "resume", id=member.id, task=task, **limits)
+        if member.status == "done":
+            unmerged += len(await _merge(team, member))
+    return unmerged
+
+
+async def _merge(team: Team, child: Child) -> dict[str, list[str]]:
+    """Returns the paths at fault, for each child that was refused."""
+    result = await team.session.call_tool("subagent", {"action": "merge", "id": child.id})
+    text = text_of(result["content"])
+    if "details" not in result:
+        raise CoordinatorError(f"The results are saved, but the merge failed: {text}")
+    for line in text.splitlines():
+        team.session.host.ui.notify(line)
+    refused: dict[str, list[str]] = result["details"]["conflicts"]
+    return refused
 
 
 def _bar(team: Team, batch: Child) -> AbstractContextManager[None]:
@@ -76,7 +99,7 @@ def _cost(team: Team) -> str:
     return format_cost(team.session.spending.combined)
 
 
-def _summarize(team: Team, batch: Child, job: Job) -> None:
+def _summarize(team: Team, batch: Child, job: Job, unmerged: int) -> None:
     notify = team.session.host.ui.notify
     left = [member for member in batch.members if member.status != "done"]
     for member in left[:_LISTED_FAILURES]:
@@ -86,3 +109,5 @@ def _summarize(team: Team, batch: Child, job: Job) -> None:
     if left:
         how = "-c and a higher --max-cost" if team.session.budget.reached else "-c"
         notify(f"Add {how} to retry {counted(len(left), 'item')}.")
+    if unmerged:
+        notify(f"Not merged: {counted(unmerged, 'item')}. Add -c to have conflicts resolved.")

@@ -15,7 +15,9 @@ from subagents.api import start_child
 from subagents.cli import main
 from subagents.jobs.output import Output
 from subagents.team import team_of
+from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
+from tests.support.repositories import commit
 from tests.support.scripts import Cast
 
 JOB = ("run", "Do {item}", "--items", "items.txt", "--out", "out.jsonl")
@@ -28,11 +30,7 @@ def item_of(request):
 @pytest.fixture
 def server(place):
     with ModelServer(lambda request: f"did {item_of(request)}") as server:
-        price = {"input": 3, "output": 15, "cacheRead": 0, "cacheWrite": 0}
-        server.write_models_json(place.home, cost=price, maxTokens=1024)
-        place.write(
-            place.home / "settings.json", {"defaultProvider": "local", "defaultModel": "model"}
-        )
+        make_default(server, place.home, maxTokens=1024)
         yield server
 
 
@@ -145,6 +143,27 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
     assert (place.cwd / "out.jsonl").read_bytes() == before and len(server.requests) == 2
 
 
+def test_merge_lands_what_fits_and_c_has_a_conflict_resolved(place, server, run):
+    def script(request):
+        if request.last.role == "tool":
+            return f"did {item_of(request)}"
+        path, text = item_of(request).split()
+        text = "one and two" if len(request.prompts) > 1 else text
+        return Reply(calls=[("bash", {"command": f"echo {text} > {path}"})])
+
+    server.script = script
+    commit(place, {"x": "old\n", "y": "old\n", "items.txt": "x one\nx two\ny new"})
+    code, said = run(*JOB, "--merge")
+    assert code == 1 and "conflicts in x" in said and "Not merged: 1 item" in said
+    assert [(place.cwd / name).read_text() for name in "xy"] == ["one\n", "new\n"]
+    for _ in range(2):
+        assert run("run", "-c")[0] == 0
+        assert (place.cwd / "x").read_text() == "one and two\n"
+    assert len(server.requests) == 8
+    listed = json.loads(place.run("subagents", "list", "--json").stdout)["children"]
+    assert [r["cost"] for r in lines(place)] == [c["usage"]["cost"]["total"] for c in listed]
+
+
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
@@ -159,6 +178,7 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
         (["--schema", "{nope"], "not JSON"),
         (["--schema", '{"type": 3}'], "not a valid JSON Schema"),
         (["--agent", "nobody"], "Unknown agent"),
+        (["--merge"], "git"),
         (["--model", "openai/gpt-5.5"], "No API key"),
     ],
 )

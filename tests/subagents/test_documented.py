@@ -1,0 +1,107 @@
+"""Runs the examples in the docs, as they stand there."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.default_model import make_default
+from tests.support.model_server import ModelServer, Reply
+from tests.support.place import need_program
+from tests.support.repositories import commit, git
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language, heading=""):
+    text = (DOCS / page).read_text()
+    section = text.split(f"## {heading}\n")[1].split("\n## ")[0] if heading else text
+    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+
+
+def script(request):
+    task = request.prompts[0]
+    if task.startswith("Port ") and not request.results:
+        edit = {"oldText": "import unittest", "newText": "import pytest"}
+        path = re.match(r"Port (.*) from", task)[1]
+        return Reply(calls=[("edit", {"path": path, "edits": [edit]})])
+    if '"severity"' in task:
+        return json.dumps([{"line": 1, "severity": "high", "problem": "It divides by zero"}])
+    if '"risky"' in task:
+        return json.dumps({"risky": True, "why": "no tests"})
+    return f"Answer to: {request.prompts[-1]}"
+
+
+@pytest.fixture
+def server(place):
+    with ModelServer(script) as server:
+        make_default(server, place.home)
+        commit(place, {"src/a.py": "a = 1\n", "src/b.py": "b = 1\n"}, "-b", "main")
+        yield server
+
+
+def shell(place, page, heading=""):
+    command = ["bash", "-euo", "pipefail", "-c", "\n".join(blocks(page, "sh", heading))]
+    done = subprocess.run(
+        command, cwd=place.cwd, env=place.env, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+PRINTED = [
+    (["src/a.py True no tests", "src/b.py True no tests"], 4),
+    (["Answer to: Find where", "Answer to: Which of those places are tested? $0.0"], 4),
+    (["src/a.py done Answer to: Summarise src/a.py", "src/b.py done"], 2),
+    (["Answer to: What does this project do?\n done"], 2),
+]
+
+
+@pytest.mark.parametrize("number", range(len(blocks("python.md", "python"))))
+def test_each_python_example_runs_twice(place, server, monkeypatch, capsys, number):
+    monkeypatch.setattr(os, "environ", place.env)
+    monkeypatch.chdir(place.cwd)
+    texts, requests = PRINTED[number]
+    for _ in range(2):
+        exec(blocks("python.md", "python")[number], {"__name__": "__main__"})
+        printed = capsys.readouterr().out
+        assert all(text in printed for text in texts), printed
+    assert len(server.requests) == requests
+
+
+def test_the_batch_commands(place, server):
+    shell(place, "batches.md")
+    results = list(map(json.loads, (place.cwd / "summaries.jsonl").read_text().splitlines()))
+    assert [result["item"] for result in results] == ["src/a.py", "src/b.py"]
+    assert list(results[0]) == list(json.loads(blocks("batches.md", "json")[0]))
+    assert len(server.requests) == 2
+
+
+def test_the_parallel_review(place, server):
+    need_program("jq")
+    git(place, "switch", "-qc", "feature")
+    (place.cwd / "src/b.py").unlink()
+    commit(place, {"src/a.py": "a = 1 / 0\n", "src/né w.py": "1 / 0\n"})
+    assert shell(place, "recipes.md", "A parallel review").stdout.splitlines() == [
+        "src/a.py:1: high: It divides by zero",
+        "src/né w.py:1: high: It divides by zero",
+    ]
+    assert not any("edit" in request.tools for request in server.requests)
+
+
+def test_the_bulk_migration_and_its_undo(place, server):
+    need_program("jq")
+    names = ["tests/test_a.py", "tests/test_é b.py"]
+    commit(place, dict.fromkeys(names, "import unittest\n"))
+    place.write(names[0], "import unittest\n# not committed\n")
+    done = shell(place, "recipes.md", "A bulk migration")
+    assert "2 files changed" in done.stdout and "Port tests/test_a.py" in done.stdout
+    texts = [(place.cwd / name).read_text() for name in names]
+    assert texts == ["import pytest\n# not committed\n", "import pytest\n"]
+    assert git(place, "diff", "--cached") == ""
+    undo = re.search(r"To undo it: (.*)", done.stderr)[1]
+    subprocess.run(undo, shell=True, env=place.env, check=True)
+    assert (place.cwd / names[0]).read_text() == "import unittest\n# not committed\n"
