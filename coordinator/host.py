@@ -8,25 +8,34 @@ from typing import Any, NoReturn, Self
 
 import anyio
 
-from coordinator.errors import ModelError, StorageError, UsageError, describe
+from coordinator.errors import CoordinatorError, ModelError, StorageError, UsageError, describe
+from coordinator.export.command import EXPORT
 from coordinator.providers.budget import Budget
 from coordinator.providers.catalog import Catalog
 from coordinator.providers.client import Providers
 from coordinator.providers.config import ModelsFile
 from coordinator.providers.model import Model
 from coordinator.resources.files import read_json, validate
+from coordinator.resources.folders import PROJECT_FOLDER
 from coordinator.resources.keys import read_keys, save_key
+from coordinator.resources.library import Library
 from coordinator.resources.loading import installed_extensions
 from coordinator.resources.options import Options
-from coordinator.resources.selection import NO_MODEL, choose_model, choose_tools
+from coordinator.resources.selection import NO_MODEL, choose_model
 from coordinator.resources.settings import Settings, SettingsFiles
-from coordinator.resources.system_prompt import BASE_PROMPT, context_files, join_sections
-from coordinator.resources.trust import PROJECT_FOLDER, is_trusted
+from coordinator.resources.trust import is_trusted
 from coordinator.session.agent import AgentSession
 from coordinator.session.branching import copy_branch
 from coordinator.session.calls import answer_open_calls
 from coordinator.session.dialogs import UI
-from coordinator.session.extensions import Command, Demo, ExtensionAPI, Extensions
+from coordinator.session.extensions import (
+    FAILURES,
+    Command,
+    Demo,
+    ExtensionAPI,
+    Extensions,
+    stop_clocks_in_dialogs,
+)
 from coordinator.session.metering import CAP, count_lost_request, saved_cap
 from coordinator.session.tool import Tool
 from coordinator.tools.machine import Machine
@@ -53,10 +62,21 @@ class Host(anyio.AsyncContextManagerMixin):
         self.syncer = Syncer()
         self.sessions: list[AgentSession] = []
         """The open sessions that have no owner."""
-        self._context: dict[Path, list[str]] = {}
+        self._library = Library(self)
+        self._library.api.add_command(EXPORT)
+        self.extensions.loaded.append(self._library.api)
         self._no_model = ModelError(NO_MODEL)
         self._demo_model: Model | None = None
         self._clean_ups: list[Callable[[], Awaitable[object]]] = []
+
+    @property
+    def ui(self) -> UI:
+        return self._ui
+
+    @ui.setter
+    def ui(self, ui: UI) -> None:
+        stop_clocks_in_dialogs(ui)
+        self._ui = ui
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -81,14 +101,28 @@ class Host(anyio.AsyncContextManagerMixin):
         if failure:
             raise failure
 
+    async def read_project(self) -> Settings:
+        """Decide whether the project is trusted, and read the settings files that then count."""
+        trusted = await is_trusted(self.cwd, self.options, self.ui)
+        folder = self.cwd / PROJECT_FOLDER
+        project = folder if trusted and folder.resolve() != self.home else None
+        files = SettingsFiles(self.home, project, self.options.settings, self.warn)
+        settings = files.read(Settings)
+        self.trusted, self.settings_files = trusted, files
+        self.project = project
+        """The project's configuration folder, if it may be used."""
+        return settings
+
+    async def load_resources(self) -> None:
+        """Load the user's extensions, skills, templates and MCP servers, unless that is done.
+
+        Opening a session does it, so a host that only reads saved sessions runs none of them.
+        """
+        await self._library.load()
+
     async def _load(self, stack: AsyncExitStack) -> None:
         options, home = self.options, self.home
-        self.trusted = await is_trusted(self.cwd, home, self.ui, options.approve)
-        project = self.cwd / PROJECT_FOLDER
-        self.project = project if self.trusted and project.resolve() != home else None
-        """The project's configuration folder, if it may be used."""
-        self.settings_files = SettingsFiles(home, self.project, options.settings, self.warn)
-        self.settings = settings = self.settings_files.read(Settings)
+        self.settings = settings = await self.read_project()
 
         listed = read_json(home / "models.json", comments=True)
         config = validate(ModelsFile, listed, home / "models.json") if listed else None
@@ -141,16 +175,21 @@ class Host(anyio.AsyncContextManagerMixin):
 
     def tools(self, patterns: Sequence[str] | None = None) -> dict[str, Tool]:
         """The tools with these names or globs, or all, except those that the user excluded."""
-        return choose_tools(self.options, self.extensions.each(lambda api: api.add_tool), patterns)
+        return self._library.tools(patterns)
 
     def commands(self) -> dict[str, Command]:
-        return {c.name: c for c in self.extensions.each(lambda api: api.add_command)}
+        return self._library.commands()
 
     async def expand(self, session: AgentSession, text: str) -> str | None:
         """Run `text` if it is a slash command. Returns what to send to the model, if anything."""
         name, *rest = text.split(maxsplit=1) or [""]
         command = self.commands().get(name[1:]) if name.startswith("/") else None
-        return await command.run(session, "".join(rest)) if command else text
+        try:
+            return await command.run(session, "".join(rest)) if command else text
+        except CoordinatorError:
+            raise
+        except FAILURES as error:
+            raise CoordinatorError(f"{name} failed: {describe(error)}") from error
 
     def on_close(self, clean_up: Callable[[], Awaitable[object]]) -> None:
         """Have something run once all sessions are closed, shielded and with a deadline."""
@@ -211,7 +250,10 @@ class Host(anyio.AsyncContextManagerMixin):
                 cwd = self.cwd
             elif cwd != self.cwd:
                 self.ui.notify(f"This session works in {cwd}")
+            await self.load_resources()
             model, thinking = self._choices(transcript, model or self._demo_model)
+            if not wakes:  # one that waits for its user waits for servers at its first request
+                await self._library.servers_ready()
             session = AgentSession(
                 self,
                 transcript,
@@ -277,12 +319,7 @@ class Host(anyio.AsyncContextManagerMixin):
 
     async def _start(self, session: AgentSession, cwd: Path, instructions: Sequence[str]) -> None:
         count_lost_request(session.transcript)
-        await self.extensions.run(lambda api: api.on_session_start, session)
-        if cwd not in self._context:
-            self._context[cwd] = context_files(cwd, self.home, self.warn)
-        added = await self.extensions.run(lambda api: api.on_system_prompt, session)
-        sections = [BASE_PROMPT, *self._context[cwd], *added, *instructions]
-        session.system_prompt = join_sections(sections)
+        await self._library.start(session, cwd, instructions)
         answer_open_calls(session, crashed=True)
         session.record_choices()
 
@@ -291,6 +328,7 @@ class Host(anyio.AsyncContextManagerMixin):
         if session.closed:
             return
         session.closed = True
+        self._library.forget(session)
         with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
             await session.abort()
             await self.extensions.run(lambda api: api.on_session_shutdown, session)

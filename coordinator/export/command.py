@@ -10,11 +10,11 @@ from coordinator.session.extensions import Command
 from coordinator.transcript.store import Transcript
 
 
-async def _export(session: AgentSession, argument: str) -> None:
+async def export_session(session: AgentSession, path: Path | None) -> Path:
+    """Export a session that is open, and may be at work."""
     live, leaf = session.transcript, session.transcript.leaf
     if not live.saved:
         raise UsageError("There is nothing to export yet")
-    name = argument.strip().strip("\"'")
 
     def write() -> Path:
         from coordinator.export.page import export_html
@@ -22,9 +22,15 @@ async def _export(session: AgentSession, argument: str) -> None:
         # In a thread, so that children keep streaming; it reads a copy, which they cannot change.
         copy = Transcript.load(live.path)
         copy.move_to(leaf)
-        return export_html(session.host, copy, Path(name) if name else None)
+        return export_html(session.host, copy, path)
 
-    session.host.ui.notify(f"Exported to {await anyio.to_thread.run_sync(write)}")
+    return await anyio.to_thread.run_sync(write)
+
+
+async def _export(session: AgentSession, argument: str) -> None:
+    name = argument.strip().strip("\"'")
+    path = await export_session(session, Path(name) if name else None)
+    session.host.ui.notify(f"Exported to {path}")
 
 
 EXPORT = Command("export", "Save this session and its children as HTML", _export, hint="[path]")

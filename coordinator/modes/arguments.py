@@ -49,6 +49,17 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
     add("--session-dir", type=Path, metavar="DIR", help="keep sessions in this folder")
     add("--approve", action=argparse.BooleanOptionalAction, help="trust this project's settings")
 
+    add = parser.add_argument_group("resources").add_argument
+    path: dict[str, Any] = {"action": "append", "default": [], "type": Path, "metavar": "PATH"}
+    add("-e", "--extension", **path, help="load this Python file or folder; repeatable")
+    add("--skill", **path, help="load this skill or folder of skills; repeatable")
+    add("--prompt-template", **path, help="load this template or folder; repeatable")
+    add("-ne", "--no-extensions", action="store_true", help="skip the extensions folders")
+    add("-ns", "--no-skills", action="store_true", help="look for no skills")
+    add("-np", "--no-prompt-templates", action="store_true", help="look for no templates")
+    add("-nc", "--no-context-files", action="store_true", help="skip AGENTS.md and CLAUDE.md")
+    add("--no-mcp", action="store_true", help="start no MCP server")
+
 
 def options_from(args: argparse.Namespace, env: Mapping[str, str], **more: Any) -> "Options":
     from coordinator.resources.options import Options
@@ -65,5 +76,13 @@ def options_from(args: argparse.Namespace, env: Mapping[str, str], **more: Any) 
         builtin_tools=not args.no_builtin_tools,
         session_dir=args.session_dir,
         approve=args.approve,
+        extensions=not args.no_extensions,
+        skills=not args.no_skills,
+        prompt_templates=not args.no_prompt_templates,
+        context_files=not args.no_context_files,
+        mcp=not args.no_mcp,
+        extension_paths=args.extension,
+        skill_paths=args.skill,
+        prompt_paths=args.prompt_template,
         **more,
     )

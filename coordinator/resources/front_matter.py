@@ -9,6 +9,7 @@ from coordinator.transcript.messages import Json
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"([\w-]+):[ \t]*((?:[^\s\"'\[{|>#].*)?)")
+_BRACKETED_TEXT = re.compile(r"(argument-hint|description):[ \t]*(\[.*)")
 _WORDS = {"true": True, "false": False}
 
 
@@ -33,11 +34,12 @@ def _fields(header: str, path: Path) -> Json:
     import yaml
 
     for index, field in enumerate(plain):
-        if field and re.search(r":(\s|$)|^[*@`%&!]", field[2]):
-            lines[index] = f"{field[1]}: >-\n {field[2]}"
+        refused = field and re.search(r":(\s|$)|^[*@`%&!]", field[2])
+        if text := field if refused else _BRACKETED_TEXT.fullmatch(lines[index]):
+            lines[index] = f"{text[1]}: >-\n {text[2]}"
     try:
         fields = yaml.safe_load("\n".join(lines)) or {}
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = getattr(error, "problem", None) or error
         raise ConfigError(f"{path}: the front matter is not valid YAML: {problem}") from error
     if not isinstance(fields, dict):

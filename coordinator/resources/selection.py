@@ -57,10 +57,10 @@ _BUILTIN = [
 
 
 def choose_tools(
-    options: Options, added: Iterable[Tool], patterns: Sequence[str] | None
+    options: Options, added: Iterable[Tool], patterns: Sequence[str] | None, *, strict: bool = True
 ) -> dict[str, Tool]:
     tools = {tool.name: tool for tool in [*(_BUILTIN if options.builtin_tools else ()), *added]}
-    for pattern in patterns or ():
+    for pattern in (patterns or ()) if strict else ():
         if not any(c in pattern for c in "*?[") and "__" not in pattern and pattern not in tools:
             raise UsageError(f"Unknown tool {pattern!r}; the tools are {', '.join(tools)}")
     return {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from coordinator.resources.files import Shape, merged, read_json, validate, write_json
 from coordinator.session.config import SessionSettings
@@ -23,6 +23,9 @@ class Settings(SessionSettings):
     bash_timeout: PositiveFloat = 120
     shell_path: str | None = None
     pass_env: list[str] = Field(default_factory=list)
+    mcp_startup_wait: NonNegativeFloat = 8
+    skills: list[str] = Field(default_factory=list)
+    prompts: list[str] = Field(default_factory=list)
     theme: str | None = None
     hide_thinking_block: bool = False
 
@@ -46,6 +49,13 @@ class SettingsFiles:
                 validate(shape, part, f"{where}, in {section}" if section else where)
                 values = merged(values, part)
         return validate(shape, values, "settings")
+
+    def paths(self, key: str) -> list[tuple[Path | None, list[str]]]:
+        """Each layer's list under `key`, with the folder of its file. The last layer is first."""
+        return [
+            (where.parent if isinstance(where, Path) else None, layer.get(key, []))
+            for where, layer in reversed(self._layers)
+        ]
 
     def save(self, changes: Json) -> None:
         """Change keys of the user's file, and keep all others."""

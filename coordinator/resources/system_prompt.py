@@ -1,5 +1,6 @@
 """The system prompt. Nothing in it varies with time or task, so the providers can cache it."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -20,11 +21,31 @@ the task needs.
 - Be brief, and name files by their path."""
 
 
+def manual_section() -> str:
+    package = Path(__file__).parents[1]
+    folder = package / "docs" if (package / "docs").is_dir() else package.parent / "docs"
+    return (
+        "You run in subagent-coordinator. When asked about it (its settings, skills, extensions, "
+        f"MCP or subagents), look the answer up in its manual: the Markdown files in {folder}"
+    )
+
+
+def prompt_file(name: str, folders: Iterable[Path], warn: Callable[[str], None]) -> str:
+    """The text of `SYSTEM.md` or `APPEND_SYSTEM.md` from the first folder that has it."""
+    for folder in folders:
+        try:
+            if (text := read_text(folder / name)) is not None:
+                return text.strip()
+        except ConfigError as error:
+            warn(f"Skipped {error}")
+    return ""
+
+
 def context_files(cwd: Path, home: Path, warn: Callable[[str], None]) -> list[str]:
     """One section for each folder's `AGENTS.md` or `CLAUDE.md`, from the general to the near."""
     sections = []
     for folder in dict.fromkeys([home, *reversed(cwd.parents), cwd]):
-        path = next((folder / name for name in _CONTEXT_NAMES if (folder / name).is_file()), None)
+        path = next((folder / n for n in _CONTEXT_NAMES if os.path.isfile(folder / n)), None)
         try:
             if path and (text := (read_text(path) or "").strip()):
                 sections.append(f'<instructions from="{path}">\n{text}\n</instructions>')
@@ -33,5 +54,5 @@ def context_files(cwd: Path, home: Path, warn: Callable[[str], None]) -> list[st
     return sections
 
 
-def join_sections(sections: Iterable[str | None]) -> str:
-    return "\n\n".join(filter(None, sections))
+def join_sections(sections: Iterable[object]) -> str:
+    return "\n\n".join(section for section in sections if section and isinstance(section, str))

@@ -3,49 +3,66 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from coordinator.resources.files import read_json, write_json
+from coordinator.resources.folders import PROJECT_FOLDER, shared_skill_folders, walk
+from coordinator.resources.options import Options
 from coordinator.session.dialogs import UI
 from coordinator.text import counted
 
-PROJECT_FOLDER = ".coordinator"
-_GUARDED = (PROJECT_FOLDER, ".claude/agents", ".pi/agents", ".agents/skills")
+MAX_FILES = 50_000
+MAX_BYTES = 1 << 30
+_GUARDED = (PROJECT_FOLDER, ".claude/agents", ".pi/agents")
+_LISTED = 8
 
 
-async def is_trusted(cwd: Path, home: Path, ui: UI, approve: bool | None) -> bool:
-    if approve is not None:
-        return approve
-    folders = [cwd / name for name in _GUARDED if (cwd / name).resolve() != home]
-    files = [path for folder in folders for path in _files_under(folder)]
-    if not files:
-        return False
-    record, digest = home / "trust.json", _digest(files)
-    known = read_json(record).get(str(cwd))
-    if known == digest:
-        return True
-    names = [str(path.relative_to(cwd)) for path in files]
+async def is_trusted(cwd: Path, options: Options, ui: UI) -> bool:
+    if options.approve is not None:
+        return options.approve
+    record = options.home / "trust.json"
+    # A yes is for the files as they were when it was asked for, so they are looked at once more.
+    while files := _guarded_files(cwd, options):
+        if len(files) > MAX_FILES or sum(map(os.path.getsize, files)) > MAX_BYTES:
+            size = f"over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB"
+            ui.notify(f"Skipped this project's configuration ({size}); pass --approve", "warning")
+            return False
+        digest, known = _digest(files), read_json(record).get(str(cwd))
+        if known == digest:
+            return True
+        if not await _ask(cwd, files, ui, changed=bool(known)):
+            return False
+        write_json(record, read_json(record) | {str(cwd): digest})
+    return False
+
+
+async def _ask(cwd: Path, files: list[Path], ui: UI, *, changed: bool) -> bool:
+    names = [os.path.relpath(path, cwd) for path in files[:_LISTED]]
     if not ui.interactive:
         skipped = f"{counted(len(files), 'project file')}, such as {names[0]}"
         ui.notify(f"Skipped {skipped}: this folder is not trusted; pass --approve", "warning")
         return False
-    title = "This project's configuration changed. Trust it?" if known else "Trust this project?"
-    listed = "\n".join(names[:8] + ([f"and {len(names) - 8} more"] if names[8:] else []))
-    if not await ui.confirm(title, f"These files in {cwd} can run code as you:\n{listed}"):
-        return False
-    write_json(record, read_json(record) | {str(cwd): digest})
-    return True
+    if len(files) > _LISTED:
+        names.append(f"and {len(files) - _LISTED} more")
+    title = "This project's configuration changed. Trust it?" if changed else "Trust this project?"
+    return await ui.confirm(
+        title, "\n".join([f"These files in {cwd} can run code as you:", *names])
+    )
+
+
+def _guarded_files(cwd: Path, options: Options) -> list[Path]:
+    folders = [*(cwd / name for name in _GUARDED), *shared_skill_folders(cwd, options.user_home)]
+    home = str(options.home)
+    files = (path for top in folders if os.path.realpath(top) != home for path in _files_under(top))
+    return list(islice(files, MAX_FILES + 1))
 
 
 def _files_under(top: Path) -> Iterator[Path]:
-    seen = set()
-    for folder, subfolders, names in os.walk(top, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders.sort()
-        yield from (path for name in sorted(names) if (path := Path(folder, name)).is_file())
+    for folder, subfolders, names in walk(top):
+        if folder == top and top.name == PROJECT_FOLDER and "sessions" in subfolders:
+            subfolders.remove("sessions")  # a `sessionDir` here changes with each run
+        yield from (path for name in names if os.path.isfile(path := folder / name))
 
 
 def _digest(files: list[Path]) -> str:

@@ -190,22 +190,26 @@ class _Clock:
 _clock: ContextVar[_Clock | None] = ContextVar("hook_clock", default=None)
 
 
-async def bounded(extension: ExtensionAPI, hook: Callable[..., Awaitable[T] | T], *given: Any) -> T:
+async def bounded(extension: ExtensionAPI, hook: Callable[..., Awaitable[T]], *given: Any) -> T:
     """Call a plain or async function of an extension, within its time-out."""
     if extension.hook_timeout is None:
-        result = hook(*given)
-        return await result if inspect.isawaitable(result) else result
+        return await _call(hook, given)
     with anyio.move_on_after(extension.hook_timeout) as scope:
         token = _clock.set(_Clock(scope))
         try:
-            result = hook(*given)
-            value: T = await result if inspect.isawaitable(result) else result
+            value = await _call(hook, given)
         finally:
             _clock.reset(token)
         # Code that never awaits cannot be interrupted, but its late answer does not count.
         if anyio.current_time() < scope.deadline:
             return value
     raise TimeoutError(f"a hook took more than {extension.hook_timeout:g} s")
+
+
+async def _call(hook: Callable[..., Awaitable[T]], given: tuple[Any, ...]) -> T:
+    result: Any = hook(*given)
+    value: T = await result if inspect.isawaitable(result) else result
+    return value
 
 
 def stop_clocks_in_dialogs(ui: UI) -> None:

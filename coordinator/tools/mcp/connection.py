@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import anyio
 import httpx2
-from mcp import Client
+from mcp.client import Client, Transport
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
@@ -105,6 +105,7 @@ async def connect(
             on_tools_changed()
 
     async def enter(stack: AsyncExitStack, mode: str) -> Client:
+        transport: Transport
         if launch.transport == "stdio":
             transport = stdio_transport(launch, guardian)
         elif launch.transport == "sse":

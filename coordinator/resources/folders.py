@@ -1,0 +1,40 @@
+"""Looking through the folders that hold resources."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+PROJECT_FOLDER = ".coordinator"
+SHARED_SKILLS = ".agents/skills"
+
+
+def walk(top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like `os.walk`, in sorted order and through links, but never into a folder twice."""
+    seen = set()
+    for folder, subfolders, names in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort()
+        yield Path(folder), subfolders, sorted(names)
+
+
+def files_at(path: Path, suffix: str) -> list[Path]:
+    """The file itself, or those with this suffix that lie directly in the folder."""
+    if os.path.isfile(path):
+        return [path]
+    _, _, names = next(walk(path), (path, [], []))
+    found = (path / name for name in names if name.endswith(suffix) and name[0] != ".")
+    return [file for file in found if os.path.isfile(file)]
+
+
+def shared_skill_folders(cwd: Path, user_home: Path) -> list[Path]:
+    """A project's `.agents/skills`, from `cwd` up to the repository's root."""
+    folders = []
+    for folder in (cwd, *cwd.parents):
+        if folder != user_home:
+            folders.append(folder / SHARED_SKILLS)
+        if os.path.exists(folder / ".git"):
+            break
+    return folders

@@ -1,0 +1,247 @@
+"""What the user has added to the host, and keeping each session supplied with it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from coordinator.errors import ConfigError, describe
+from coordinator.resources import system_prompt as prompts
+from coordinator.resources.loading import file_extension
+from coordinator.resources.search import Search
+from coordinator.resources.selection import choose_tools
+from coordinator.resources.skills import Skill, skills_section
+from coordinator.session.agent import AgentSession
+from coordinator.session.extensions import FAILURES, Command, ExtensionAPI, bounded
+from coordinator.session.tool import Tool
+from coordinator.text import counted
+
+if TYPE_CHECKING:
+    from coordinator.host import Host
+    from coordinator.resources.mcp import Servers
+
+
+@dataclass(frozen=True, slots=True)
+class _Texts:
+    """One reading of the files."""
+
+    system: str = ""
+    appended: str = ""
+    skills: Sequence[Skill] = ()
+    skills_section: str = ""
+    templates: Sequence[Command] = ()
+    context: dict[Path, list[str]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Supplied:
+    """What a session was last given."""
+
+    cwd: Path
+    instructions: Sequence[str]
+    tools: dict[str, Tool]
+    texts: _Texts
+    stale: bool = False
+
+
+class Library:
+    """A child keeps the tools and the prompt that it began its run with; other sessions follow
+    each change, between two requests."""
+
+    def __init__(self, host: "Host") -> None:
+        self._host = host
+        self._texts = _Texts()
+        self._files: list[ExtensionAPI] = []
+        self._servers: Servers | None = None
+        self._sessions: dict[AgentSession, _Supplied] = {}
+        self._loaded = False
+        self._loading = anyio.Lock(fast_acquire=True)
+        self._reloading = anyio.Lock()
+        self.api = api = ExtensionAPI(host, "coordinator")
+        api.hook_timeout = None
+        api.on_turn_boundary(self._before_request)
+        api.add_command(
+            Command("reload", "Read skills, prompts and extensions again", self._reload)
+        )
+        api.add_command(Command("mcp", "Show the state of each MCP server", self._show_servers))
+
+    def tools(self, patterns: Sequence[str] | None, *, strict: bool = True) -> dict[str, Tool]:
+        added = [*self._host.extensions.each(lambda api: api.add_tool)]
+        added += self._servers.tools if self._servers else ()
+        return choose_tools(self._host.options, added, patterns, strict=strict)
+
+    def commands(self) -> dict[str, Command]:
+        commands = {c.name: c for c in self._host.extensions.each(lambda api: api.add_command)}
+        for command in (*self._texts.templates, *(skill.command for skill in self._texts.skills)):
+            commands.setdefault(command.name, command)
+        return commands
+
+    async def load(self) -> None:
+        """Only the first call does anything. MCP servers connect in the background."""
+        async with self._loading:
+            if not self._loaded:
+                await self._read()
+                self._loaded = True
+
+    async def servers_ready(self) -> None:
+        if self._servers:
+            await self._servers.ready()
+
+    async def _read(self) -> None:
+        host, search = self._host, Search(self._host)
+        await self._replace_extensions(search.extensions())
+        skills = search.skills()
+        self._texts = _Texts(
+            prompts.prompt_file("SYSTEM.md", search.folders, host.warn),
+            prompts.prompt_file("APPEND_SYSTEM.md", search.folders, host.warn),
+            skills,
+            skills_section(skills),
+            search.templates(),
+        )
+        commands = self.commands()
+        for template in self._texts.templates:
+            if commands[template.name] is not template:
+                host.warn(f"Skipped prompt {template.path}: /{template.name} is already a command")
+        if self._servers or self._wants_servers(search.folders):
+            from coordinator.resources.mcp import Servers, read_servers
+
+            self._servers = self._servers or Servers(host, self._tools_changed)
+            self._servers.load(read_servers(host))
+
+    def _wants_servers(self, folders: Sequence[Path]) -> bool:
+        options = self._host.options
+        excluded = any(fnmatchcase("mcp__", pattern) for pattern in options.exclude_tools)
+        if not options.mcp or excluded or (options.tools is not None and not options.tools):
+            return False
+        return any(os.path.exists(folder / "mcp.json") for folder in folders)
+
+    async def _replace_extensions(self, paths: Sequence[Path]) -> None:
+        host, extensions = self._host, self._host.extensions
+        before, fresh = {api.path: api for api in self._files}, []
+        for path in paths:
+            try:
+                fresh.append(await file_extension(host, path))
+            except ConfigError as error:
+                # A typing error must not take a guard away from children that are at work.
+                if path in before:
+                    fresh.append(before[path])
+                    host.warn(f"Kept the earlier version of extension {error}")
+                else:
+                    host.warn(f"Skipped extension {error}")
+        leaving = [api for api in self._files if api not in fresh]
+        coming = [api for api in fresh if api not in self._files]
+        for session in list(self._sessions):
+            await extensions.run(lambda api: api.on_session_shutdown, session, leaving)
+        # One assignment, so that no call finds neither the old hooks nor the new.
+        extensions.loaded = [api for api in extensions.loaded if api not in self._files] + fresh
+        self._files = fresh
+        for session in list(self._sessions):
+            await extensions.run(lambda api: api.on_session_start, session, coming)
+
+    async def start(self, session: AgentSession, cwd: Path, instructions: Sequence[str]) -> None:
+        supplied = _Supplied(cwd, instructions, dict(session.tools), self._texts)
+        await self._host.extensions.run(lambda api: api.on_session_start, session)
+        await self._write_prompt(session, supplied)
+        self._sessions[session] = supplied
+        if session.owner is None:  # a server may have answered while the hooks ran
+            self._supply_tools(session, supplied)
+
+    def forget(self, session: AgentSession) -> None:
+        self._sessions.pop(session, None)
+
+    async def _write_prompt(self, session: AgentSession, supplied: _Supplied) -> None:
+        texts = supplied.texts = self._texts
+        reads = "read" in session.tools or "bash" in session.tools
+        manual = reads and session.owner is None and not texts.system
+        session.system_prompt = prompts.join_sections(
+            [
+                texts.system or prompts.BASE_PROMPT,
+                texts.appended,
+                *self._context(supplied.cwd),
+                reads and texts.skills_section,
+                manual and prompts.manual_section(),
+                *await self._host.extensions.run(lambda api: api.on_system_prompt, session),
+                *supplied.instructions,
+            ]
+        )
+
+    def _context(self, cwd: Path) -> list[str]:
+        host, known = self._host, self._texts.context
+        if host.options.context_files and cwd not in known:
+            known[cwd] = prompts.context_files(cwd, host.home, host.warn)
+        return known.get(cwd, [])
+
+    def _supply_tools(self, session: AgentSession, supplied: _Supplied) -> None:
+        """What an extension or a program added to `session.tools`, or took out, stays so."""
+        before, now = supplied.tools, self.tools(self._host.options.tools, strict=False)
+        own = {name: tool for name, tool in session.tools.items() if before.get(name) is not tool}
+        removed = before.keys() - session.tools.keys()
+        session.tools = {name: tool for name, tool in now.items() if name not in removed} | own
+        supplied.tools, supplied.stale = now, False
+
+    def _tools_changed(self) -> None:
+        for session, supplied in self._sessions.items():
+            if session.owner is None:
+                supplied.stale = True
+                if not session.busy:
+                    self._supply_tools(session, supplied)
+
+    async def _before_request(self, session: AgentSession) -> None:
+        if session.owner is None:
+            await self.servers_ready()
+            await self._catch_up(session)
+
+    async def _catch_up(self, session: AgentSession) -> None:
+        if supplied := self._sessions.get(session):
+            if supplied.stale:
+                self._supply_tools(session, supplied)
+            if supplied.texts is not self._texts and not self._loading.locked():
+                await self._write_prompt(session, supplied)
+
+    async def _reload(self, session: AgentSession, argument: str) -> None:
+        host = self._host
+        async with self._loading:
+            await host.read_project()
+            await self._read()
+            said = await self._run_reload_hooks()
+        self._tools_changed()
+        for idle in [other for other in host.sessions if not other.busy]:
+            await self._catch_up(idle)
+        await self.servers_ready()
+        texts = self._texts
+        loaded = [
+            _listed("skill", [skill.name for skill in texts.skills]),
+            _listed("prompt template", [template.name for template in texts.templates]),
+            _listed("extension", [api.name for api in self._files]),
+            counted(len(self._context(Path(session.top.workspace.root))), "context file"),
+            texts.system and "SYSTEM.md",
+            texts.appended and "APPEND_SYSTEM.md",
+            *said,
+            *(f"MCP server {state}" for state in (self._servers.states() if self._servers else ())),
+        ]
+        host.ui.notify(f"Reloaded: {'; '.join(filter(None, loaded))}")
+
+    async def _run_reload_hooks(self) -> list[str]:
+        said = []
+        for api in self._host.extensions.loaded:
+            for hook in api.on_reload:
+                try:
+                    said.append(str(await bounded(api, hook) or ""))
+                except FAILURES as error:
+                    self._host.warn(f"Extension {api.name} failed: {describe(error)}")
+        return said
+
+    async def _show_servers(self, session: AgentSession, argument: str) -> None:
+        states = self._servers.states() if self._servers else []
+        none = f"No MCP server is in use; list yours in {self._host.home / 'mcp.json'}"
+        for line in [f"MCP server {state}" for state in states] or [none]:
+            self._host.ui.notify(line)
+
+
+def _listed(noun: str, names: Sequence[str]) -> str:
+    shown = ", ".join([*names[:10], "…"] if names[10:] else names)
+    return counted(len(names), noun) + (f" ({shown})" if names else "")

@@ -1,0 +1,161 @@
+"""`mcp.json`: its servers, as tools for every session. Imported only if there is such a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from coordinator.errors import ConfigError, CoordinatorError
+from coordinator.resources.files import read_json, validate
+from coordinator.session.tool import Call, Tool
+from coordinator.text import counted
+from coordinator.tools.mcp import shapes
+from coordinator.tools.mcp.config import Launch, ServerEntry
+from coordinator.tools.mcp.server import Server, load_sdk
+from coordinator.tools.workspace import ToolResult
+from coordinator.transcript.messages import Json
+
+if TYPE_CHECKING:
+    from coordinator.host import Host
+
+_LONGEST_DESCRIPTION = 4000
+
+
+def read_servers(host: "Host") -> dict[str, Launch]:
+    """A project's entry replaces the user's of the same name. A bad one is named and skipped."""
+    options = host.options
+    launches: dict[str, Launch] = {}
+    keyless = host.secrets.environment(options.env)
+    # A project that could name a provider's key would have the `passEnv` that it may not set.
+    for folder, variables in ((host.home, options.env), (host.project, keyless)):
+        for name, entry in _entries(host, folder / "mcp.json") if folder else ():
+            fields = entry if isinstance(entry, dict) else {}
+            if fields.keys() == {"enabled"} and fields["enabled"] is True:
+                continue
+            launches.pop(name, None)
+            if fields.get("enabled") is False or fields.get("disabled") is True:
+                continue
+            try:
+                checked = validate(ServerEntry, entry, "bad entry")
+                launches[name] = checked.launch(variables, keyless, host.cwd, options.user_home)
+            except ConfigError as error:
+                host.warn(f"Skipped MCP server {name} in {folder}/mcp.json: {error}")
+    return launches
+
+
+def _entries(host: "Host", path: Path) -> list[tuple[str, object]]:
+    try:
+        content = read_json(path, comments=True)
+        servers = content.get("mcpServers", content.get("servers", None if content else {}))
+        if not isinstance(servers, dict):
+            raise ConfigError(f'{path}: expected {{"mcpServers": {{"name": {{...}}}}}}')
+    except ConfigError as error:
+        host.warn(f"Skipped {error}")
+        return []
+    return list(servers.items())
+
+
+class Servers:
+    """`on_change` is called when `tools` has changed."""
+
+    def __init__(self, host: "Host", on_change: Callable[[], None]) -> None:
+        self.tools: list[Tool] = []
+        """Sorted by name, so that the prompt does not depend on which server answered first."""
+        self._host = host
+        self._on_change = on_change
+        self._offered: list[tuple[str, Json]] = []
+        self._launches: dict[str, Launch] = {}
+        self._servers: dict[str, Server] = {}
+        self._ready = anyio.Event()
+        self._closed = False
+        host.on_close(self._close)
+
+    def load(self, launches: dict[str, Launch]) -> None:
+        """Returns at once. A healthy server whose entry is unchanged keeps its connection."""
+        self._launches, self._ready = launches, anyio.Event()
+        self._host.spawn(self._connect, self._ready)
+
+    async def ready(self) -> None:
+        """Returns when each server has answered or failed, or has had its time."""
+        if not self._ready.is_set():
+            await self._ready.wait()
+
+    async def _connect(self, ready: anyio.Event) -> None:
+        host, wait = self._host, self._host.settings.mcp_startup_wait
+        try:
+            if self._launches:
+                await load_sdk()
+            if self._closed:
+                return
+            self._match_launches()
+            with anyio.move_on_after(wait):
+                for server in list(self._servers.values()):
+                    await server.settled()
+            for name in (name for name, server in self._servers.items() if server.connecting):
+                host.warn(f"MCP server {name} is not ready after {wait:g} s; going on without it")
+        finally:
+            ready.set()
+
+    def _match_launches(self) -> None:
+        for name, server in list(self._servers.items()):
+            if server.launch == self._launches.get(name):
+                server.reconnect()
+            else:
+                self._servers.pop(name).retire()
+        guardian, spawn = self._host.machine.guardian, self._host.spawn
+        for name, launch in self._launches.items():
+            if name not in self._servers:
+                self._servers[name] = Server(name, launch, guardian, spawn, self._changed)
+        self._collect()
+
+    def _changed(self, server: Server) -> None:
+        if server.error:
+            self._host.warn(f"MCP server {self._state(server.name)}")
+        self._collect()
+
+    def _collect(self) -> None:
+        offered = [(name, tool) for name, server in self._servers.items() for tool in server.tools]
+        offered.sort(key=lambda pair: (pair[0], pair[1]["name"]))
+        if offered == self._offered:
+            return
+        tools: dict[str, Tool] = {}
+        for server, tool in offered:
+            taken = shapes.tool_name(server, tool["name"]) in tools
+            name = shapes.tool_name(server, tool["name"], taken=taken)
+            tools[name] = self._tool(name, server, tool)
+        self._offered, self.tools = offered, list(tools.values())
+        self._on_change()
+
+    def _tool(self, name: str, server: str, tool: Json) -> Tool:
+        async def run(call: Call) -> ToolResult:
+            # Looked up for each call, since a running child keeps its tools across a reload.
+            if server not in self._servers:
+                raise CoordinatorError(f"MCP server {server} was removed from mcp.json")
+            answer = await self._servers[server].call(tool["name"], call.arguments)
+            scratch = call.session.transcript.folder / "scratch"
+            return shapes.result_of(answer, self._host.secrets, scratch)
+
+        description = tool.get("description") or tool.get("title") or tool["name"]
+        parameters = shapes.parameters(tool["inputSchema"])
+        readonly = tool.get("annotations", {}).get("readOnlyHint") is True
+        return Tool(name, description[:_LONGEST_DESCRIPTION], parameters, run, readonly)
+
+    def states(self) -> list[str]:
+        return [self._state(name) for name in sorted(self._launches)]
+
+    def _state(self, name: str) -> str:
+        server = self._servers.get(name)
+        if server is None or server.connecting:
+            return f"{name} is connecting"
+        if server.error:
+            return f"{name} failed: {self._host.secrets.redact(server.error)}"
+        return f"{name} has {counted(len(server.tools), 'tool')}"
+
+    async def _close(self) -> None:
+        self._closed = True
+        servers, self._servers = self._servers.values(), {}
+        for server in servers:
+            server.retire()
+        for server in servers:
+            await server.ended()
