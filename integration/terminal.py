@@ -68,8 +68,10 @@ def start_app(arguments, cwd, env, *, size=(110, 32), seconds=60):
         script = Path(folder, "start.sh")
         exports = (f"export {k}={shlex.quote(v)}" for k, v in env.items() if k.isidentifier())
         command = shlex.join([str(COORDINATOR), *map(str, arguments)])
-        ending = f'echo "{EXITED} $?"; exec cat'
-        script.write_text("\n".join([*exports, "export TERM=screen-256color", command, ending]))
+        ending = f'echo "{EXITED} $?"; exec sleep 3600'
+        script.write_text(
+            "\n".join([*exports, "export TERM=screen-256color; trap : INT", command, ending])
+        )
         server = libtmux.Server(socket_path=f"{folder}/socket", config_file="/dev/null")
         try:
             session = server.new_session(

@@ -64,7 +64,7 @@ def children_of(path):
 
 
 def converse(terminal, main, command, output, out):
-    terminal.see("own $")
+    terminal.see("+ children")
     terminal.send(
         f"Start exactly one subagent and wait for it. Its task: run `{command}` with bash and "
         "report the output. Do not run it yourself. Then tell me that output."
@@ -87,7 +87,7 @@ def converse(terminal, main, command, output, out):
     terminal.press("b")
     terminal.see("v view")
     terminal.press("b")
-    terminal.see("own $", output)
+    terminal.see("+ children", output)
 
 
 def run(out, env):
@@ -127,12 +127,19 @@ def run(out, env):
 def leave(terminal):
     """Quit from wherever a failure has left the app."""
 
+    pressed_at = None
+
     def gone():
+        nonlocal pressed_at
         visible = terminal.visible
-        if "y yes" in visible:
-            terminal.press("y")
-        elif EXITED not in visible:
-            terminal.press("C-d" if "own " in visible and "Esc cancel" not in visible else "C-c")
+        if visible != pressed_at and terminal.variable("alternate_on") == "1":
+            pressed_at = visible
+            if "y yes" in visible:
+                terminal.press("y" if "Quit with" in visible else "n")
+            elif "b back" in visible or "Esc cancel" in visible:
+                terminal.press("Escape")
+            elif "+ children" in visible:
+                terminal.press("C-c", "C-c")
         return EXITED in visible
 
     terminal.until(gone, "the app to quit")

@@ -11,7 +11,7 @@ from rich.text import Text
 from textual.strip import Strip
 
 from coordinator.errors import describe
-from coordinator.text import counted, one_line, printable
+from coordinator.text import counted, printable
 from coordinator.transcript.context import message_of
 from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import AssistantMessage, BashExecutionMessage, text_of
@@ -87,7 +87,7 @@ class _Thinking(_Prose):
     def render(self, look: Look) -> RenderableType | None:
         if not (text := self.text.strip()):
             return None
-        shown = text if look.thinking else one_line(f"Thinking: {text[:999]}", look.width - 2)
+        shown = text if look.thinking else f"Thinking, {counted(len(text.split()), 'word')}"
         return Gutter(plain(shown, "dim italic"), "∴", "dim")
 
 

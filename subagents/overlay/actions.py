@@ -6,7 +6,7 @@ from typing import Any
 from textual.app import App
 
 from coordinator import UsageError
-from coordinator.ui import Confirm, Question, ask
+from coordinator.ui import Confirm, Question
 from subagents.children import Child
 from subagents.overlay.base import Action
 from subagents.overlay.merging import show_diff
@@ -20,29 +20,35 @@ def child_actions(app: App[Any], team: Team | None, child: Child) -> dict[str, A
     if child.run.unfinished:
         word = "answer" if child.run.question else "message"
         return {
-            "m": Action(word, partial(spawn, _message, app, team, child)),
-            "s": Action("stop", partial(team.request_stop, child, "Stopped by the user.")),
+            "m": Action(word, partial(_message, app, team, child)),
+            "s": Action("stop", partial(_stop, team, child)),
         }
     actions = {}
     if not child.members or any(member.status != "done" for member in child.members):
-        actions["r"] = Action("resume", partial(spawn, _resume, app, team, child))
+        actions["r"] = Action("resume", partial(_resume, app, team, child))
     if "isolation" in child.spec:
         actions["d"] = Action("diff", partial(spawn, show_diff, app, team, child))
     return actions
 
 
-async def _message(app: App[Any], team: Team, child: Child) -> None:
+# Dialogs open at once, not in a task: the next keys of a quick typist must not act as commands.
+def _message(app: App[Any], team: Team, child: Child) -> None:
+    def send(text: str | None) -> None:
+        if text and text.strip():
+            team.session.host.spawn(_send, team, child, text.strip())
+
     question = child.run.question or ""
     title = f"{'Answer' if question else 'Message to'} {child.label}"
-    if text := (await ask(app, Question(title, message=question)) or "").strip():
-        await _send(team, child, text)
+    app.push_screen(Question(title, message=question), send)
 
 
-async def _resume(app: App[Any], team: Team, child: Child) -> None:
-    hint = "A new task, or nothing to continue"
-    question = Question(f"Resume {child.label}", hint, message=child.run.question or "")
-    if (text := await ask(app, question)) is not None:
-        await _send(team, child, text.strip() or None)
+def _resume(app: App[Any], team: Team, child: Child) -> None:
+    def send(text: str | None) -> None:
+        if text is not None:
+            team.session.host.spawn(_send, team, child, text.strip() or None)
+
+    hint, question = "A new task, or nothing to continue", child.run.question or ""
+    app.push_screen(Question(f"Resume {child.label}", hint, message=question), send)
 
 
 async def _send(team: Team, child: Child, text: str | None) -> None:
@@ -51,8 +57,14 @@ async def _send(team: Team, child: Child, text: str | None) -> None:
     await team.send(child, text, "user")
 
 
-async def stop_all(app: App[Any], teams: list[Team]) -> None:
-    if await ask(app, Confirm("Stop all subagents?", "Each can be resumed later.")):
-        for team in teams:
+def _stop(team: Team, child: Child) -> None:
+    team.request_stop(child, "Stopped by the user.")
+
+
+def stop_all(app: App[Any], teams: list[Team]) -> None:
+    def stop(confirmed: bool | None) -> None:
+        for team in teams if confirmed else ():
             for run in list(team.roster.active):
-                team.request_stop(run.child, "Stopped by the user.")
+                _stop(team, run.child)
+
+    app.push_screen(Confirm("Stop all subagents?", "Each can be resumed later."), stop)

@@ -42,10 +42,15 @@ def cell(text: Text | str, width: int, style: str = "") -> Text:
     return fitted
 
 
-def tally(children: Iterable[Child]) -> Text:
+def tally(children: Iterable[Child], width: int = 200) -> Text:
+    """How many have each status: in words, or in symbols if the words do not fit."""
     counts = Counter[str](child.status for child in children)
     parts = (Text(f"{counts[s]:,} {s}", LOOKS[s][1]) for s in LOOKS if counts[s])
-    return Text(" · ").join(parts)
+    if (words := Text(" · ").join(parts)).cell_len <= width:
+        return words
+    return Text("  ").join(
+        Text(f"{m} {counts[s]:,}", c) for s, (m, c) in LOOKS.items() if counts[s]
+    )
 
 
 def figures(child: Child, *, aligned: bool = False) -> Text:

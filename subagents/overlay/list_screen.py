@@ -54,10 +54,11 @@ class ListScreen(ActionScreen):
         self._list.empty = "Nothing matches." if self._outline.words else "No subagents yet."
         self._list.show(len(rows), cursor)
         children = (c for team in self._outline.teams for c in team.roster if not c.members)
-        title = Text.assemble(("Subagents  ", "bold"), labels.tally(children))
         place = f"{cursor + 1:,}/{len(rows):,}  " if len(rows) > self._list.page else ""
         cost = format_cost(self._session.spending.combined)
         right = Text.assemble((place + "combined " * (width >= _WIDE), "dim"), (cost, "bold"))
+        title = Text.assemble(("Subagents  ", "bold"))
+        title += labels.tally(children, width - title.cell_len - right.cell_len - 1)
         self.top.show([spread(title, right, width)])
         row, roomy = self.selected, self.app.size.height >= ROOMY
         details = Text(labels.details(row.child) if row and roomy else "", "dim")
@@ -103,7 +104,7 @@ class ListScreen(ActionScreen):
                 word = "fold" if self._outline.is_open(row.child) else "unfold"
                 actions["Space"] = Action(word, partial(self._outline.toggle, row.child))
         if any(team.roster.active for team in teams):
-            actions["S"] = Action("stop all", partial(self.host.spawn, stop_all, self.app, teams))
+            actions["S"] = Action("stop all", partial(stop_all, self.app, teams))
         actions["/"] = Action("filter", self._begin_filter)
         return actions | {"b": Action("back", self.dismiss)}
 
@@ -136,7 +137,9 @@ class ListScreen(ActionScreen):
         self.changed()
 
     def on_key(self, event: events.Key) -> None:
-        if self.focused and event.key in ("enter", "escape", "up", "down"):
+        if self.focused and event.is_printable:  # it was on its way before the field had the focus
+            self._filter.insert_text_at_cursor(event.character or "")
+        elif self.focused and event.key in ("enter", "escape", "up", "down"):
             event.stop().prevent_default()
             self.paint()
             if not self.navigate(event.key):

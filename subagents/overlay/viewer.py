@@ -31,6 +31,8 @@ class Viewer(ActionScreen):
     def on_mount(self) -> None:
         if self._team and self._team.session.owner:
             self.listen_to(self._team.session)
+        if self.app.size.height < ROOMY:  # the heading has no line for them
+            self._feed.add(Plain(Gutter(plain(labels.details(self._child), "dim"))))
         task = f"Not begun. Its task:\n{self._child.task}"
         self._view.show(Feed(Plain(Gutter(plain(task, "dim")))))
         self._follow()
@@ -62,7 +64,7 @@ class Viewer(ActionScreen):
     def _take(self, transcript: Transcript) -> None:
         self._transcript = transcript
         self._feed.catch_up(transcript)
-        if self._feed.blocks and self._view.feed is not self._feed:
+        if transcript.saved and self._view.feed is not self._feed:
             self._view.show(self._feed)
 
     def draw(self) -> None:

@@ -50,10 +50,11 @@ class LiveChildren(Lines):
         if not team or not (active := team.roster.active):
             return []
         width, height, earlier = self.columns, self.app.size.height, self.has_class("-earlier")
-        counts = labels.tally(run.child for run in active if not run.child.members)
-        title = Text.assemble(("Earlier session " if earlier else "/subagents ", "bold"), counts)
+        title = Text.assemble(("Earlier session  " if earlier else "/subagents  ", "bold"))
         cost = format_cost(self._session.spending.combined)
         right = Text.assemble(("combined " if width >= 60 else "", "dim"), (cost, "bold"))
+        room = width - title.cell_len - right.cell_len - 1
+        title += labels.tally((run.child for run in active if not run.child.members), room)
         lines = [spread(title, right, width)]
         if height < ROOMY or earlier:
             return lines

@@ -25,7 +25,8 @@ class User:
 
     @property
     def strips(self):
-        return self.app.screen._compositor.render_strips()
+        with self.app._context():
+            return self.app.screen._compositor.render_strips()
 
     @property
     def screen(self):
@@ -49,6 +50,10 @@ class User:
 
     def paste(self, text):
         self.app.post_message(events.Paste(text))
+
+    def spawn(self, *arguments):
+        """Start a task as one of the host's own would, with the app in its context."""
+        self.app.call_later(self.host.spawn, *arguments)
 
     async def until(self, condition, what="the condition"):
         with anyio.move_on_after(_PATIENCE):

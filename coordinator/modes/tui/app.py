@@ -27,7 +27,11 @@ class CoordinatorApp(App[None], inherit_bindings=False):
     TITLE = "coordinator"
     ENABLE_COMMAND_PALETTE = False
     CSS = """
-    #extensions { height: auto; max-height: 45%; }
+    #extensions { height: auto; max-height: 45%; background: $surface; }
+    MainScreen > TranscriptView { margin-bottom: 1; }
+    MainScreen.-short > TranscriptView { margin-bottom: 0; }
+    MainScreen.-short > Editor { border: none; }
+    MainScreen.-short > Footer { background: $surface; }
     Toast { width: auto; max-width: 90%; padding: 0 1; }
     ToastRack { margin-bottom: 2; }
     """
@@ -54,7 +58,7 @@ class CoordinatorApp(App[None], inherit_bindings=False):
         yield from (self.status, self.editor, self.footer)
 
     def on_resize(self, event: events.Resize) -> None:
-        self.editor.set_class(event.size.height < ROOMY, "-short")
+        self.screen_stack[0].set_class(event.size.height < ROOMY, "-short")
         self.footer.changed()
         self.queued.changed()
 

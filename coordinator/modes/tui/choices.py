@@ -158,7 +158,7 @@ async def logout(desk: Desk, typed: str) -> None:
 async def first_start(desk: Desk, *, demo: bool) -> None:
     """Offer ways to get a model. Where there are models, the chosen one was the trouble."""
     host = desk.host
-    if host.models.available() or host.settings.default_model:
+    if host.models.available() or host.settings.default_model or desk.session.transcript.saved:
         desk.session.require_model()
     ways = ["Log in with an API key", "Use a local model (Ollama)", "Try the scripted demo"]
     way = await desk.choose("No API key found. How do you want to start?", ways[: 2 + demo])

@@ -45,7 +45,7 @@ class Desk:
 
     async def interrupt(self) -> None:
         """Esc ends a shell or slash command if one is running, and otherwise the model's turn."""
-        if self.stage.jobs and not self.session.compacting:
+        if self.stage.jobs:
             await self.sender.cancel_jobs()
         elif self.session.busy:
             await self.stage.abort()

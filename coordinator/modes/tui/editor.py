@@ -22,7 +22,6 @@ class Editor(TextArea):
         height: auto; max-height: 40vh; padding: 0 1; background: $background;
         border: none; border-bottom: solid ansi_bright_black; scrollbar-size-vertical: 1;
     }
-    Editor.-short, Editor.-short:focus { border: none; }
     Editor:ansi .text-area--cursor { text-style: reverse; }
     """
 

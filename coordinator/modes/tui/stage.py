@@ -16,7 +16,7 @@ from coordinator.session.events import AgentSettled, Event
 from coordinator.text import one_line
 from coordinator.transcript.messages import text_of
 from coordinator.ui import Feed, Gutter, Plain
-from coordinator.ui.blocks import without_files
+from coordinator.ui.blocks import notice, without_files
 
 LONG_TURN_SECONDS = 10.0
 _WELCOME = Text.assemble(
@@ -152,11 +152,11 @@ class Stage:
     def _on_settled(self, event: AgentSettled) -> None:
         if self._app.leaving:
             return
-        error = event.get("errorMessage")
+        error, feed = event.get("errorMessage"), self._app.view.feed
         if event["status"] == "limited":
             self._ui.notify(f"Stopped: {error}", "warning")
         elif event["aborted"]:
-            self._ui.notify("Aborted")
+            feed.add(notice("Aborted"))
         elif error and error != self._shown_error:
             self._ui.notify(error, "error")
         self.take_back_queue()

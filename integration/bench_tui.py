@@ -1,0 +1,192 @@
+"""How quick the terminal app is, measured on a pseudo-terminal from outside. Linux only.
+
+Run from the repository's root: python -m integration.bench_tui
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import pty
+import re
+import select
+import statistics
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from coordinator import Transcript, empty_usage, user_message
+from tests.support.model_server import ModelServer, Reply, sse
+from tests.support.place import BIN, Place
+
+_CODES = re.compile(rb"\x1b\[[0-9;?<>$]*[A-Za-z]")
+
+
+class Pty:
+    def __init__(self, descriptor, process):
+        self.descriptor, self.process, self.started = descriptor, process, time.monotonic()
+
+    def write(self, text):
+        os.write(self.descriptor, text.encode())
+
+    def read(self, seconds):
+        ready, _, _ = select.select([self.descriptor], [], [], max(0, seconds))
+        return os.read(self.descriptor, 1 << 16) if ready else b""
+
+    def until(self, text):
+        """When the app wrote `text`."""
+        seen, deadline = b"", time.monotonic() + 120
+        while text.encode() not in _CODES.sub(b"", seen):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"The app never showed {text!r}")
+            seen = seen[-2000:] + self.read(1)
+        return time.monotonic()
+
+    def rest(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.read(left)
+
+    @property
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def app(place, *arguments, env=None, stderr=None):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(ours, (40, 120))
+    process = subprocess.Popen(
+        [BIN / "coordinator", "--model", "local/model", *map(str, arguments)],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=stderr,
+        cwd=place.cwd,
+        env=place.env | {"TERM": "xterm-256color"} | (env or {}),
+    )
+    terminal = Pty(ours, process)
+    try:
+        yield terminal
+    finally:
+        process.terminate()
+        while process.poll() is None:
+            terminal.read(0.1)
+        os.close(ours)
+        os.close(theirs)
+
+
+def serve(home, args, ready, streaming):
+    def words():
+        with streaming.get_lock():
+            streaming.value += 1
+        while True:
+            yield sse({"choices": [{"index": 0, "delta": {"content": "word "}}]})
+            time.sleep(1 / args.rate)
+
+    def script(request):
+        if "subagent" not in request.tools:
+            return Reply(raw=words())
+        start = {"action": "start", "task": "Write", "wait": False}
+        return "Started." if request.results else Reply(calls=[("subagent", start)] * args.children)
+
+    with ModelServer(script) as server:
+        server.write_models_json(home, cost={"input": 3, "output": 15})
+        ready.set()
+        server.closing.wait()
+
+
+def save_session(place, entries):
+    transcript = Transcript.create(place.root / f"{entries}.jsonl", place.cwd)
+    text = "Here is **the change**:\n\n```python\ndef add(a, b):\n    return a + b\n```\n\n"
+    for left in range(entries // 2, 0, -1):
+        transcript.append_message(user_message("Change it again"))
+        reply = {"role": "assistant", "content": [{"type": "text", "text": f"{text}left={left}."}]}
+        transcript.append_message(reply | {"usage": empty_usage(), "stopReason": "stop"})
+    return transcript.path
+
+
+def measure_start(place, runs):
+    def first_key():
+        with app(place) as terminal:
+            terminal.until("for commands")
+            terminal.write("λ")
+            return terminal.until("λ") - terminal.started
+
+    def opening(path):
+        with app(place, "--session", path) as terminal:
+            return terminal.until("left=1.") - terminal.started
+
+    log = place.root / "imports.log"
+    with log.open("w") as file, app(place, env={"PYTHONPROFILEIMPORTTIME": "1"}, stderr=file) as t:
+        t.until("own $")
+        t.write("λ")
+        t.until("λ")
+        modules = {line.rpartition("|")[2].strip() for line in log.read_text().splitlines()}
+    assert "textual" in modules
+    sdks = ", ".join(modules & {"anthropic", "openai", "mcp"}) or "none"
+    seconds = statistics.median(first_key() for _ in range(runs))
+    print(f"start to the first key shown: {seconds * 1000:.0f} ms; SDKs loaded by then: {sdks}")
+    for entries in (10, 10_000):
+        path = save_session(place, entries)
+        seconds = statistics.median(opening(path) for _ in range(runs))
+        print(f"start to the last answer of {entries:,} entries: {seconds * 1000:.0f} ms")
+
+
+def measure_keys(terminal, count, label):
+    delays = []
+    for key in itertools.islice(map(chr, itertools.count(0x4E00)), count):
+        start = time.monotonic()
+        terminal.write(key)
+        delays.append((terminal.until(key) - start) * 1000)
+        terminal.rest(0.03)
+    terminal.write("\x03")
+    p95 = statistics.quantiles(delays, n=20)[-1]
+    print(f"key to screen, {label}: median {statistics.median(delays):.1f} ms, p95 {p95:.1f} ms")
+
+
+def measure_use(place, args, streaming):
+    with app(place) as terminal:
+        terminal.until("own $")
+        terminal.rest(1)
+        before = terminal.cpu_seconds
+        terminal.rest(args.idle)
+        print(f"CPU while idle: {(terminal.cpu_seconds - before) / args.idle:.1%} of a core")
+        measure_keys(terminal, args.keys, "idle")
+        terminal.write("Go\r")
+        terminal.until(f"{args.children} running")
+        while streaming.value < args.children:
+            terminal.rest(0.1)
+        measure_keys(terminal, args.keys, f"{args.children} children at {args.rate} deltas/s each")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--children", type=int, default=200)
+    parser.add_argument("--rate", type=int, default=30, help="deltas a second from each child")
+    parser.add_argument("--keys", type=int, default=150)
+    parser.add_argument("--runs", type=int, default=5, help="starts, of which the median counts")
+    parser.add_argument("--idle", type=float, default=5, help="seconds to watch the idle app")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        place = Place(folder)
+        place.write(place.home / "settings.json", {"subagents": {"maxActive": args.children}})
+        ready, streaming = multiprocessing.Event(), multiprocessing.Value("i")
+        server = multiprocessing.Process(target=serve, args=(place.home, args, ready, streaming))
+        server.start()
+        try:
+            ready.wait(30)
+            measure_start(place, args.runs)
+            measure_use(place, args, streaming)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import io
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from coordinator.ui.blocks import Look, Reply, Saved
+
+LOOK = Look(Console(file=io.StringIO()), 40)
+PIECES = [
+    "# Title",
+    "Some **bold** words that go on for long enough to be wrapped.",
+    "- one\n- two\n\n- three",
+    "1. first\n\n   more\n2. second",
+    "```python\nx = 1\n\n\ny = 2\n```",
+    "| a | b |\n|---|---|\n| 1 | 2 |",
+    "> quoted",
+    "Heading\n---",
+]
+
+
+def written(block, look=LOOK):
+    return [line.text.rstrip() for line in block.lines(look) if line.text.strip()]
+
+
+def whole(text):
+    reply = Reply()
+    reply.finish({"content": [{"type": "text", "text": text}], "stopReason": "stop"})
+    return reply
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=4), st.integers(3, 30))
+def test_a_streamed_reply_looks_like_the_whole_one(pieces, size):
+    text, reply = "\n\n".join(pieces), Reply()
+    for start in range(0, len(text), size):
+        reply.add(0, text[start : start + size], thinking=False)
+        reply.lines(LOOK)
+    assert written(reply) == written(whole(text))
+
+
+@settings(max_examples=60)
+@given(st.text(st.sampled_from("a \n\r\t\x1b\x07\x9b[]/*`#&;<>|-漢\ud800"), max_size=60))
+def test_no_text_reaches_the_terminal_as_a_control_code(text):
+    shown = "".join(written(whole(text)))
+    assert not set(shown) & set("\x1b\x07\x9b\r\t\n\ud800")
+    assert "Cannot show" not in shown
+
+
+def test_markdown_drops_neither_angle_brackets_nor_addresses_nor_line_breaks():
+    lines = written(whole("A List<String>\n[here](http://a.test)\n\n<div>kept</div>"))
+    assert lines == ["  A List<String>", "  here (http://a.test)", "  <div>kept</div>"]
+
+
+def test_a_failing_renderer_costs_only_its_block():
+    look = Look(LOOK.console, 80, renderers=[lambda entry, unfolded: 1 / 0])
+    assert written(Saved({"type": "custom"}), look) == [
+        "Cannot show this: ZeroDivisionError: division by zero"
+    ]
