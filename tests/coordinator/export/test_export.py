@@ -11,7 +11,7 @@ from tests.support.place import need_program
 from tests.support.scripts import Cast, Hold, calls, child, start
 
 MARKUP = "</pre></title><script>document.title='ran'</script>"
-    "<img src=x onerror=\"document.title='ran'\">"
+MARKUP += "<img src=x onerror=\"document.title='ran'\">"
 LINKS = "[a](javascript:alert(1)) ![b](http://127.0.0.1:1/b.png) **bold** \x1b[2J"
 PROBE = """<script>
 const all = selector => [...document.querySelectorAll(selector)];
