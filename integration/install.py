@@ -1,4 +1,4 @@
-"""Installs the wheel, and the last commit by its git URL, and runs the demo away from the checkout."""
+"""Installs the wheel, and the last commit by its git URL, and runs the demo elsewhere."""
 
 import os
 import subprocess

@@ -19,7 +19,7 @@ from coordinator import Transcript, text_of  # noqa: E402
 from tests.support.model_server import APIS, MESSAGES  # noqa: E402
 from tests.support.place import Place  # noqa: E402
 
-WORD = "heron42"
+WORD = "hello"
 PROMPT = f'Start a subagent with this task: "Run printf {WORD}".'
 KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 

@@ -1,4 +1,4 @@
-"""A state machine over a session's whole life, with power cuts that lose whatever was not synced."""
+"""A state machine over a session's life, with power cuts that lose whatever was not synced."""
 
 import os
 import random
