@@ -4,9 +4,8 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-import anyio
-
 from coordinator.errors import SessionError, UsageError
+from coordinator.export.command import export_session
 from coordinator.modes.rpc.context import Context
 from coordinator.modes.rpc.views import fork_points
 from coordinator.rpc import commands, records
@@ -120,13 +119,9 @@ async def bash(command: commands.Bash, context: Context) -> records.BashResult:
 
 
 async def export(command: commands.ExportHtml, context: Context) -> records.Exported:
-    from coordinator.export.page import export_html
-
-    host, transcript = context.session.host, context.session.transcript
-    path = host.cwd / Path(command.output_path).expanduser() if command.output_path else None
+    path = Path(command.output_path) if command.output_path else None
     with context.long_job("other"):
-        written = await anyio.to_thread.run_sync(export_html, host, transcript, path)
-    return {"path": str(written)}
+        return {"path": str(await export_session(context.session, path))}
 
 
 async def new_session(command: commands.NewSession, context: Context) -> records.Switched:

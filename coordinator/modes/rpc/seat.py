@@ -46,11 +46,6 @@ class Jobs:
                 await ended.wait()
 
 
-def unfinished_children(session: AgentSession) -> int:
-    related = session.host.extensions.each(lambda api: api.add_related)
-    return sum(source.unfinished(session) for source in related)
-
-
 class Seat:
     def __init__(self, session: AgentSession, send: Callable[[Record], None]) -> None:
         self.session = session
@@ -92,7 +87,7 @@ class Seat:
 
     async def _close_if_done(self, session: AgentSession) -> None:
         async with self._changing:
-            if session is self.session or session.closed or unfinished_children(session):
+            if session is self.session or session.closed or session.unfinished_children:
                 return
             await self._host.close_session(session)
             self._unsubscribe.pop(session)()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from coordinator.errors import SessionError
 from coordinator.host import Host
-from coordinator.modes.rpc.seat import unfinished_children
 from coordinator.rpc import records
 from coordinator.session.agent import AgentSession
 from coordinator.text import one_line
@@ -28,7 +27,7 @@ def state(session: AgentSession) -> records.State:
         "autoRetryEnabled": settings.retry.enabled,
         "messageCount": len(session.history.messages),
         "pendingMessageCount": len(session.queues),
-        "unfinishedSubagents": unfinished_children(session),
+        "unfinishedSubagents": session.unfinished_children,
     }
     if session.model:
         found["model"] = session.model.to_json()
