@@ -83,7 +83,7 @@ async def before_idle(session: AgentSession) -> None:
         return
     roster = team.roster
     await team.interrupt(run for run in roster.asking if run.question_shown)
-    while roster.active and not roster.asking and not session.queues:
+    while roster.active and not roster.asking and not session.queues.steering:
         await team.block(run.child for run in roster.active)
     team.delivery.deliver()
 

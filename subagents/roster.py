@@ -139,13 +139,16 @@ class Roster:
         run = self.by_call[call] = add(
             child, data["run"], data["task"], limits, data.get("spent", 0)
         )
+        if not run.task and child.runs[:-1]:
+            run.batch_run = child.runs[-2].batch_run  # late messages are part of the same job
         each = limits.copy()
         each.pop("maxCost", None)  # it bounds the batch as a whole
         for listed in data.get("members", ()):
             if member := self._child(listed["child"], child.spec, child):
-                task = data["task"]
-                if "item" in listed:
-                    member.item, task = listed["item"], task_for_item(task, listed["item"])
+                member.item = listed.get("item", member.item)
+                task = data["task"].replace("{item}", member.item or "")
+                if "item" in listed and "{item}" not in data["task"]:
+                    task += f"\n\nItem: {member.item}"
                 add(member, listed["run"], task, each, listed.get("spent", 0)).batch_run = run
 
     def _child(self, child_id: str, spec: Spec | None, batch: Child | None = None) -> Child | None:
@@ -207,7 +210,3 @@ class Roster:
         if report["run"] == child.run.number:
             child.inbox = [note for note in child.inbox if note["id"] in report.get("pending", ())]
         return report["usage"]
-
-
-def task_for_item(task: str, item: str) -> str:
-    return task.replace("{item}", item) if "{item}" in task else f"{task}\n\nItem: {item}"

@@ -119,7 +119,7 @@ class Team:
                 child, text or prompts.CONTINUE, by, call, child.run.limits | (limits or {})
             )
         elif text:
-            for reader in [m for m in child.members if not m.run.settled] or [child]:
+            for reader in (c for c in child.members or [child] if not c.run.settled):
                 note = {"child": reader.id, "text": text, "by": by}
                 self.session.transcript.append_custom(records.NOTE, note)
                 if reader.run.runner:
@@ -157,7 +157,7 @@ class Team:
         """Wait for the parent: a question or the user's typing also ends it."""
         children = list(children)
         with anyio.move_on_after(self.patience):
-            while not self.roster.asking and not self.session.queues:
+            while not self.roster.asking and not self.session.queues.steering:
                 if not (waiter := self._waiter_for(children)).left:
                     return
                 work: Work | None = self.session.state.get(WORK)

@@ -24,6 +24,7 @@ from subagents.team import TEAM, Team
 from subagents.workspaces import merge
 
 _STOP_SECONDS = 20
+_NOT_BEGUN = "This call was interrupted before it began, and started nothing."
 
 
 def subagent_tool() -> Tool:
@@ -156,7 +157,8 @@ def _recover(call: Call, crashed: bool) -> ToolResult | None:
     except CoordinatorError as error:
         return text_result(str(error), is_error=True)
     if run is None or not run.on_branch:
-        return None
+        is_start = call.arguments.get("action") == "start" and not call.arguments.get("id")
+        return text_result(_NOT_BEGUN, is_error=True) if is_start else None
     note = "This call was interrupted, but the subagent exists: do not start it again. Call wait."
     return Parcel([tags.tag(run), note]).result(subagentId=run.child.id)
 
@@ -167,7 +169,7 @@ def _record_missed_start(team: Team, call: Call) -> Run | None:
         return None
     # A veto cannot be asked for here, so a start that one might have blocked is not recorded.
     if any(call.session.host.extensions.each(lambda api: api.on_tool_call)):
-        raise UsageError("This call was interrupted before it began, and started nothing.")
+        return None
     plan = _plan(team, arguments, call)
     apply_consent(team, plan)
     return team.add(plan, call).run

@@ -124,6 +124,8 @@ class Account:
                 if not (patient and tightest.working - {self}):
                     tightest.reached = True
                     raise LimitReached(tightest.limit_text)
+                if self in tightest.working:
+                    self.set_working(False)  # or two could wait for each other
             await self.budget.wait_for_change()
         self._claim(tokens * input_rate + output * output_rate, hold, sending=True)
         self.set_working(True)

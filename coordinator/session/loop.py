@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 LIMIT = "coordinator.limit"
 _WRAP_UP = (
-    "[System notice] You must stop now: {reason}. Call no more tools. Reply with your final "
-    "answer: what is done, what you found, and what remains."
+    "[System notice] You must stop now: {reason}. Call no tools in this reply, and give your "
+    "final answer: what is done, what you found, and what remains."
 )
 
 

@@ -208,3 +208,16 @@ async def test_a_roles_model_needs_no_approval_and_an_untrusted_role_is_not_load
         assert "a finished" not in results(session)[0]
         assert (child(session, "a").model, child(session, "a").status) == ("scripted/dear", "done")
         assert "theirs" not in session.system_prompt
+
+
+async def test_a_message_to_a_batch_reaches_its_members_within_the_one_report(place):
+    hold = Hold("first")
+    cast = Cast(x=[hold, "second"])
+    async with place.session(cast) as session:
+        await session.call_tool(*act("start", task="{item}", name="job", items=["x"], wait=False))
+        await hold.reached.wait()
+        await session.call_tool(*act("message", id="job", task="use tabs"))
+        hold.release()
+        text = (await session.call_tool(*act("wait")))["content"][0]["text"]
+    assert statuses(text) == {"job": "done"}
+    assert cast.requests["x"][1].endswith("use tabs")

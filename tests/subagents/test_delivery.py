@@ -231,3 +231,17 @@ async def test_a_fork_starts_nothing_and_owns_nothing(place):
         await fork.prompt("hello")
         assert "stayed with the original" in conversation_text(fork)
         assert results(fork)[-1] == "Unknown subagent session: a"
+
+
+async def test_a_follow_up_does_not_cut_a_blocking_call_short(place):
+    hold = Hold("from a")
+    cast = Cast([calls(start("a"))], a=[hold])
+    async with place.session(cast, wakes=True) as session:
+        session.send("go")
+        await hold.reached.wait()
+        session.send("afterwards", follow_up=True)
+        await anyio.wait_all_tasks_blocked()
+        hold.release()
+        await session.wait_idle()
+        assert statuses(results(session)[0]) == {"a": "done"}
+        assert cast.requests["parent"][-1].endswith("afterwards")
