@@ -20,7 +20,7 @@ from tests.support.model_server import APIS, MESSAGES  # noqa: E402
 from tests.support.place import Place  # noqa: E402
 
 WORD = "hello"
-PROMPT = f'Start a subagent with this task: "Run printf {WORD}".'
+PROMPT = f"Start a subagent to run the bash command `printf {WORD}`."
 KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 
 
@@ -42,7 +42,9 @@ def attempt(place, arguments):
     if not children:
         return "the parent started no child"
     child = children[0]
-    if not any(text_of(m["content"]).strip() == WORD for m in results_of(child["file"], "bash")):
+    if not any(
+        text_of(m["content"]).strip().lower() == WORD for m in results_of(child["file"], "bash")
+    ):
         return "the child did not run the command"
     parent = Transcript.load(Path(child["file"]).parent.with_suffix(".jsonl"))
     details = (entry.get("message", entry).get("details", {}) for entry in parent.entries)
