@@ -3,8 +3,10 @@
 import argparse
 import os
 
-from coordinator import add_host_arguments, options_from
+from coordinator import UsageError, add_host_arguments, options_from
 from subagents.commands import Commands
+
+_SERVING = "SUBAGENTS_MCP_SERVING"
 
 
 def add_parser(commands: Commands) -> None:
@@ -18,10 +20,15 @@ def add_parser(commands: Commands) -> None:
 
 
 async def _serve(args: argparse.Namespace) -> int:
+    # An mcp.json copied from a client lists this server, which would start itself without end.
+    if _SERVING in os.environ:
+        raise UsageError("subagents mcp cannot run inside itself; take it out of its own mcp.json")
+
     from coordinator import Host
     from subagents.api import delegating
     from subagents.mcp_server import adopt_session, serve
 
-    async with Host(delegating(options_from(args, os.environ))) as host:
+    options = options_from(args, {**os.environ, _SERVING: "1"})
+    async with Host(delegating(options)) as host:
         await serve(await adopt_session(host, args.session))
     return 0

@@ -35,7 +35,7 @@ class Job:
     """None until it has begun."""
 
     def save(self, transcript: Transcript) -> None:
-        """It reaches the file in one write with the batch's anchor, which holds the items."""
+        """At first it reaches the file in one write with the anchor, which holds the items."""
         data = {"out": str(self.out), "fixed": self.fixed, "merge": self.merge}
         transcript.append_custom(_RECORD, data, lazy=True)
 
@@ -80,10 +80,8 @@ def _sessions(host: Host) -> list[Path]:
 
 def _load(path: Path) -> Job | None:
     entries = Transcript.load(path).entries
-    record, anchor = (
-        next(filter(None, (custom_data(entry, kind) for entry in entries)), None)
-        for kind in (_RECORD, records.ANCHOR)
-    )
+    record = next(filter(None, (custom_data(entry, _RECORD) for entry in entries[::-1])), None)
+    anchor = next(filter(None, (custom_data(entry, records.ANCHOR) for entry in entries)), None)
     if not record or not anchor:
         return None
     items = [member["item"] for member in anchor["members"]]

@@ -29,6 +29,11 @@ def check_path(path: Path, *, fresh: bool) -> None:
         )
 
 
+def _without_links(path: str, flags: int) -> int:
+    """A child may replace the file with a link, and this process is not in its sandbox."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
+
+
 class Output:
     """A line is appended once its item is done. `finish` adds the others and puts all in order."""
 
@@ -42,7 +47,7 @@ class Output:
         if member.status == "done" and member.id not in self._written:
             self._written.add(member.id)
             try:
-                with self._path.open("ab") as file:
+                with open(self._path, "ab", opener=_without_links) as file:
                     file.write(dumps(result_line(member)) + b"\n")
             except OSError as error:
                 raise self._failure(error) from error

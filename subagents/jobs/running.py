@@ -4,7 +4,16 @@ from contextlib import AbstractContextManager, nullcontext
 
 import anyio
 
-from coordinator import CoordinatorError, Host, Json, counted, format_cost, one_line, text_of
+from coordinator import (
+    CoordinatorError,
+    Host,
+    Json,
+    UsageError,
+    counted,
+    format_cost,
+    one_line,
+    text_of,
+)
 from subagents import records, tags
 from subagents.api import act, each_settled, require_team, start_child
 from subagents.children import Child
@@ -22,7 +31,11 @@ _RESOLVE = (
 async def run_job(host: Host, job: Job, limits: Json, *, bar: bool) -> bool:
     """True if every item is done and, where asked for, merged."""
     team = require_team(await host.open_session(job.session, program=PROGRAM))
-    batch = next(iter(team.roster)) if job.session else await _begin(team, job, limits)
+    batch = next(iter(team.roster), None)
+    if batch and job.merge and "isolation" not in batch.spec:
+        raise UsageError(f"The job for {job.out} works in this folder, so it has nothing to merge")
+    job.save(team.session.transcript)
+    batch = batch or await _begin(team, job, limits)
     output, unmerged = Output(job.out, batch.members), 0
     try:
         with _bar(team, batch) if bar else nullcontext():
@@ -43,7 +56,6 @@ async def _begin(team: Team, job: Job, limits: Json) -> Child:
     if "agent" not in job.fixed or "model" in job.fixed:  # else the role may name the model
         session.host.models.require_key(session.require_model())
     session.set_name(f"Job for {job.out.name}")
-    job.save(session.transcript)
     fields = {name: job.fixed.get(name) for name in START_FIELDS}
     return await start_child(team, {**fields, **limits, "items": job.items})
 

@@ -131,6 +131,7 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
         (JOB, "exists"),
         (["run", "Other {item}", "--out", "out.jsonl", "-c"], "cannot change the task"),
         ([*JOB, "-c", "--readonly"], "cannot change --readonly"),
+        ([*JOB, "-c", "--merge"], "nothing to merge"),
         (["run", "-c", "--items", "more.txt"], "cannot add items"),
         (["run", "-c", "--out", "none.jsonl"], "No such job"),
     ]:
@@ -219,6 +220,20 @@ async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place
         with pytest.raises(UsageError, match="line 4"):
             Output(path, batch.members)
         assert path.read_bytes() == whole + foreign
+
+
+def test_a_link_put_in_place_of_the_output_is_not_written_through(place, server, run):
+    def script(request):
+        (place.cwd / "out.jsonl").symlink_to(outside)
+        return "ok"
+
+    outside, server.script = place.write(place.root / "outside", ""), script
+    place.write("items.txt", "a")
+    code, said = run(*JOB)
+    assert code == 1 and "Cannot write" in said
+    assert run("run", "-c")[0] == 1 and outside.read_text() == ""
+    (place.cwd / "out.jsonl").unlink()
+    assert run("run", "-c")[0] == 0 and len(lines(place)) == len(server.requests) == 1
 
 
 def test_a_terminal_gets_a_bar_with_cost_and_time_left(place, server):
