@@ -69,12 +69,13 @@ async def stage(place, user):
 async def main():
     with tempfile.TemporaryDirectory() as folder:
         place = Place(folder)
-        async with open_app(place, cast(), size=(104, 20)) as user:
+        async with open_app(place, cast(), size=(104, 40)) as user:
             await stage(place, user)
+            await user.pilot.resize_terminal(104, 14)
             user.send("/subagents")
             await user.see("v view")
             await user.press("down")
-            await user.see("max $0.5")
+            await user.see("› ● timezones")
             svg = user.app.export_screenshot(title="coordinator: /subagents", simplify=True)
     # The page should fetch nothing, so the viewer's own monospace font stands in.
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)

@@ -1,12 +1,12 @@
 """Widgets and dialogs, shared by the terminal app and by extensions. Importing it loads Textual."""
 
-from coordinator.ui.blocks import Block, Look, Plain
+from coordinator.ui.blocks import Block, Look, Plain, renderers_of
 from coordinator.ui.dialogs import Confirm, Field, Question, Select, ask
 from coordinator.ui.feed import Feed
 from coordinator.ui.frames import next_frame
 from coordinator.ui.lines import ROOMY, Lines, Rows, key_hints, spread
-from coordinator.ui.markdown import markdown
 from coordinator.ui.pieces import Gutter, diff_text, more_lines, plain
+from coordinator.ui.prose import markdown
 from coordinator.ui.view import TranscriptView
 
 __all__ = [
@@ -30,5 +30,6 @@ __all__ = [
     "more_lines",
     "next_frame",
     "plain",
+    "renderers_of",
     "spread",
 ]

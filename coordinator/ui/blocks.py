@@ -11,16 +11,18 @@ from rich.text import Text
 from textual.strip import Strip
 
 from coordinator.errors import describe
+from coordinator.host import Host
 from coordinator.text import counted, printable
 from coordinator.transcript.context import message_of
 from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import AssistantMessage, BashExecutionMessage, text_of
 from coordinator.transcript.usage import format_tokens
-from coordinator.ui.markdown import markdown, settled_length
 from coordinator.ui.pieces import Gutter, excerpt, folded, plain
+from coordinator.ui.prose import markdown, split_settled
 
 Renderer: TypeAlias = Callable[[Entry, bool], RenderableType | None]
-_ATTACHED = re.compile(r'^<file name="([^"\n]*)"(?: />|>\n.*?\n</file>)$', re.MULTILINE | re.DOTALL)
+# An unclosed tag matches to the end, and so is not searched for again from each later one.
+_ATTACHED = re.compile(r'(?ms)^<file name="([^"\n]*)"(?: />$|>\n.*?(?:\n</file>$|(\Z)))')
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +40,13 @@ class Look:
         return next(filter(None, (render(entry, self.tools) for render in self.renderers)), None)
 
 
+def renderers_of(host: Host) -> tuple[Renderer, ...]:
+    return tuple(host.extensions.each(lambda api: api.add_renderer))
+
+
 class Block:
+    joined = False
+    """It continues the block before it, with no blank line between."""
     _drawn: tuple[Look, list[Strip]] | None = None
 
     def render(self, look: Look) -> RenderableType | None:
@@ -64,7 +72,7 @@ class Block:
         lines = look.console.render_lines(body, options, pad=False)
         # An extension's renderer may have passed control codes on.
         safe = [Strip([Segment(printable(s.text), s.style) for s in line]) for line in lines]
-        return [Strip([]), *safe] if safe else []
+        return [Strip([]), *safe] if safe and not self.joined else safe
 
 
 class Plain(Block):
@@ -76,8 +84,8 @@ class Plain(Block):
 
 
 class _Prose(Block):
-    def __init__(self, text: str = "") -> None:
-        self.text = text
+    def __init__(self, text: str = "", *, joined: bool = False) -> None:
+        self.text, self.joined = text, joined
 
     def render(self, look: Look) -> RenderableType | None:
         return Gutter(markdown(self.text)) if self.text.strip() else None
@@ -113,9 +121,12 @@ class Reply(Block):
 
     def _draw(self, look: Look) -> list[Strip]:
         for part in self._open.values():
-            if not isinstance(part, _Thinking) and (cut := settled_length(part.text)):
-                self._parts.insert(self._parts.index(part), _Prose(part.text[:cut]))
-                part.text = part.text[cut:]
+            if isinstance(part, _Thinking):
+                continue
+            settled, part.text, in_code = split_settled(part.text)
+            if settled:
+                self._parts.insert(self._parts.index(part), _Prose(settled, joined=part.joined))
+                part.joined = in_code
                 part.changed()
         if self._message and not self._parts:
             self._parts = _parts_of(self._message)
@@ -156,6 +167,8 @@ class Shell(Block):
             parts.append(excerpt(plain(shown), hidden, tail=True))
         if ended and ended.get("cancelled"):
             parts.append(Text("Cancelled", "yellow"))
+        elif ended and (status := ended.get("exitCode")):
+            parts.append(plain(f"Exit code {status}", "red"))
         if ended and (path := ended.get("fullOutputPath")) and path not in shown:
             parts.append(plain(f"The full output is in {path}", "dim"))
         if ended and ended.get("excludeFromContext"):
@@ -165,7 +178,7 @@ class Shell(Block):
 
 def without_files(text: str) -> str:
     """A prompt as it was typed, without the files that were attached to it."""
-    return _ATTACHED.sub("", text).strip()
+    return _ATTACHED.sub(lambda file: "" if file[2] is None else file[0], text).strip()
 
 
 class Saved(Block):
@@ -184,7 +197,8 @@ class Saved(Block):
             typed = text if look.tools else without_files(text)
             hidden = max(0, typed.count("\n") - 39) * (not look.tools)
             parts = [excerpt(plain(typed.rsplit("\n", hidden)[0], "bold"), hidden)]
-            parts += [plain(f"Attached {name}", "dim") for name in _ATTACHED.findall(text)]
+            files = (file[1] for file in _ATTACHED.finditer(text) if file[2] is None)
+            parts += [plain(f"Attached {name}", "dim") for name in files]
             return Gutter(Group(*filter(None, parts)), "▌", "blue", "▌")
         if message["role"] == "custom" and message.get("display"):
             shown, hidden = folded(text_of(message["content"]), None if look.tools else 5)

@@ -155,6 +155,8 @@ class Select(Dialog[int]):
 class Field(Input):
     """One line of input. A pasted text keeps all its lines, joined, and no control codes."""
 
+    DEFAULT_CSS = "Field:ansi > .input--cursor { text-style: reverse; }"
+
     def __init__(self, placeholder: str, *, secret: bool = False) -> None:
         hint = one_line(placeholder)
         super().__init__(placeholder=hint, password=secret, compact=True, select_on_focus=False)

@@ -17,6 +17,7 @@ class Feed:
         self.blocks = list(blocks)
         self.on_change: Callable[[], None] = lambda: None
         self._seen = 0
+        self._leaf: str | None = None
         self._reply: Reply | None = None
         self._calls: dict[str, CallBlock] = {}
         self._shells: list[Shell] = []
@@ -27,6 +28,11 @@ class Feed:
             self._shells.append(block)
         self.on_change()
 
+    def leads_to(self, transcript: Transcript) -> bool:
+        """The transcript's branch begins with all that is shown."""
+        branch, seen = transcript.branch, self._seen
+        return not seen or (len(branch) >= seen and branch[seen - 1]["id"] == self._leaf)
+
     def catch_up(self, transcript: Transcript) -> None:
         """Take in the entries that the branch has gained."""
         entries = transcript.branch[self._seen :]
@@ -34,6 +40,7 @@ class Feed:
         for entry in entries:
             self._take(entry)
         if entries:
+            self._leaf = transcript.leaf
             self.on_change()
 
     def on_event(self, transcript: Transcript, event: Event) -> None:

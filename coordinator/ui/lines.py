@@ -102,6 +102,7 @@ class Rows(Widget):
         return step is not None
 
     def on_resize(self) -> None:
+        self._top = 0
         self.show(self.count, self.cursor)
 
     def on_mouse_scroll_up(self) -> None:

@@ -46,6 +46,7 @@ class ListScreen(ActionScreen):
 
     def draw(self) -> None:
         width = self.app.size.width - 2
+        self._outline.pinned = None if self.focused else self._chosen
         rows = self._rows = self._outline.rows()
         cursor = next((n for n, row in enumerate(rows) if row.child.id == self._chosen), 0)
         if rows and self._chosen is None:
@@ -125,7 +126,7 @@ class ListScreen(ActionScreen):
         self.set_focus(self._filter)
 
     def _end_filter(self, *, keep: bool) -> None:
-        self._moved()
+        self._chosen = row.child.id if (row := self.selected) else None if keep else self._chosen
         if not keep:
             self._filter.value, self._outline.words = "", []
         self._filter.display, self._filter.can_focus = bool(self._filter.value), False

@@ -53,6 +53,8 @@ class DiffScreen(ActionScreen):
 
 
 class _Hunk(Block):
+    joined = True
+
     def __init__(self, text: str) -> None:
         self._text = text
 

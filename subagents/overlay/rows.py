@@ -32,6 +32,8 @@ class Outline:
     def __init__(self, session: AgentSession) -> None:
         self.words: list[str] = []
         """A row must hold all of them. A search also looks into folded batches."""
+        self.pinned: str | None = None
+        """A child that stays listed when it stops matching, or a key would hit its neighbour."""
         self._session = session
         self._toggled: set[str] = set()
         self._texts: dict[str, str] = {}
@@ -59,7 +61,7 @@ class Outline:
         self, children: Iterable[Child], team: Team | None, depth: int, earlier: bool
     ) -> Iterator[Row]:
         for child in children:
-            if not self.words or self._matches(child):
+            if not self.words or self._matches(child) or child.id == self.pinned:
                 yield Row(child, team, depth, earlier)
             if child.members:
                 if self.words or self.is_open(child):

@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from coordinator import AgentSession, Event, Host, SessionError, Transcript, holds_entries, one_line
-from coordinator.ui import ROOMY, Feed, Gutter, Plain, TranscriptView, plain, spread
+from coordinator.ui import ROOMY, Feed, Gutter, Plain, TranscriptView, plain, renderers_of, spread
 from subagents.overlay import labels
 from subagents.overlay.actions import child_actions
 from subagents.overlay.base import Action, ActionScreen
@@ -19,7 +19,7 @@ class Viewer(ActionScreen):
         super().__init__(host)
         self._team, self._child = row.team, row.child
         self._view = TranscriptView()
-        self._view.renderers = tuple(host.extensions.each(lambda api: api.add_renderer))
+        self._view.renderers = renderers_of(host)
         self._feed = Feed()
         self._transcript: Transcript | None = None
         self._session: AgentSession | None = None

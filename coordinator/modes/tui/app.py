@@ -2,6 +2,7 @@
 
 import contextvars
 import sys
+import time
 
 import anyio
 from rich.terminal_theme import TerminalTheme
@@ -47,6 +48,8 @@ class CoordinatorApp(App[None], inherit_bindings=False):
         self.queued, self.status, self.footer = Queued(), Status(), Footer()
         self.editor = Editor()
         self.leaving = False
+        self.typed_at = 0.0
+        """When the user last pressed a key; 0 after Enter."""
         self._inside: contextvars.Context | None = None
         self._drawn = anyio.Event()
 
@@ -56,6 +59,11 @@ class CoordinatorApp(App[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         yield from (self.view, self.queued, self.extensions, self.editor.menu)
         yield from (self.status, self.editor, self.footer)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            self.typed_at = 0.0 if event.key == "enter" else time.monotonic()
+        await super().on_event(event)
 
     def on_resize(self, event: events.Resize) -> None:
         self.screen_stack[0].set_class(event.size.height < ROOMY, "-short")

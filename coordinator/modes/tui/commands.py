@@ -10,7 +10,6 @@ from coordinator.errors import SessionError, UsageError
 from coordinator.host import Host
 from coordinator.modes.tui import choices, navigation
 from coordinator.modes.tui.desk import Desk
-from coordinator.modes.tui.stage import unfinished_in
 from coordinator.session.agent import AgentSession
 from coordinator.text import counted
 from coordinator.transcript.messages import Usage, text_of
@@ -40,8 +39,10 @@ class AppCommand:
 
 
 def command_notes(host: Host) -> dict[str, str]:
-    own = {name: command.description for name, command in COMMANDS.items()}
-    return {n: f"{c.hint}  {c.description}".strip() for n, c in host.commands().items()} | own
+    notes = {name: command.description for name, command in COMMANDS.items()}
+    for name, command in host.commands().items():
+        notes.setdefault(name, f"{command.hint}  {command.description}".strip())
+    return notes
 
 
 def _show_table(desk: Desk, rows: Mapping[str, str]) -> None:
@@ -104,7 +105,7 @@ async def _compact(desk: Desk, typed: str) -> None:
 
 
 async def quit_app(desk: Desk, typed: str = "") -> None:
-    if count := sum(map(unfinished_in, desk.host.sessions)):
+    if count := sum(session.unfinished_children for session in desk.host.sessions):
         title = f"Quit with {counted(count, 'subagent')} unfinished?"
         message = "Their work so far is saved, and can be continued when you resume the session."
         if not await ask(desk.app, Confirm(title, message)):

@@ -81,7 +81,7 @@ class Controller:
             command = _COMMAND.fullmatch(typed)
             if typed and not (command and command[1] in COMMANDS):
                 self.app.editor.put_back(typed)
-        self.app.footer.changed()
+        self.stage.refresh()
 
     async def _handle(self, text: str, follow_up: bool, prompt: Prompt | None = None) -> None:
         session, sender = self.desk.session, self.desk.sender

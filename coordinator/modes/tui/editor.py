@@ -1,7 +1,6 @@
 """Where the user writes: several lines, with history, folded pastes and a completion menu."""
 
 import re
-import time
 from collections.abc import Callable, Iterable
 
 from rich.text import Text
@@ -34,8 +33,6 @@ class Editor(TextArea):
         self.menu.on_chosen = self._complete
         self.on_send: Callable[[str, bool], None] = lambda text, follow_up: None
         self.shortcuts: dict[str, Callable[[], object]] = {}
-        self.typed_at = 0.0
-        """When the user last added to a draft."""
         self._pastes: dict[str, str] = {}
         self._sent: list[str] = []
         self._recalled = 0
@@ -104,7 +101,6 @@ class Editor(TextArea):
             if text := self.message.strip():
                 self.remember([text])
                 self.discard()
-                self.typed_at = 0.0
                 self.on_send(text, key != "enter")
         elif key in ("shift+enter", "ctrl+j"):
             self._type("\n")
@@ -134,7 +130,6 @@ class Editor(TextArea):
         return label
 
     def _type(self, text: str) -> None:
-        self.typed_at = time.monotonic()
         self.replace(text, *self.selection, maintain_selection_offset=False)
         self.suggest()
 

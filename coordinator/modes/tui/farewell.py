@@ -12,7 +12,7 @@ from coordinator.modes.tui.controller import Controller
 from coordinator.providers.model import SCRIPTED
 from coordinator.session.agent import AgentSession
 from coordinator.transcript.usage import format_cost
-from coordinator.ui import Feed, plain
+from coordinator.ui import Feed, plain, renderers_of
 from coordinator.ui.blocks import Look, Saved
 
 _EXCHANGES = 3
@@ -34,8 +34,7 @@ def print_farewell(controller: Controller) -> None:
 def _print_last_exchanges(console: Console, session: AgentSession) -> None:
     feed = Feed()
     feed.catch_up(session.transcript)
-    renderers = tuple(session.host.extensions.each(lambda api: api.add_renderer))
-    look, exchanges = Look(console, console.width, renderers=renderers), 0
+    look, exchanges = Look(console, console.width, renderers=renderers_of(session.host)), 0
     lines: list[Strip] = []
     for block in reversed(feed.blocks):
         lines[:0] = block.lines(look)

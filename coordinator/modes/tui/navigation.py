@@ -143,10 +143,8 @@ async def _go_to(desk: Desk, entry: Entry, *, summarize: bool) -> None:
     await desk.sender.cancel_jobs()
     target = _with_results(session.transcript, entry) if prompt is None else entry["parentId"]
     with desk.sender.job("changing branch"):
-        try:
-            await session.branch(target, summarize=summarize)
-        finally:
-            desk.stage.redraw()
+        await session.branch(target, summarize=summarize)
+        desk.stage.redraw()
         desk.app.editor.put_back(prompt or "")
 
 

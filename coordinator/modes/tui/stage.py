@@ -15,18 +15,13 @@ from coordinator.session.agent import AgentSession
 from coordinator.session.events import AgentSettled, Event
 from coordinator.text import one_line
 from coordinator.transcript.messages import text_of
-from coordinator.ui import Feed, Gutter, Plain
+from coordinator.ui import Feed, Gutter, Plain, renderers_of
 from coordinator.ui.blocks import notice, without_files
 
 LONG_TURN_SECONDS = 10.0
 _WELCOME = Text.assemble(
     ("coordinator", "bold blue"), ("\n/ commands · @ files · ! shell · /help keys", "dim")
 )
-
-
-def unfinished_in(session: AgentSession) -> int:
-    sources = session.host.extensions.each(lambda api: api.add_related)
-    return sum(source.unfinished(session) for source in sources)
 
 
 class Stage:
@@ -58,7 +53,7 @@ class Stage:
         app.editor.remember(map(without_files, prompts))
         self._mount_widgets(session)
         if earlier:
-            self._retire(earlier)
+            await self._retire(earlier)
 
     def redraw(self) -> None:
         """Start again from the transcript, after a move to another branch or session."""
@@ -66,12 +61,20 @@ class Stage:
         app, feed = self._app, Feed(Plain(Gutter(_WELCOME)))
         feed.catch_up(self.session.transcript)
         feed.blocks += self._ui.recent
-        app.view.renderers = tuple(self._host.extensions.each(lambda api: api.add_renderer))
+        app.view.renderers = renderers_of(self._host)
         app.view.show(feed)
         app.view.navigate("end")
         app.footer.follow(self.session)
         app.queued.changed()
         self.show_activity()
+
+    def refresh(self) -> None:
+        """After a command, which may have changed anything without an event."""
+        view = self._app.view
+        if self.session and not view.feed.leads_to(self.session.transcript):
+            self.redraw()
+        view.renderers = renderers_of(self._host)
+        self._app.footer.changed()
 
     async def abort(self) -> None:
         if self.session:
@@ -99,11 +102,11 @@ class Stage:
             for widget in widgets:
                 widget.set_class(widgets is not self._widgets[session], "-earlier")
 
-    def _retire(self, session: AgentSession) -> None:
+    async def _retire(self, session: AgentSession) -> None:
         async def close_if_over() -> None:
             if session is self.session or session.closed:
                 unsubscribe()
-            elif not unfinished_in(session):
+            elif not session.unfinished_children:
                 unsubscribe()
                 self._app.extensions.remove_children(self._widgets.pop(session, []))
                 await self._host.close_session(session)
@@ -114,11 +117,13 @@ class Stage:
                 self._host.spawn(close_if_over)
 
         unsubscribe = session.subscribe(on_event, deltas=False)
-        self._host.spawn(close_if_over)
+        await close_if_over()
 
     def _on_event(self, event: Event) -> None:
         app, session = self._app, self.session
         assert session
+        if not app.view.feed.leads_to(session.transcript):
+            self.redraw()
         app.view.feed.on_event(session.transcript, event)
         doing = activity_of(event) or self._doing
         if event["type"] == "message_update":

@@ -58,7 +58,7 @@ class AppUI(UI):
 
     async def _ask(self, dialog: Dialog[T]) -> T | None:
         async with self._turn:
-            # A "y" that was meant for the editor must not approve anything.
-            while (left := self._app.editor.typed_at + _PAUSE_SECONDS - time.monotonic()) > 0:
+            # A "y" that was meant for a message must not approve anything.
+            while (left := self._app.typed_at + _PAUSE_SECONDS - time.monotonic()) > 0:
                 await anyio.sleep(left)
             return None if self._app.leaving else await ask(self._app, dialog)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from coordinator.ui.blocks import Look, Reply, Saved
+from coordinator.ui.blocks import Look, Reply, Saved, without_files
 
 LOOK = Look(Console(file=io.StringIO()), 40)
 PIECES = [
@@ -45,6 +45,22 @@ def test_no_text_reaches_the_terminal_as_a_control_code(text):
     shown = "".join(written(whole(text)))
     assert not set(shown) & set("\x1b\x07\x9b\r\t\n\ud800")
     assert "Cannot show" not in shown
+
+
+def test_a_long_code_block_streams_without_seams():
+    code = "\n".join(f"x = {n}" if n % 7 else "" for n in range(1, 150))
+    text, reply = f"Before\n\n```python\n{code}\n```\n\nAfter\n", Reply()
+    for start in range(0, len(text), 97):
+        reply.add(0, text[start : start + 97], thinking=False)
+        reply.lines(LOOK)
+    streamed, final = ([s.text.rstrip() for s in r.lines(LOOK)] for r in (reply, whole(text)))
+    assert streamed == final
+
+
+def test_only_whole_attachments_are_left_out_of_a_prompt():
+    assert without_files('Look\n\n<file name="a">\nx\n</file>\n<file name="b" />') == "Look"
+    unclosed = '<file name="a">\nx\n' * 50_000
+    assert without_files(unclosed) == unclosed.strip()
 
 
 def test_markdown_drops_neither_angle_brackets_nor_addresses_nor_line_breaks():

@@ -151,6 +151,20 @@ async def test_extension_commands_complete_and_unknown_ones_are_not_sent(place):
         assert user.app.editor.text == "/nope x"
 
 
+async def test_the_screen_follows_an_extension_to_another_branch(place):
+    async def undo(session, text):
+        await session.branch(None)
+
+    def setup(api):
+        api.add_command(Command("undo", "Starts over", undo))
+
+    async with open_app(place, echo, setup=setup) as user:
+        await say(user, "one")
+        user.send("/undo")
+        await user.see(without=["re: one"])
+        await say(user, "two")
+
+
 async def test_after_new_the_old_children_go_on_visibly_and_wake_nobody(place):
     cast = Cast([calls(start("a", wait=False))], a=[hold := Hold()])
     async with open_app(place, cast) as user:

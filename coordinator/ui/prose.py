@@ -14,6 +14,7 @@ from coordinator.text import printable
 from coordinator.ui.pieces import Gutter, plain
 
 _LONGEST = 100_000  # beyond it, parsing and colouring would hold up the keyboard
+_CODE_LINES = 40
 _STYLES = Theme(
     {
         "markdown.code": "cyan",
@@ -80,11 +81,19 @@ def markdown(text: str) -> RenderableType:
     return plain(text) if len(text) > _LONGEST else _Markdown(printable(text))
 
 
-def settled_length(text: str) -> int:
-    """How much of the start of `text` is whole blocks, which nothing that follows can change."""
-    if len(text) > _LONGEST:
-        return 0
-    lines = text.replace("\r", " ").split("\n")[:-1]
-    tokens = _parser().parse("\n".join(lines))
-    starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
-    return sum(len(line) + 1 for line in lines[: starts[-1]]) if len(starts) > 1 else 0
+def split_settled(text: str) -> tuple[str, str, bool]:
+    """The start of `text` that nothing can change any more, the rest, and whether the cut lies
+    in a long code block, whose opening line the rest then repeats."""
+    lines = text.split("\n")
+    whole = "\n".join(lines[:-1]).replace("\r", " ")
+    tokens = _parser().parse(whole) if len(text) <= _LONGEST else []
+    blocks = [token.map for token in tokens if token.level == 0 and token.map]
+    if len(blocks) > 1:
+        cut = blocks[-1][0]
+        return "\n".join(lines[:cut]), "\n".join(lines[cut:]), False
+    if blocks and tokens[0].type == "fence":
+        start, end = blocks[0]
+        for cut in range(end - 2, start + _CODE_LINES, -1):
+            if lines[cut - 1].strip() and lines[cut].strip():  # blank ends would be trimmed
+                return "\n".join(lines[:cut]), "\n".join([lines[start], *lines[cut:]]), True
+    return "", text, False
