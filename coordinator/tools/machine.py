@@ -19,6 +19,7 @@ from coordinator.tools.workspace import Confinement, OnUpdate, ToolResult, text_
 from coordinator.transcript.messages import Json
 
 if TYPE_CHECKING:
+    from coordinator.tools.processes import Guardian
     from coordinator.tools.shell import Shell
 
 __all__ = ["Completed", "LocalWorkspace", "Machine", "image_type"]
@@ -50,6 +51,11 @@ class Machine:
     def sandboxed(self) -> bool:
         """Whether the operating system can confine a child's commands."""
         return self._shared.sandboxed
+
+    @property
+    def guardian(self) -> "Guardian":
+        """For other programs that must not outlive this process."""
+        return self._shared.guardian
 
     def workspace(
         self, root: Path, scratch: Path, confinement: Confinement | None = None

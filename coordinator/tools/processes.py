@@ -171,10 +171,11 @@ class Processes:
         return bool(self._background)
 
     async def run(
-        self, command: Command, sinks: Sequence[Sink], stdin: bytes, timeout: float | None
+        self, command: Command, sinks: Sequence[Sink], stdin: bytes | int, timeout: float | None
     ) -> int | None:
         """Feed `sinks` (stdout, then stderr unless they are merged) until the command exits.
 
+        `stdin` is the whole input, or a descriptor that the caller keeps and closes.
         Returns its exit code, negative for a signal, or None if a sink or the timeout ended it.
         """
         self.has_background_jobs()
@@ -201,7 +202,7 @@ class Processes:
             return code
 
     async def _start(
-        self, command: Command, outputs: int, stdin: bytes, stack: ExitStack
+        self, command: Command, outputs: int, stdin: bytes | int, stack: ExitStack
     ) -> tuple[_Job, list[int]]:
         closed = self._closed
         async with self._guardian.starts:
@@ -246,9 +247,11 @@ class Processes:
         self._background -= jobs
 
 
-def _input(data: bytes, stack: ExitStack) -> int:
+def _input(data: bytes | int, stack: ExitStack) -> int:
     import tempfile
 
+    if isinstance(data, int):
+        return data
     if not data:
         return stack.enter_context(open(os.devnull, "rb", 0)).fileno()
     file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -17,6 +17,7 @@ from coordinator.errors import CoordinatorError, describe
 from coordinator.tools.mcp.config import Launch
 from coordinator.tools.mcp.stdio import MAX_MESSAGE, stdio_transport
 from coordinator.tools.processes import Guardian
+from coordinator.transcript.codec import dumps, loads
 from coordinator.transcript.messages import Json
 
 MAX_TOOLS = 1000
@@ -72,6 +73,7 @@ class Connection:
 
     async def call(self, tool: str, arguments: Json) -> Json:
         timeout = self._launch.timeout
+        arguments = loads(dumps(arguments))  # a lone surrogate would end the shared connection
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             patience.deadline = anyio.current_time() + timeout
