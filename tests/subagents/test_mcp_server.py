@@ -144,3 +144,13 @@ def test_it_outlives_a_malformed_line_and_a_signal_ends_it_with_stdin_open(place
         assert any(json.loads(line).get("id") == "x" * 100_000 for line in server.stdout)
         server.terminate()
         assert server.wait(30) == 128 + signal.SIGTERM
+
+
+def test_it_does_not_start_itself_from_its_own_mcp_json(place):
+    itself = {"command": "subagents", "args": ["mcp", "--no-mcp"]}
+    place.write(place.home / "mcp.json", {"mcpServers": {"subagents": itself}})
+    with place.start("subagents", "mcp", stdin=subprocess.PIPE) as server:
+        watchdog = threading.Timer(30, server.terminate)
+        watchdog.start()
+        assert any("cannot run inside itself" in line for line in server.stderr)
+        watchdog.cancel()
