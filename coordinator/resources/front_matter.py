@@ -1,6 +1,8 @@
 """Markdown files that start with a YAML header: roles, skills and prompt templates."""
 
 import re
+from bisect import bisect
+from itertools import accumulate
 from pathlib import Path
 
 from coordinator.errors import ConfigError
@@ -21,10 +23,11 @@ def read_front_matter(path: Path) -> tuple[Json, str]:
         if text.lstrip().startswith("---\n"):
             raise ConfigError(f"{path}, line 1: the front matter has no closing ---")
         return {}, text.strip()
-    return _fields(header[1], path), text[header.end() :].strip()
+    first_line = text.count("\n", 0, header.start(1)) + 1
+    return _fields(header[1].replace("\xa0", " "), path, first_line), text[header.end() :].strip()
 
 
-def _fields(header: str, path: Path) -> Json:
+def _fields(header: str, path: Path, first_line: int) -> Json:
     # People write `description: Use when: …`, which YAML refuses, so a plain value is taken whole.
     lines = header.split("\n")
     plain = [_PLAIN_FIELD.fullmatch(line.rstrip()) for line in lines]
@@ -41,7 +44,11 @@ def _fields(header: str, path: Path) -> Json:
         fields = yaml.safe_load("\n".join(lines)) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = getattr(error, "problem", None) or error
-        raise ConfigError(f"{path}: the front matter is not valid YAML: {problem}") from error
+        mark = getattr(error, "problem_mark", None)
+        # Each line that was rewritten above has become two.
+        starts = list(accumulate(line.count("\n") + 1 for line in lines))
+        where = f"{path}, line {first_line + bisect(starts, mark.line)}" if mark else path
+        raise ConfigError(f"{where}: the front matter is not valid YAML: {problem}") from error
     if not isinstance(fields, dict):
         raise ConfigError(f"{path}: the front matter must be `key: value` lines")
     return {str(key): value for key, value in fields.items()}

@@ -20,13 +20,17 @@ if TYPE_CHECKING:
     from coordinator.host import Host
 
 _LONGEST_DESCRIPTION = 4000
+_NESTED = "COORDINATOR_AS_MCP_SERVER"
+"""Set for each server. Without it, `subagents mcp` in `mcp.json` would start itself without end."""
 
 
 def read_servers(host: "Host") -> dict[str, Launch]:
     """A project's entry replaces the user's of the same name. A bad one is named and skipped."""
     options = host.options
     launches: dict[str, Launch] = {}
-    keyless = host.secrets.environment(options.env)
+    if _NESTED in options.env:
+        return launches
+    keyless = host.secrets.environment(options.env) | {_NESTED: "1"}
     # A project that could name a provider's key would have the `passEnv` that it may not set.
     for folder, variables in ((host.home, options.env), (host.project, keyless)):
         for name, entry in _entries(host, folder / "mcp.json") if folder else ():

@@ -152,6 +152,7 @@ async def test_an_unreadable_context_file_is_named_and_the_rest_load(place):
         ("description: >\n  two\n  lines\non_: true", {"description": "two lines\n", "on_": True}),
         ("tools: [a, b]\ndescription: a: b", {"tools": ["a", "b"], "description": "a: b"}),
         ("argument-hint: [file] [focus]", {"argument-hint": "[file] [focus]"}),
+        ("tools:\xa0[a]\nname:\xa0a", {"tools": ["a"], "name": "a"}),
         ('name: "quoted" # note', {"name": "quoted"}),
     ],
 )
@@ -164,7 +165,7 @@ def test_front_matter_as_people_write_it(place, save, header, fields):
     ("text", "cause"),
     [
         ("---\nname: a\n", "no closing ---"),
-        ("---\nname: [a\n---\n", "not valid YAML"),
+        ("---\ndescription: a: b\nname: [a]]\n---\n", "line 3: .* not valid YAML"),
         ("---\ntags: [a]\nday: 2026-13-45\n---\n", "not valid YAML"),
         ("---\n- a\n---\n", "`key: value` lines"),
     ],

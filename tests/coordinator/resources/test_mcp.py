@@ -1,0 +1,249 @@
+"""The MCP client, against real server processes."""
+
+import base64
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coordinator import Secrets, text_of
+from coordinator.tools.mcp import shapes
+from tests.support.place import need_program
+from tests.support.resources import Watched, notices
+from tests.support.scripts import calls, results, start
+
+SERVER = [sys.executable, str(Path(__file__).parents[2] / "support/mcp_server.py")]
+STDIO = {"command": SERVER[0], "args": SERVER[1:]}
+PATIENT = {"mcpStartupWait": 50}
+KEY = "sk-dummy-0123456789abcdef"
+NAMES = st.lists(st.text("a-_. é/\n\ud800", min_size=3)).map("".join)
+PUBLISHED = "@modelcontextprotocol/server-filesystem@2026.8.31"
+
+
+def configure(place, folder=None, **servers):
+    place.write((folder or place.home) / "mcp.json", {"mcpServers": servers})
+
+
+async def call(session, tool, **arguments):
+    return text_of((await session.call_tool(f"mcp__{tool}", arguments))["content"])
+
+
+async def eventually(condition):
+    """For what another process does, which sends no event here."""
+    with anyio.fail_after(30):
+        while not condition():
+            await anyio.sleep(0.01)
+
+
+def alive(pid):
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@contextmanager
+def http_server(kind, port=0):
+    with subprocess.Popen([*SERVER, kind, str(port)], stdout=subprocess.PIPE) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+async def test_everyone_shares_one_connection_and_readonly_children_only_read(place):
+    configure(place, t=STDIO)
+    pid = ("mcp__t__pid", {})
+    starts = calls(start("one"), start("two"), start("reader", readonly=True))
+    cast = Watched([calls(pid), starts], one=[calls(pid)], two=[calls(pid)], reader=[calls(pid)])
+    async with place.session(cast, wakes=True, settings=PATIENT) as session:
+        assert not any(name.startswith("mcp__") for name in session.tools)  # the start never waits
+        await session.prompt("go")
+        answer = results(session)[0]
+        assert notices(session) == ""
+    assert all(answer in cast.requests[name][-1] for name in ("one", "two", "reader"))
+    assert cast.tools["one"] == cast.tools["two"] and "mcp__t__repeat" in cast.tools["one"]
+    assert [n for n in cast.tools["reader"] if "__" in n] == ["mcp__t__pid", "mcp__t__variable"]
+    assert not alive(answer.removeprefix("pid "))
+
+
+async def test_results_are_bounded_and_keys_stay_private(place):
+    place.env |= {"OPENAI_API_KEY": KEY, "ORDINARY": "abc"}
+    configure(place, t=STDIO | {"env": {"ASKED": "${OPENAI_API_KEY}", "N": 12, "D": "${NO:-x}"}})
+    configure(place, Path(".coordinator"), theirs=STDIO | {"env": {"K": "${OPENAI_API_KEY}"}})
+    async with place.session(Watched(), approve=True, settings=PATIENT) as session:
+        sizes = {"OPENAI_API_KEY": 0, "ORDINARY": 3, "ASKED": len(KEY), "N": 2, "D": 1}
+        for name, size in sizes.items():
+            assert await call(session, "t__variable", name=name) == f"{name} has {size} characters"
+        assert re.search("Skipped MCP server theirs .*OPENAI_API_KEY", notices(session))
+
+        text = await call(session, "t__repeat", text=f"é{KEY}", times=50_000)
+        saved = Path(re.search(r"all of it is in (.*)\]", text)[1]).read_text()
+        assert len(text.encode()) < 50_000 and saved == "é[REDACTED:api-key]" * 50_000
+        assert await call(session, "t__repeat", text="a\ud800") == "a\ufffd"
+        large = "x" * 300_000  # more than a pipe holds
+        assert "of 300,000 bytes" in await call(session, "t__repeat", text=large)
+        assert (await session.call_tool("mcp__t__repeat", {}))["isError"]
+
+
+async def test_a_crash_is_explained_and_the_next_call_reconnects(place):
+    configure(place, t=STDIO)
+    async with place.session(Watched(), settings=PATIENT) as session:
+        first = await call(session, "t__pid")
+        assert "exited with code 3: out of cheese" in await call(session, "t__crash")
+        second = await call(session, "t__pid")
+        assert second.startswith("pid ") and second != first
+        await call(session, "t__grow")
+        await eventually(lambda: "mcp__t__sprout" in session.tools)
+
+
+async def test_bad_servers_are_named_and_cost_only_a_bounded_wait(place):
+    bad = {
+        "hangs": ({"command": "sh", "args": ["-c", "echo $$ >pid; exec sleep 600"]}, "not ready"),
+        "missing": ({"command": "no-such-program"}, "not on the PATH"),
+        "exits": ({"command": "sh", "args": ["-c", "echo no token >&2; exit 7"]}, "7: no token"),
+        "empty": ({}, "either a command or a url"),
+        "text": ("npx", "expected an object"),
+        "typo": ({"command": "sh", "args": "-c"}, "args: Input should be a valid list"),
+        "unset": ({"command": "${NO_SUCH}"}, "NO_SUCH is not set"),
+        "scheme": ({"url": "127.0.0.1/mcp"}, "must start with http"),
+    }
+    configure(place, off={"command": "no", "enabled": False}, **{n: v[0] for n, v in bad.items()})
+    async with place.session(Watched(), settings={"mcpStartupWait": 0.2}) as session:
+        assert (await session.prompt("go")).status == "done"
+        for name, (_, cause) in bad.items():
+            pattern = f"server {name} .*{cause}"
+            await eventually(lambda pattern=pattern: re.search(pattern, notices(session)))
+        assert "server off" not in notices(session)
+        await eventually(lambda: (place.cwd / "pid").exists() and (place.cwd / "pid").read_text())
+    assert not alive((place.cwd / "pid").read_text())
+
+
+async def test_a_server_dies_with_a_coordinator_that_is_killed(place):
+    stubborn = "trap '' TERM; echo $$ >pid.new; mv pid.new pid; exec sleep 600"
+    configure(place, t={"command": "sh", "args": ["-c", stubborn]})
+    with place.start("coordinator", "--demo", "-p") as process:
+        await eventually((place.cwd / "pid").exists)
+        process.kill()
+    await eventually(lambda: not alive((place.cwd / "pid").read_text()))
+
+
+async def test_reload_keeps_a_connection_and_lets_a_call_to_a_removed_server_finish(place):
+    configure(place, t=STDIO)
+    gate, answers = place.root / "gate", []
+
+    async def slow_call():
+        answers.append(await call(session, "t__wait_for", path=str(gate)))
+
+    async with place.session(Watched(), settings=PATIENT) as session:
+        first = await call(session, "t__pid")
+        await session.host.expand(session, "/reload")
+        assert await call(session, "t__pid") == first and "server t has 6 tools" in notices(session)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(slow_call)
+            await eventually(Path(f"{gate}.reached").exists)
+            configure(place)
+            await session.host.expand(session, "/reload")
+            gate.touch()
+        assert answers == ["arrived"] and "mcp__t__pid" not in session.tools
+        await eventually(lambda: not alive(first.removeprefix("pid ")))
+
+
+async def test_an_http_server_with_a_token_a_time_out_and_a_restart(place):
+    place.env["TOKEN"] = "dummy"
+    async with place.host(settings=PATIENT) as host:
+        with http_server("http") as port:
+            plain = {"url": f"http://127.0.0.1:{port}/mcp"}
+            web = plain | {"headers": {"Authorization": "Bearer ${TOKEN}"}}
+            configure(place, web=web, refused=plain)
+            session = await host.open_session()
+            assert "refused failed: HTTP 401; check the token" in notices(session)
+            first = await call(session, "web__pid")
+            configure(place, web=web, brief=web | {"timeout": 1})
+            await host.expand(session, "/reload")
+            waited = await call(session, "brief__wait_for", path=str(place.root / "never"))
+            assert "no answer or progress for 1 s" in waited
+            assert await call(session, "brief__pid") == first
+        assert "MCP server web: ConnectError" in await call(session, "web__pid")
+        with http_server("http", port):
+            second = await call(session, "web__pid")
+            assert second.startswith("pid ") and second != first
+
+
+async def test_the_coordinators_own_server_does_not_start_itself_again(place):
+    once = "echo >>starts; [ $(wc -l <starts) = 1 ] && exec subagents mcp"
+    configure(place, own={"command": "sh", "args": ["-c", once]})
+    async with place.session(Watched(), settings=PATIENT) as session:
+        await call(session, "own__subagent", action="status")
+        assert "mcp__own__subagent" in session.tools
+    assert (place.cwd / "starts").read_text() == "\n"
+
+
+async def test_an_sse_server(place):
+    with http_server("sse") as port:
+        url, headers = f"http://127.0.0.1:{port}/sse", {"Authorization": "Bearer dummy"}
+        configure(place, old={"type": "sse", "url": url, "headers": headers})
+        async with place.session(Watched(), settings=PATIENT) as session:
+            assert await call(session, "old__repeat", text="ab", times=2) == "abab"
+
+
+async def test_the_published_filesystem_server(place):
+    folder = place.root / "published"
+    install = ["install", "--silent", "--ignore-scripts", "--no-audit", "--prefer-offline"]
+    subprocess.run([need_program("npm"), *install, "--prefix", folder, PUBLISHED], check=True)
+    program = folder / "node_modules/.bin/mcp-server-filesystem"
+    configure(place, files={"command": str(program), "args": ["."]})
+    note = {"path": str(place.cwd / "note.txt")}
+    write = ("mcp__files__write_file", note | {"content": "written through MCP"})
+    cast = Watched(
+        [calls(write), calls(start("reader", readonly=True))],
+        reader=[calls(("mcp__files__read_text_file", note))],
+    )
+    async with place.session(cast, settings=PATIENT) as session:
+        await session.prompt("go")
+    assert "written through MCP" in cast.requests["reader"][-1]
+    assert write[0] not in cast.tools["reader"]
+
+
+@given(NAMES, NAMES, st.booleans())
+def test_any_tool_gets_a_name_that_providers_take(server, tool, taken):
+    assert re.fullmatch(r"mcp__[\w-]{1,59}", shapes.tool_name(server, tool, taken=taken), re.ASCII)
+
+
+def test_a_union_at_the_top_of_a_schema_becomes_its_fields():
+    schema = {"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}], "$schema": "x"}
+    assert shapes.parameters(schema) == {"type": "object", "properties": {"a": {}, "b": {}}}
+
+
+def test_content_that_a_provider_would_refuse_is_named_and_left_out(tmp_path):
+    gif = base64.b64encode(b"GIF89a\x01\x00\x01\x00\x00\x00").decode()
+    content = [
+        {"type": "image", "mimeType": "image/png", "data": gif},
+        {"type": "image", "mimeType": "image/svg+xml", "data": "PHN2Zy8+"},
+        {"type": "audio", "mimeType": "audio/wav", "data": ""},
+        {"type": "resource", "resource": {"uri": "a:b", "text": "embedded"}},
+    ]
+    text, image = shapes.result_of({"content": content}, Secrets(list, list), tmp_path)["content"]
+    assert image == {"type": "image", "data": gif, "mimeType": "image/gif"}
+    assert re.fullmatch(r".*not a PNG.*\n.*audio/wav was left out\]\nembedded", text["text"])
+
+
+async def test_a_server_that_refuses_the_handshake_is_reached_by_the_stateless_protocol(place):
+    refusal = '{"jsonrpc":"2.0","id":%s,"error":{"code":-32601,"message":"no handshake"}}\\n'
+    front = f"""
+        read -r line
+        case $line in *'"initialize"'*)
+            printf '{refusal}' "$(echo "$line" | sed 's/.*"id":\\([^,]*\\).*/\\1/')"; exec cat >&2;;
+        esac
+        {{ printf '%s\\n' "$line"; cat; }} | "$@"
+    """
+    configure(place, t={"command": "sh", "args": ["-c", front, "sh", *SERVER]})
+    async with place.session(Watched(), settings=PATIENT) as session:
+        assert await call(session, "t__repeat", text="ab", times=2) == "abab"
