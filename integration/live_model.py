@@ -36,7 +36,7 @@ def attempt(place, arguments):
     place.write(place.home / "settings.json", {"subagents": {"tools": ["bash"], "maxTurns": 4}})
     with place.start("coordinator", "-p", PROMPT, "--tools", "subagent", *arguments) as process:
         _, errors = process.communicate()
-    if process.returncode:
+    if process.returncode and "without an answer" not in errors:  # a small model may say nothing
         return f"exit {process.returncode}: {errors.strip()}"
     children = json.loads(place.run("subagents", "list", "--json").stdout)["children"]
     if not children:
