@@ -51,7 +51,8 @@ async def after_run(team: "Team", child: Child, workspace: Workspace, *, ended: 
     if "isolation" not in child.spec:
         return {"flags": flags}
     evidence = await (await _copies(team)).after_run(child, ended=ended)
-    return evidence | {"flags": [*flags, *evidence.get("flags", ())]}
+    evidence["flags"] = [*flags, *evidence.get("flags", ())]
+    return evidence
 
 
 async def diff(team: "Team", child: Child) -> str:
@@ -67,6 +68,8 @@ async def merge(team: "Team", child: Child) -> ToolResult:
     """
     if "isolation" not in child.spec:
         raise UsageError(f"Subagent {child.label} has no isolated changes to merge")
+    if team.readonly:
+        raise UsageError("You are read-only, so you cannot merge")
     return await (await _copies(team)).merge(child)
 
 

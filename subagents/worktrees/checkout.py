@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -26,6 +27,12 @@ class Origin:
     shallow: bytes
     ignore: bytes
     """The patterns that lie outside the work tree."""
+
+
+class Work(NamedTuple):
+    base: str
+    base_tree: str
+    tree: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,23 +60,24 @@ class Checkout:
         self._index = folder / "index"
         self._tree: str | None = None
 
-    async def build(self, origin: Origin, base: str, tree: str, terms: Terms) -> None:
-        """Make the files those of `tree`, with HEAD at `base`. Ignored files stay."""
+    async def build(self, origin: Origin, work: Work, terms: Terms) -> None:
+        """Make the files those of the work, with HEAD at its base. Ignored files stay."""
         own = self.files / ".git"
         self.files.mkdir(parents=True, exist_ok=True)
         replace_file(self._folder / "ignore", origin.ignore)
         await anyio.to_thread.run_sync(remove, own)
         objects = self._store.folder / "objects"
-        lay_out(own, origin.hashing, borrow=objects, shallow=origin.shallow, head=base)
+        lay_out(own, origin.hashing, borrow=objects, shallow=origin.shallow, head=work.base)
         replace_file(own / "packed-refs", origin.refs)
         replace_file(own / "info/exclude", origin.ignore)
         async with self._git() as git:
             if self._index.exists():
                 await scan(git)
-            await git("read-tree", "--reset", "-u", base)
+            await git("read-tree", "--reset", "-u", work.base)
             shutil.copy2(self._index, own / "index")
-            await git("read-tree", "--reset", "-u", tree)
-        self._tree = tree
+            if work.tree != work.base_tree:
+                await git("read-tree", "--reset", "-u", work.tree)
+        self._tree = work.tree
         (self.files / terms.subfolder).mkdir(parents=True, exist_ok=True)
         if terms.setup:
             await self._set_up(terms)

@@ -7,7 +7,7 @@ from coordinator import SettingsSection
 
 class ClusterSettings(SettingsSection):
     address: str | None = None
-    lease_seconds: float = Field(15, ge=1)
+    lease_seconds: float = Field(default=15, ge=1)
     wait_seconds: PositiveFloat = 120
 
 

@@ -11,7 +11,7 @@ import anyio
 from coordinator import ToolResult, UsageError, Workspace, counted, custom_message
 from subagents.children import Child, Evidence
 from subagents.worktrees import wording
-from subagents.worktrees.checkout import Origin, Terms
+from subagents.worktrees.checkout import Terms
 from subagents.worktrees.config import IsolationSettings
 from subagents.worktrees.merging import Merger, Outcome
 from subagents.worktrees.repository import Repository, top_of
@@ -105,7 +105,8 @@ class Copies:
         )
         async with self._shelf.locked():
             await self._merger.recover()
-            record, origin = await self._starting_point(child)
+            record = await self._starting_point(child)
+        origin = await self._repository.origin()
         self._isolation.note_opened(self._repository, child.id)
         if child.spec["isolation"] == "cluster":
             from subagents.cluster.workspace import RemoteWorkspace
@@ -121,7 +122,7 @@ class Copies:
         checkout = self._shelf.checkout(child.id)
         if not record.built:
             try:
-                await checkout.build(origin, record.base, record.tree, terms)
+                await checkout.build(origin, record.work, terms)
             except BaseException:
                 with anyio.CancelScope(shield=True):
                     await (checkout.discard() if record.unmerged else self._shelf.forget(child.id))
@@ -130,11 +131,11 @@ class Copies:
         child.location = str(checkout.files)
         return checkout.workspace(terms, child.folder / "scratch")
 
-    async def _starting_point(self, child: Child) -> tuple[Record, Origin]:
+    async def _starting_point(self, child: Child) -> Record:
         record = self._shelf.read(child.id)
         if record and record.undo is None and not record.conflicts:
-            return record, await self._repository.origin()
-        present, origin = await self._repository.snapshot()
+            return record
+        present = await self._repository.snapshot()
         base = await self._repository.commit_of(present)
         tree, marked = present, list[str]()
         if (record := await self._shelf.current(child.id)) and record.unmerged:
@@ -149,7 +150,7 @@ class Copies:
         record = Record(child.id, child.label, top, session, base, present, tree, marked=marked)
         async with self._shelf.copy_lock(child.id):
             await self._shelf.write(record)
-        return record, origin
+        return record
 
     async def after_run(self, child: Child, *, ended: bool) -> Evidence:
         record = await self._shelf.current(child.id)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -44,10 +44,12 @@ class Git:
     runner: Runner
     files: Path
     env: Mapping[str, str]
-    settings: Mapping[str, object] = field(default_factory=dict)
+    settings: Mapping[str, str]
 
     @staticmethod
-    def of_ours(runner: Runner, folder: Path, files: Path, index: Path, ignore: Path) -> "Git":
+    def of_ours(
+        runner: Runner, folder: Path, files: Path, index: Path, settings: Mapping[str, str]
+    ) -> "Git":
         """git on a repository that only we write, whatever `.git` lies among `files`."""
         places = {
             "GIT_DIR": folder,
@@ -57,7 +59,7 @@ class Git:
             "GIT_INDEX_FILE": index,
         }
         settings = {
-            "core.excludesFile": ignore,
+            **settings,
             "core.attributesFile": os.devnull,
             "core.quotePath": "false",
             "merge.directoryRenames": "false",

@@ -11,6 +11,8 @@ from subagents.worktrees.store import ABSENT, Change
 
 Stamp: TypeAlias = tuple[int, int, int] | None
 
+STAGE = ".subagents-merge"
+"""The folder, at the top of the user's files, that holds new versions while a merge runs."""
 _MODES = (ABSENT, "100644", "100755", "120000")
 
 
@@ -19,7 +21,9 @@ def is_forbidden(change: Change) -> bool:
     # macOS ignores some invisible characters in a name, and Windows trailing dots and spaces.
     parts = change.path.casefold().split("/")
     plain = ("".join(filter(str.isprintable, part)).rstrip(". ") for part in parts)
-    return ".git" in plain or bool({"", ".", ".."} & {*parts}) or change.new.mode not in _MODES
+    return (
+        ".git" in plain or bool({"", ".", "..", STAGE} & {*parts}) or change.new.mode not in _MODES
+    )
 
 
 def _look(path: Path) -> os.stat_result | None:

@@ -18,7 +18,6 @@ from subagents.worktrees.shelf import Record
 from subagents.worktrees.store import Change
 
 _ATTEMPTS = 3
-_STAGE = ".subagents-merge"
 
 
 class Refusal(NamedTuple):
@@ -64,7 +63,7 @@ class Merger:
     async def _attempt(
         self, records: Sequence[Record], unapproved: Callable[[Iterable[str]], list[str]]
     ) -> Outcome:
-        before = after = (await self._repository.snapshot()).tree
+        before = after = await self._repository.snapshot()
         outcome, leaving = Outcome(), set[int]()
         for record in records:
             tree, refusal = await self._combine(record, after)
@@ -154,7 +153,7 @@ class Merger:
     @asynccontextmanager
     async def _staged(self, changes: list[Change]) -> AsyncIterator[Path]:
         """The new versions, on the user's file system, from where a rename puts each in place."""
-        stage = self._top / _STAGE
+        stage = self._top / landing.STAGE
         remove(stage)
         try:
             stage.mkdir()
@@ -172,10 +171,10 @@ class Merger:
 
     async def recover(self) -> None:
         """Finish a merge that a crash cut off after its first write; drop any other."""
-        remove(self._top / _STAGE)
+        remove(self._top / landing.STAGE)
         if not (text := read_if_there(self._journal)):
             return
-        journal, present = json.loads(text), (await self._repository.snapshot()).tree
+        journal, present = json.loads(text), await self._repository.snapshot()
         planned = await self._store.changes(journal["before"], journal["after"])
         missing = {c.path: c for c in await self._store.changes(present, journal["after"])}
         left = [change for change in planned if change.path in missing]

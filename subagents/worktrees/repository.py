@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from coordinator import Confinement, Machine, UsageError, make_private_folder
 from subagents.worktrees.checkout import Origin
@@ -17,11 +16,6 @@ from subagents.worktrees.store import differing, scan
 _OLDEST_GIT = (2, 38)
 """The first with `merge-tree --write-tree`."""
 _TRACKED_BUT_IGNORED = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-
-
-class Snapshot(NamedTuple):
-    tree: str
-    origin: Origin
 
 
 def top_of(folder: Path) -> Path:
@@ -62,6 +56,9 @@ class Repository:
         found = await self._theirs.line("rev-parse", "--show-object-format", "--git-common-dir")
         self._hashing, common = found.split("\n", 1)
         self._common = self.top / common
+        chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
+        if chosen:
+            self._user_ignore = self.top / os.fsdecode(name[:-1])
         make_private_folder(self.shelf.folder)
         await self.shelf.presence.acquire(shared=True)
 
@@ -77,19 +74,19 @@ class Repository:
             raise UsageError(f"Cannot isolate {folder}: the repository at {self.top} ignores it")
         return name
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> str:
         """Save the present files, uncommitted and untracked ones too. The caller holds the lock."""
-        origin, ours, store = await self.origin(), self._ours, self.shelf.store.folder
-        lay_out(store, origin.hashing, borrow=self._common / "objects", shallow=origin.shallow)
-        replace_file(store / "ignore", origin.ignore)
+        ours, store = self._ours, self.shelf.store.folder
+        lay_out(store, self._hashing, borrow=self._common / "objects", shallow=self._shallow())
+        replace_file(store / "ignore", self._ignore())
         (store / "index.lock").unlink(missing_ok=True)  # left by a git that was killed
         try:
-            return Snapshot(await self._scan(), origin)
+            return await self._scan()
         except GitError:
             # The index is only a cache, and may name objects that the user's git has collected.
             (store / "index").unlink(missing_ok=True)
             await ours("read-tree", "--empty")
-            return Snapshot(await self._scan(), origin)
+            return await self._scan()
 
     async def _scan(self) -> str:
         ours = self._ours
@@ -118,12 +115,15 @@ class Repository:
     async def origin(self) -> Origin:
         kinds = ("refs/heads", "refs/remotes", "refs/tags")
         refs = await self._theirs("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
-        chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
-        personal = self.top / os.fsdecode(name[:-1]) if chosen else self._user_ignore
-        files = (personal, self._common / "info/exclude")
+        return Origin(self._hashing, refs, self._shallow(), self._ignore())
+
+    def _shallow(self) -> bytes:
+        return read_if_there(self._common / "shallow")
+
+    def _ignore(self) -> bytes:
+        files = (self._user_ignore, self._common / "info/exclude")
         patterns = [read_if_there(path).removeprefix(b"\xef\xbb\xbf") for path in files]
         if self._home.is_relative_to(self.top):  # it holds the keys, and the copies themselves
             inside = os.fsencode(self._home.relative_to(self.top))
             patterns.append(b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", inside))
-        shallow = read_if_there(self._common / "shallow")
-        return Origin(self._hashing, refs, shallow, b"\n".join([*patterns, b""]))
+        return b"\n".join([*patterns, b""])

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from coordinator import Machine, StorageError
-from subagents.worktrees.checkout import Checkout
+from subagents.worktrees.checkout import Checkout, Work
 from subagents.worktrees.disk import FolderLock, remove, replace_file
 from subagents.worktrees.store import Store
 
@@ -40,6 +40,10 @@ class Record:
     """Set once it is merged: the path of the patch, or empty if the parent had it all."""
 
     @property
+    def work(self) -> Work:
+        return Work(self.base, self.base_tree, self.tree)
+
+    @property
     def unmerged(self) -> bool:
         return self.undo is None and self.tree != self.base_tree
 
@@ -47,7 +51,7 @@ class Record:
 class Shelf:
     def __init__(self, machine: Machine, folder: Path) -> None:
         self.folder = folder
-        self.store = Store(machine.workspace(folder, folder), folder / "store")
+        self.store = Store(machine.workspace(folder, folder), folder / "store", durable=True)
         self.undo_folder = folder / "undo"
         self.journal = folder / "merging.json"
         """Exists while a merge writes the user's files."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,8 +35,10 @@ class Change(NamedTuple):
 class Store:
     """Nothing refers to its objects and nothing collects them; `prune` removes it whole."""
 
-    def __init__(self, runner: Runner, folder: Path) -> None:
+    def __init__(self, runner: Runner, folder: Path, *, durable: bool) -> None:
+        """A `durable` store has each object on disk before anything can name it."""
         self.folder = folder
+        self._settings = {"core.fsync": "objects", "core.fsyncMethod": "batch"} if durable else {}
         self._runner = runner
         self._git = self.over(folder, folder / "no-index")
         self._commits: dict[tuple[str, str], str] = {}
@@ -46,9 +47,8 @@ class Store:
         self, files: Path, index: Path, ignore: Path | None = None, runner: Runner | None = None
     ) -> Git:
         """git with this store's objects, and `files` as its work tree."""
-        return Git.of_ours(
-            runner or self._runner, self.folder, files, index, ignore or Path(os.devnull)
-        )
+        settings = self._settings | {"core.excludesFile": str(ignore or os.devnull)}
+        return Git.of_ours(runner or self._runner, self.folder, files, index, settings)
 
     async def commit(self, tree: str, parent: str = "") -> str:
         if (tree, parent) not in self._commits:
@@ -109,11 +109,13 @@ class Store:
         await git("update-index", "-z", "--index-info", stdin=joined(entries))
         await git("checkout-index", "--all")
 
-    async def pack(self, wanted: Iterable[str], known: Iterable[str]) -> bytes:
-        """The objects that another store needs for `wanted`, if it has all of `known`."""
-        asked = "".join(f"{name}\n" for name in known).encode()
+    async def present(self, objects: Iterable[str]) -> list[str]:
+        asked = "".join(f"{name}\n" for name in objects).encode()
         answers = await self._git("cat-file", "--batch-check=%(objectname)", stdin=asked)
-        shared = [line for line in answers.decode().splitlines() if not line.endswith("missing")]
+        return [line for line in answers.decode().splitlines() if not line.endswith("missing")]
+
+    async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
+        """The objects that another store needs for `wanted`, if both have all of `shared`."""
         revisions = "".join(f"{line}\n" for line in [*wanted, "--not", *shared]).encode()
         # A partial clone lacks old versions of files, which a checkout does not need.
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any"]
@@ -123,10 +125,9 @@ class Store:
         return pack
 
     async def unpack(self, pack: bytes) -> None:
-        """Returns once the objects are on disk."""
         few = int.from_bytes(pack[8:12]) < _FEW_OBJECTS
         command = ["unpack-objects", "-q"] if few else ["index-pack", "--stdin"]
-        await replace(self._git, settings={"core.fsync": "objects"})(*command, stdin=pack)
+        await self._git(*command, stdin=pack)
 
 
 async def differing(git: Git) -> list[str]:

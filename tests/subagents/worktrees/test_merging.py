@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 
 import anyio
@@ -63,6 +64,34 @@ async def test_every_kind_of_change_arrives_exactly_and_can_be_undone(place, con
     undo(place, text)
     (place.cwd / "private.txt").chmod(0o600)  # git apply knows only the executable bit
     assert contents(place.cwd) == before
+
+
+def random_files(chance, folder):
+    """Commands that fill a folder. With so few names, kinds of file often replace each other."""
+    for path in (f"{folder}/{name}" for name in "abc"):
+        kinds = ["none", "file", "program", "link", *["folder"] * 2 * (path.count("/") < 3)]
+        match chance.choice(kinds):
+            case "folder":
+                yield f"mkdir {path}"
+                yield from random_files(chance, path)
+            case "link":
+                yield f"ln -s {chance.choice(['a', 'b', '..', '../c'])} {path}"
+            case "file" | "program" as kind:
+                yield f"seq {chance.randrange(4)} > {path}"
+                yield f"chmod {755 if kind == 'program' else 644} {path}"
+
+
+async def test_any_files_can_become_any_others(place):
+    git(place, "init", "-q")
+    chance = random.Random(6)
+    scripts = ["; ".join(["rm -rf a b c", *random_files(chance, ".")]) for _ in range(8)]
+    expected = place.write(place.root / "expected/a", "").parent
+    async with place.session(Cast(**{f"c{n}": [sh(s)] for n, s in enumerate(scripts)})) as session:
+        for number, script in enumerate(scripts):
+            subprocess.run(script, shell=True, cwd=expected, check=True)
+            await isolated(session, f"c{number}")
+            await must(session, "merge", id=f"c{number}")
+            assert contents(place.cwd) == contents(expected), script
 
 
 async def test_it_merges_with_what_the_user_did_meanwhile(place):

@@ -1,0 +1,1 @@
+"""Children's copies on the workers of a Dask cluster. Loops, keys and transcripts stay here."""
