@@ -140,7 +140,7 @@ def measure_start(place, runs):
 
 
 def measure_keys(terminal, count, label):
-    delays = []
+    delays, began, before = [], time.monotonic(), terminal.cpu_seconds
     for key in itertools.islice(map(chr, itertools.count(0x4E00)), count):
         start = time.monotonic()
         terminal.write(key)
@@ -148,7 +148,11 @@ def measure_keys(terminal, count, label):
         terminal.rest(0.03)
     terminal.write("\x03")
     p95 = statistics.quantiles(delays, n=20)[-1]
-    print(f"key to screen, {label}: median {statistics.median(delays):.1f} ms, p95 {p95:.1f} ms")
+    share = (terminal.cpu_seconds - before) / (time.monotonic() - began)
+    print(
+        f"key to screen, {label}: median {statistics.median(delays):.1f} ms, p95 {p95:.1f} ms "
+        f"(the app used {share:.0%} of a core; load average {os.getloadavg()[0]:.1f})"
+    )
 
 
 def measure_use(place, args, streaming):

@@ -1,8 +1,9 @@
 """Widgets and dialogs, shared by the terminal app and by extensions. Importing it loads Textual."""
 
 from coordinator.ui.blocks import Block, Look, Plain, renderers_of
-from coordinator.ui.dialogs import Confirm, Field, Question, Select, ask
+from coordinator.ui.dialogs import Confirm, Question, Select, ask
 from coordinator.ui.feed import Feed
+from coordinator.ui.fields import Area, Field
 from coordinator.ui.frames import next_frame
 from coordinator.ui.lines import ROOMY, Lines, Rows, key_hints, spread
 from coordinator.ui.pieces import Gutter, diff_text, more_lines, plain
@@ -11,6 +12,7 @@ from coordinator.ui.view import TranscriptView
 
 __all__ = [
     "ROOMY",
+    "Area",
     "Block",
     "Confirm",
     "Feed",

@@ -9,9 +9,10 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Input, Static, TextArea
+from textual.widgets import Input, Static
 
 from coordinator.text import one_line, printable
+from coordinator.ui.fields import Area, Field
 from coordinator.ui.lines import Rows
 from coordinator.ui.pieces import plain
 
@@ -102,7 +103,8 @@ class Draft(Dialog[str]):
 
     def __init__(self, title: str, text: str = "") -> None:
         super().__init__(title)
-        self._area = TextArea(printable(text), compact=True, highlight_cursor_line=False)
+        self._area = Area(printable(text))
+        self._area.compact = True
 
     def body(self) -> ComposeResult:
         yield self._area
@@ -150,21 +152,6 @@ class Select(Dialog[int]):
 
     def on_key(self, event: events.Key) -> None:
         self._rows.navigate(event.key)
-
-
-class Field(Input):
-    """One line of input. A pasted text keeps all its lines, joined, and no control codes."""
-
-    DEFAULT_CSS = "Field:ansi > .input--cursor { text-style: reverse; }"
-
-    def __init__(self, placeholder: str, *, secret: bool = False) -> None:
-        hint = one_line(placeholder)
-        super().__init__(placeholder=hint, password=secret, compact=True, select_on_focus=False)
-        self.cursor_blink = False
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.stop().prevent_default()
-        self.replace(one_line(event.text, len(event.text) + 1), *self.selection)
 
 
 async def ask(app: App[Any], dialog: Dialog[T]) -> T | None:

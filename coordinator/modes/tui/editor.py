@@ -5,28 +5,25 @@ from collections.abc import Callable, Iterable
 
 from rich.text import Text
 from textual import events
-from textual.widgets import TextArea
 
 from coordinator.modes.tui.completion import Completer, Suggestion
 from coordinator.text import counted, one_line, printable
-from coordinator.ui import Rows
+from coordinator.ui import Area, Rows
 
 _PASTE = re.compile(r"\[paste #\d+, [\d,]+ lines?\]")
 _LONG_LINES, _LONG_CHARACTERS = 20, 4000
 
 
-class Editor(TextArea):
+class Editor(Area):
     DEFAULT_CSS = """
     Editor, Editor:focus {
         height: auto; max-height: 40vh; padding: 0 1; background: $background;
         border: none; border-bottom: solid ansi_bright_black; scrollbar-size-vertical: 1;
     }
-    Editor:ansi .text-area--cursor { text-style: reverse; }
     """
 
     def __init__(self) -> None:
-        super().__init__(highlight_cursor_line=False, placeholder="Ask, or type / for commands")
-        self.cursor_blink = False
+        super().__init__(placeholder="Ask, or type / for commands")
         self.completer = Completer()
         self.menu = Rows(self._draw_suggestion)
         self.menu.display = False

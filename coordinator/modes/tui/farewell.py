@@ -25,7 +25,7 @@ def print_farewell(controller: Controller) -> None:
         _print_last_exchanges(console, session)
         if session.host.options.save_sessions:
             cost = format_cost(session.spending.combined)
-            console.print(Text(f"\nThis session cost {cost}. To resume it:", "dim"))
+            console.print(Text(f"\nCost: {cost}. To resume this session:", "dim"))
             console.print(plain(_resume_command(session)), soft_wrap=True)
     for message in controller.ui.unseen:
         console.print(plain(message, "yellow"))

@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from coordinator import Reply, format_cost
+from coordinator import Price, Reply, format_cost
 from tests.support.place import need_program
 from tests.support.scripts import Cast, Hold, act, calls, child, conversation_text, start
 from tests.support.terminal_app import open_app
@@ -204,3 +204,12 @@ async def test_an_isolated_childs_diff_can_be_merged(place):
         await user.press("a")
         await user.until(lambda: "The user merged" in conversation_text(user.session))
         assert (place.cwd / "b.txt").read_text() == "new\n"
+
+
+async def test_a_dearer_model_is_approved_in_a_dialog(place):
+    async with open_app(place, Cast(background("a", model="scripted/dear"))) as user:
+        user.host.models.add_scripted(lambda request: "costly", id="dear", price=Price.flat(90, 90))
+        user.send("go")
+        await user.see("scripted/dear", "y yes")
+        await user.press("y")
+        await user.see("a done", "costly")

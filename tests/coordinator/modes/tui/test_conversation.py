@@ -180,3 +180,11 @@ async def test_extension_dialogs_take_turns_wait_for_a_pause_and_can_be_withdraw
         scope.cancel()
         await user.see(" very", without=["Dearer model?"])
         assert len(answers) == 2
+
+
+async def test_undoing_a_paste_that_made_the_editor_scroll(place):
+    async with open_app(place, Cast(), size=(50, 12)) as user:
+        user.paste("\n".join(f"row {n}" for n in range(15)))
+        await user.see("row 14")
+        await user.press("ctrl+z")
+        await user.see("type / for commands")
