@@ -330,7 +330,7 @@ class Host(anyio.AsyncContextManagerMixin):
         session.closed = True
         self._library.forget(session)
         with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-            await session.abort()
+            await session.abort(leaving=True)
             await self.extensions.run(lambda api: api.on_session_shutdown, session)
         session.account.close()
         await session.workspace.close()

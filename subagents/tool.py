@@ -76,7 +76,7 @@ async def _outcome(team: Team, child: Child, call: Call, *, blocking: bool) -> T
         await team.block([child])
     except anyio.get_cancelled_exc_class():
         # Esc stops the child. Quitting, a signal or a cancelled caller leaves it to be continued.
-        if team.session.activity.aborting and not team.session.closed and call.reply_id:
+        if team.session.activity.escaped and call.reply_id:
             with anyio.move_on_after(_STOP_SECONDS, shield=True):
                 await team.stop([child], "user")
         raise

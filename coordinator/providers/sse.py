@@ -41,7 +41,7 @@ class EventParser:
                     payload = b"\n".join(data)
                     data.clear()
                     try:
-                        event = loads(payload)
+                        event = DONE if payload == b" [DONE]" else loads(payload)
                     except ValueError:
                         event = _not_json(payload)
                     if type(event) is dict:

@@ -12,20 +12,18 @@ class Activity:
     def __init__(self) -> None:
         self._scope: anyio.CancelScope | None = None
         self._ended: anyio.Event | None = None
+        self.escaped = False
+        """The user has cancelled it, and so wants what it is waiting for stopped too."""
 
     @property
     def busy(self) -> bool:
         return self._scope is not None
 
-    @property
-    def aborting(self) -> bool:
-        return self._scope is not None and self._scope.cancel_called
-
     def begin(self) -> anyio.CancelScope:
         """Become busy at once, even if the work itself starts in another task."""
         if self._scope:
             raise SessionError("The session is busy; wait for it or abort it first")
-        self._scope = anyio.CancelScope()
+        self._scope, self.escaped = anyio.CancelScope(), False
         return self._scope
 
     def end(self) -> None:

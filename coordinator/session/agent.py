@@ -161,8 +161,9 @@ class AgentSession:
         if not self.busy and not self.closed:
             self.host.spawn(self._run, self.activity.begin(), ())
 
-    async def abort(self) -> None:
-        self.quiet = True
+    async def abort(self, *, leaving: bool = False) -> None:
+        """End the run, as Esc does. With `leaving`, the children that it waits for go on."""
+        self.quiet, self.activity.escaped = True, not leaving
         self.activity.cancel()
         await self.activity.wait()
 

@@ -162,10 +162,11 @@ async def test_typing_sends_blocking_children_to_the_background(place):
 
 async def test_a_report_goes_only_to_its_owner(place):
     hold = Hold("from a")
-    cast = Cast([calls(start("a", wait=False)), "Started.", calls(act("wait"))], a=[hold])
+    cast = Cast([calls(start("a")), calls(act("wait"))], a=[hold])
     async with place.session(cast, wakes=True) as old:
-        await old.prompt("go")
-        await old.abort()
+        old.send("go")
+        await hold.reached.wait()
+        await old.abort(leaving=True)
         new = await old.host.open_session(model=old.model, wakes=True)
         hold.release()
         await settled(old, "a")

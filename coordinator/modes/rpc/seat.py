@@ -64,7 +64,7 @@ class Seat:
                 return
             old.activity.cancel()
             await self.jobs.cancel()
-            await old.abort()
+            await old.abort(leaving=True)
             old.queues.clear()
             self.session = new
             self._listen(old, lambda event: self._hear_left(old, event))

@@ -43,7 +43,7 @@ class Stage:
         if earlier is session:
             return
         if earlier:
-            await self.abort()
+            await self.abort(leaving=True)
         self._unsubscribe()
         self._unsubscribe = session.subscribe(self._on_event)
         self.session = app.queued.session = app.status.session = session
@@ -76,10 +76,10 @@ class Stage:
         view.renderers = renderers_of(self._host)
         self._app.footer.changed()
 
-    async def abort(self) -> None:
+    async def abort(self, *, leaving: bool = False) -> None:
         if self.session:
             self.take_back_queue()
-            await self.session.abort()
+            await self.session.abort(leaving=leaving)
 
     def take_back_queue(self) -> None:
         if self.session and self.session.queues:
