@@ -65,7 +65,7 @@ class Sites:
 
     async def receive(self, mirror: str, origin: Origin, objects: set[str], pack: bytes) -> None:
         store = self._store(mirror)
-        lay_out(store.folder, origin.hashing, borrow=None, shallow=origin.shallow)
+        lay_out(store.folder, origin.hashing, shallow=origin.shallow)
         await store.unpack(pack)
         self._mirrors.complete[mirror] |= objects
 

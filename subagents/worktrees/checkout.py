@@ -66,14 +66,14 @@ class Checkout:
         self.files.mkdir(parents=True, exist_ok=True)
         replace_file(self._folder / "ignore", origin.ignore)
         await anyio.to_thread.run_sync(remove, own)
-        objects = self._store.folder / "objects"
+        objects = [self._store.folder / "objects", *self._store.history]
         lay_out(own, origin.hashing, borrow=objects, shallow=origin.shallow, head=work.base)
         replace_file(own / "packed-refs", origin.refs)
         replace_file(own / "info/exclude", origin.ignore)
         async with self._git() as git:
             if self._index.exists():
                 await scan(git)
-            await git("read-tree", "--reset", "-u", work.base)
+            await git("read-tree", "--reset", "-u", work.base_tree)
             shutil.copy2(self._index, own / "index")
             if work.tree != work.base_tree:
                 await git("read-tree", "--reset", "-u", work.tree)

@@ -139,7 +139,7 @@ class Copies:
         base = await self._repository.commit_of(present)
         tree, marked = present, list[str]()
         if (record := await self._shelf.current(child.id)) and record.unmerged:
-            tree, conflicts = await self._store.merge(record.base, present, record.tree)
+            tree, conflicts = await self._store.merge(record.base_tree, present, record.tree)
             marked = [*(conflicts or ()), *await self._store.with_markers(tree, {*record.marked})]
             marked = list(dict.fromkeys(marked))
             if child.run.runner and (transcript := child.run.runner.transcript):
@@ -161,7 +161,7 @@ class Copies:
             return {}
         await self._shelf.write_patch(record)
         paths = await self._paths(record)
-        summary = await self._store.summary(record.base, record.tree)
+        summary = await self._store.summary(record.base_tree, record.tree)
         evidence: Evidence = {"diffstat": f"{summary}: {wording.listed(paths)}"}
         if guarded := self._guarded(paths):
             evidence["flags"] = [f"merging it needs approval for {wording.listed(guarded)}"]
@@ -172,7 +172,7 @@ class Copies:
         for member in child.members or [child]:
             if (record := await self._shelf.current(member.id)) and record.unmerged:
                 heading = f"# {member.label}\n" if child.members else ""
-                parts.append(heading + await self._store.diff(record.base, record.tree))
+                parts.append(heading + await self._store.diff(record.base_tree, record.tree))
         return self._host.secrets.redact("".join(parts))
 
     async def merge(self, child: Child) -> ToolResult:
@@ -217,7 +217,7 @@ class Copies:
         return set(paths) if paths and await self._host.ui.confirm(title, message) else set()
 
     async def _paths(self, record: Record) -> list[str]:
-        return [change.path for change in await self._store.changes(record.base, record.tree)]
+        return [change.path for change in await self._store.changes(record.base_tree, record.tree)]
 
     def _guarded(self, paths: Iterable[str]) -> list[str]:
         return self._host.machine.configuration_among(paths, self._repository.top, self._folder)

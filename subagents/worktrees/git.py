@@ -98,9 +98,9 @@ def joined(records: Iterable[str]) -> bytes:
 
 
 def lay_out(
-    folder: Path, hashing: str, *, borrow: Path | None, shallow: bytes, head: str = ""
+    folder: Path, hashing: str, *, borrow: Sequence[Path] = (), shallow: bytes, head: str = ""
 ) -> None:
-    """Make or refresh a git folder that borrows its objects, as `git clone --shared` does."""
+    """Make or refresh a git folder. It may borrow objects, as `git clone --shared` does."""
     for name in ("objects/info", "objects/pack", "refs/heads"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     config = (
@@ -110,7 +110,7 @@ def lay_out(
     contents = {
         "config": config.encode(),
         "info/attributes": _AS_THEY_ARE,
-        "objects/info/alternates": os.fsencode(f"{borrow}\n" if borrow else ""),
+        "objects/info/alternates": os.fsencode("".join(f"{path}\n" for path in borrow)),
         "shallow": shallow,
         "HEAD": f"{head or 'ref: refs/heads/none'}\n".encode(),
     }

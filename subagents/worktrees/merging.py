@@ -93,7 +93,7 @@ class Merger:
             return present, Refusal("markers", marked)
         if present == record.base_tree:
             return record.tree, None
-        tree, conflicts = await self._store.merge(record.base, present, record.tree)
+        tree, conflicts = await self._store.merge(record.base_tree, present, record.tree)
         if conflicts is None:
             return tree, None
         await self._shelf.write(replace(record, conflicts=True))

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from coordinator import Confinement, Machine, UsageError, make_private_folder
@@ -11,7 +12,7 @@ from subagents.worktrees.checkout import Origin
 from subagents.worktrees.disk import read_if_there, replace_file
 from subagents.worktrees.git import Git, GitError, joined, lay_out
 from subagents.worktrees.shelf import SHELVES, Shelf
-from subagents.worktrees.store import differing, scan
+from subagents.worktrees.store import IN_ONE_PACK, differing, scan
 
 _OLDEST_GIT = (2, 38)
 """The first with `merge-tree --write-tree`."""
@@ -56,6 +57,7 @@ class Repository:
         found = await self._theirs.line("rev-parse", "--show-object-format", "--git-common-dir")
         self._hashing, common = found.split("\n", 1)
         self._common = self.top / common
+        self.shelf.store.history = [self._common / "objects"]
         chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
         if chosen:
             self._user_ignore = self.top / os.fsdecode(name[:-1])
@@ -77,20 +79,11 @@ class Repository:
     async def snapshot(self) -> str:
         """Save the present files, uncommitted and untracked ones too. The caller holds the lock."""
         ours, store = self._ours, self.shelf.store.folder
-        lay_out(store, self._hashing, borrow=self._common / "objects", shallow=self._shallow())
+        lay_out(store, self._hashing, shallow=self._shallow())
         replace_file(store / "ignore", self._ignore())
         (store / "index.lock").unlink(missing_ok=True)  # left by a git that was killed
-        try:
-            return await self._scan()
-        except GitError:
-            # The index is only a cache, and may name objects that the user's git has collected.
-            (store / "index").unlink(missing_ok=True)
-            await ours("read-tree", "--empty")
-            return await self._scan()
-
-    async def _scan(self) -> str:
-        ours = self._ours
-        await scan(ours, skip_unreadable=True)
+        first = {} if (store / "index").exists() else IN_ONE_PACK  # it stores every file
+        await scan(replace(ours, settings={**ours.settings, **first}), skip_unreadable=True)
         held = set(await ours.paths(*_TRACKED_BUT_IGNORED))
         tracked = set(await self._theirs.paths(*_TRACKED_BUT_IGNORED))
         if stale := held - tracked:

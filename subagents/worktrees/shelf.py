@@ -113,7 +113,7 @@ class Shelf:
 
     async def write_patch(self, record: Record) -> None:
         """The work in a form that outlives the session and the store."""
-        patch = await self.store.patch(record.base, record.tree)
+        patch = await self.store.patch(record.base_tree, record.tree)
         replace_file(self.patch_path(record.id), patch)
 
     async def mark_merged(self, child: str, undo: str) -> None:

@@ -1,7 +1,9 @@
 """A git object store of our own, which holds every version of the files that a merge may need."""
 
+import json
 import os
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,10 @@ from subagents.worktrees.disk import replace_file
 from subagents.worktrees.git import Git, GitError, Runner, joined, split
 
 ABSENT = "000000"
+# git 2.39 fails when one command both syncs in a batch and streams big files into a pack, so each
+# of these two allows only one of them.
+_DURABLE = {"core.fsync": "objects", "core.fsyncMethod": "batch", "core.bigFileThreshold": "1024g"}
+IN_ONE_PACK = {"core.fsyncMethod": "fsync", "core.bigFileThreshold": "1"}
 _FEW_OBJECTS = 100
 _LARGEST_PACK = 1 << 30
 
@@ -33,15 +39,27 @@ class Change(NamedTuple):
 
 
 class Store:
-    """Nothing refers to its objects and nothing collects them; `prune` removes it whole."""
+    """Nothing refers to its objects and nothing collects them; `prune` removes it whole.
+
+    It borrows only history. Its trees are complete, whatever the user's git collects.
+    """
 
     def __init__(self, runner: Runner, folder: Path, *, durable: bool) -> None:
         """A `durable` store has each object on disk before anything can name it."""
         self.folder = folder
-        self._settings = {"core.fsync": "objects", "core.fsyncMethod": "batch"} if durable else {}
+        self._settings = _DURABLE if durable else {}
         self._runner = runner
         self._git = self.over(folder, folder / "no-index")
         self._commits: dict[tuple[str, str], str] = {}
+        self.history: list[Path] = []
+        """Other folders of objects, with the commits that ours build on."""
+
+    @property
+    def _with_history(self) -> Git:
+        # Quoted as git wants it, since a colon would split the path.
+        quoted = (json.dumps(str(path), ensure_ascii=False) for path in self.history)
+        borrowed = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(quoted)}
+        return replace(self._git, env={**self._git.env, **borrowed})
 
     def over(
         self, files: Path, index: Path, ignore: Path | None = None, runner: Runner | None = None
@@ -53,7 +71,7 @@ class Store:
     async def commit(self, tree: str, parent: str = "") -> str:
         if (tree, parent) not in self._commits:
             parents = ["-p", parent] if parent else []
-            self._commits[tree, parent] = await self._git.line(
+            self._commits[tree, parent] = await self._with_history.line(
                 "commit-tree", "-m", "Changes that were not committed yet", *parents, tree
             )
         return self._commits[tree, parent]
@@ -78,13 +96,13 @@ class Store:
         return (await self._git.line("diff-tree", "-r", "-M", "--shortstat", old, new)).strip()
 
     async def merge(self, base: str, parents: str, childs: str) -> tuple[str, list[str] | None]:
-        """Merge two trees that grew from a commit: the result, and its conflicts if it has any.
+        """Merge two trees that grew from a third: the result, and its conflicts if it has any.
 
         Where a conflict has no markers, as in a binary file, the result has the child's version.
         The caller holds the lock, since the two branches only serve to label the markers.
         """
         for name, tree in (("parent", parents), ("subagent", childs)):
-            commit = await self.commit(tree, base)
+            commit = await self.commit(tree, await self.commit(base))
             replace_file(self.folder / "refs/heads" / name, f"{commit}\n".encode())
         clean, output = await self._git.attempt(
             "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "subagent", "parent"
@@ -111,7 +129,7 @@ class Store:
 
     async def present(self, objects: Iterable[str]) -> list[str]:
         asked = "".join(f"{name}\n" for name in objects).encode()
-        answers = await self._git("cat-file", "--batch-check=%(objectname)", stdin=asked)
+        answers = await self._with_history("cat-file", "--batch-check=%(objectname)", stdin=asked)
         return [line for line in answers.decode().splitlines() if not line.endswith("missing")]
 
     async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
@@ -119,7 +137,7 @@ class Store:
         revisions = "".join(f"{line}\n" for line in [*wanted, "--not", *shared]).encode()
         # A partial clone lacks old versions of files, which a checkout does not need.
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any"]
-        pack = await self._git("pack-objects", *options, stdin=revisions)
+        pack = await self._with_history("pack-objects", *options, stdin=revisions)
         if len(pack) > _LARGEST_PACK:
             raise GitError(f"Cannot send {len(pack) >> 20:,} MB of git objects; the limit is 1 GB")
         return pack

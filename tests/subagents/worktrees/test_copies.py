@@ -57,14 +57,19 @@ async def test_other_kinds_of_repository(place, kind):
         if kind == "no commit":
             place.write("f", "old\n")
     else:
-        commit(place, {"sub/f": "old\n"}, *["--object-format=sha256"] * (kind == "sha256"))
+        commit(
+            place, {"empty": "", "sub/f": "old\n"}, *["--object-format=sha256"] * (kind == "sha256")
+        )
         commit(place, {"f": "old\n"})
+    other = place.root / 'odd: "é"'
     if kind == "shallow":
-        git(place, "clone", "-q", "--depth=1", place.cwd.as_uri(), "../other")
+        git(place, "clone", "-q", "--depth=1", place.cwd.as_uri(), other)
     elif kind == "linked":
-        git(place, "worktree", "add", "-q", "../other")
-    place.cwd = {"subfolder": place.cwd / "sub"}.get(kind, place.cwd)
-    place.cwd = place.root / "other" if kind in ("shallow", "linked") else place.cwd
+        git(place, "worktree", "add", "-q", "--detach", other)
+    moved = {"subfolder": place.cwd / "sub", "shallow": other, "linked": other}
+    place.cwd = moved.get(kind, place.cwd)
+    if kind != "empty":
+        place.write("untracked", "")
     async with place.session(Cast(a=[sh("echo new >> f && git add f && git log")])) as session:
         assert "commands_failed" not in await isolated(session, "a")
         place.write("meanwhile", "")
@@ -158,6 +163,22 @@ async def test_a_clone_that_the_user_removed_is_not_a_deletion(place):
         shutil.rmtree(clones(place)[0])
         await must(session, "merge", id="a")
     assert (place.cwd / "f").read_text() == "new\n" and (place.cwd / "g").exists()
+
+
+async def test_work_survives_when_git_collects_what_it_started_from(place):
+    commit(place, {"f": "1\n2\n3\n4\n", "g": "kept\n"})
+    cast = Cast(a=[sh("echo 5 >> f")], b=[sh("cat g")])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        place.write("f", "2\n3\n4\n")
+        git(place, "rm", "-q", "--cached", "g")
+        git(place, "commit", "-qa", "--amend", "-m", "Rewritten")
+        git(place, "reflog", "expire", "--expire=now", "--all")
+        git(place, "gc", "-q", "--prune=now")
+        await isolated(session, "b")
+        await must(session, "merge", id="a")
+    assert cast.requests["b"][1].endswith("kept\n")
+    assert (place.cwd / "f").read_text() == "2\n3\n4\n5\n"
 
 
 async def test_children_of_an_isolated_child_share_its_copy(place):

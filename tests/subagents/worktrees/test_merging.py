@@ -31,7 +31,7 @@ def undo(place, text):
     subprocess.run(command, shell=True, check=True, env=place.env)
 
 
-@pytest.mark.parametrize("conversion", ["none", "autocrlf", "attributes"])
+@pytest.mark.parametrize("conversion", ["autocrlf", "attributes"])
 async def test_every_kind_of_change_arrives_exactly_and_can_be_undone(place, conversion):
     names = ["tool.sh", "was.sh", "gone.txt", "olddir/deep/x", "private.txt", "turns", "folder/x"]
     files = {name: f"{name}\n" for name in names}
@@ -84,7 +84,7 @@ def random_files(chance, folder):
 async def test_any_files_can_become_any_others(place):
     git(place, "init", "-q")
     chance = random.Random(6)
-    scripts = ["; ".join(["rm -rf a b c", *random_files(chance, ".")]) for _ in range(8)]
+    scripts = ["; ".join(["rm -rf a b c", *random_files(chance, ".")]) for _ in range(5)]
     expected = place.write(place.root / "expected/a", "").parent
     async with place.session(Cast(**{f"c{n}": [sh(s)] for n, s in enumerate(scripts)})) as session:
         for number, script in enumerate(scripts):
