@@ -25,6 +25,11 @@ class RpcUI(UI):
         self._send = send
         self._open: dict[str, _Question] = {}
         self._gone = False
+        self.on_question: Callable[[], None] = lambda: None
+
+    @property
+    def asking(self) -> bool:
+        return bool(self._open)
 
     async def confirm(self, title: str, message: str = "") -> bool:
         return (await self._ask("confirm", title=title, message=message)).get("confirmed") is True
@@ -68,6 +73,7 @@ class RpcUI(UI):
             return {}
         id = self._request(method, **fields)
         question = self._open[id] = _Question()
+        self.on_question()
         try:
             await question.answered.wait()
         finally:

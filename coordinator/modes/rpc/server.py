@@ -1,13 +1,11 @@
 """Reads commands, runs them in order, and answers each of them once."""
 
-import codecs
 import os
 import sys
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 
 import anyio
-from anyio.streams.memory import MemoryObjectSendStream
 
 from coordinator.errors import UsageError, describe
 from coordinator.host import Host
@@ -15,18 +13,17 @@ from coordinator.modes.process import read_chunks
 from coordinator.modes.rpc.context import Context
 from coordinator.modes.rpc.dialogs import RpcUI
 from coordinator.modes.rpc.dispatch import dispatch
+from coordinator.modes.rpc.inbox import Inbox
 from coordinator.modes.rpc.outbox import Outbox
 from coordinator.modes.rpc.seat import Seat
 from coordinator.rpc.commands import parse_command
-from coordinator.rpc.framing import LINE_TOO_LONG, MAX_LINE_BYTES, read_lines
 from coordinator.rpc.records import RequestId
 from coordinator.rpc.tasks import background_tasks
 from coordinator.session.agent import AgentSession
-from coordinator.transcript.codec import dumps, loads
+from coordinator.transcript.codec import dumps
 from coordinator.transcript.messages import Json
 
 Opener = Callable[[], Awaitable[AgentSession]]
-_WAITING_COMMANDS = 16
 _ABORTS = ("abort", "abort_bash", "abort_retry")
 _GRACE_SECONDS = 5
 _LAST_WORDS_SECONDS = 0.5
@@ -43,13 +40,13 @@ async def serve(host: Host, open_session: Opener, chunks: AsyncIterable[bytes], 
     serving = anyio.CancelScope()
     outbox = Outbox(sink, on_lost=serving.cancel)
     host.ui = ui = RpcUI(outbox.send)
-    send, commands = anyio.create_memory_object_stream[Json | UsageError](_WAITING_COMMANDS)
+    commands = Inbox(ui)
     try:
-        with serving, send, commands:
+        with serving:
             async with background_tasks() as tasks:
-                tasks.start_soon(_read, chunks, send, ui)
+                tasks.start_soon(commands.read, chunks)
                 async with host:
-                    ui.welcome()  # only now, since trust is not a program's to give by a dialog
+                    ui.welcome()  # only now, since a client that is starting expects no dialog on trust
                     await _work(commands, Seat(await open_session(), outbox.send), outbox)
             await outbox.wait_for_reader(0)
     finally:
@@ -75,34 +72,6 @@ def _private_pipes() -> Iterator[tuple[int, int]]:
             yield source, sink
     finally:
         os.set_blocking(sink, blocking)
-
-
-async def _read(
-    chunks: AsyncIterable[bytes], commands: MemoryObjectSendStream[Json | UsageError], ui: RpcUI
-) -> None:
-    """Answers to dialogs skip the queue, whose first command may be waiting for one."""
-    with commands, suppress(OSError):  # a socket that is reset, or a lost terminal, has ended too
-        async for line in read_lines(chunks, MAX_LINE_BYTES):
-            record = _decode(line)
-            if isinstance(record, dict) and record.get("type") == "extension_ui_response":
-                ui.answer(record)
-            else:
-                await commands.send(record)
-    ui.hang_up()
-
-
-def _decode(line: bytes | None) -> Json | UsageError:
-    try:
-        if line is None:
-            raise ValueError(LINE_TOO_LONG)
-        record = loads(line.removeprefix(codecs.BOM_UTF8))
-        if not isinstance(record, dict):
-            raise ValueError("expected a JSON object")
-        if not isinstance(record.get("id"), RequestId | None):
-            raise ValueError("id must be a string or an integer")
-    except ValueError as error:
-        return UsageError(f"Failed to parse command: {error}")
-    return record
 
 
 async def _work(commands: AsyncIterable[Json | UsageError], seat: Seat, outbox: Outbox) -> None:

@@ -95,7 +95,7 @@ async def test_abort_withdraws_a_dialog_and_the_end_of_input_declines_one(place)
     assert answers == [False]
 
 
-async def test_a_session_may_ask_while_it_opens_but_trust_is_never_asked(place):
+async def test_an_opening_session_may_ask_past_waiting_commands_but_only_reload_asks_trust(place):
     place.write(".coordinator/settings.json", {"steeringMode": "all"})
 
     def setup(api):
@@ -104,11 +104,14 @@ async def test_a_session_may_ask_while_it_opens_but_trust_is_never_asked(place):
             session.set_name(await session.host.ui.input("Name?"))
 
     async with serving(place, Cast(), setup=setup) as wire:
-        id = wire.post("get_state")
+        *_, id = [wire.post("get_state") for _ in range(100)]
         assert "--approve" in (await wire.read())["message"]
         request = await wire.find(method="input")
         wire.write({"type": "extension_ui_response", "id": request["id"], "value": "Ours"})
         state = (await wire.reply(id))["data"]
+        wire.post("prompt", message="/reload")
+        await wire.find(method="confirm", title="Trust this project?")
+    assert not (place.home / "trust.json").exists()
     assert (state["sessionName"], state["steeringMode"]) == ("Ours", "one-at-a-time")
 
 

@@ -1,0 +1,77 @@
+"""Reads the client's lines, and bounds the commands that wait for their turn."""
+
+import codecs
+from collections import deque
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
+from typing import Self
+
+import anyio
+
+from coordinator.errors import UsageError
+from coordinator.modes.rpc.dialogs import RpcUI
+from coordinator.rpc.framing import LINE_TOO_LONG, MAX_LINE_BYTES, read_lines
+from coordinator.rpc.records import RequestId
+from coordinator.transcript.codec import loads
+from coordinator.transcript.messages import Json
+
+_WAITING_COMMANDS = 16
+
+
+class Inbox:
+    """Iterate over it for each command, or for why a line is none."""
+
+    def __init__(self, ui: RpcUI) -> None:
+        self._ui = ui
+        self._waiting: deque[Json | UsageError] = deque()
+        self._ended = False
+        self._changed = anyio.Event()
+        ui.on_question = self._announce_change
+
+    async def read(self, chunks: AsyncIterable[bytes]) -> None:
+        with suppress(OSError):  # a socket that is reset, or a lost terminal, has ended too
+            async for line in read_lines(chunks, MAX_LINE_BYTES):
+                record = _decode(line)
+                if isinstance(record, dict) and record.get("type") == "extension_ui_response":
+                    self._ui.answer(record)
+                    continue
+                self._waiting.append(record)
+                self._announce_change()
+                # The first command may wait for an answer that lies behind any number of others.
+                await self._until(lambda: len(self._waiting) < _WAITING_COMMANDS or self._ui.asking)
+        self._ended = True
+        self._announce_change()
+        self._ui.hang_up()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Json | UsageError:
+        await anyio.lowlevel.checkpoint()
+        await self._until(lambda: bool(self._waiting) or self._ended)
+        if not self._waiting:
+            raise StopAsyncIteration
+        self._announce_change()
+        return self._waiting.popleft()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def _announce_change(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+
+def _decode(line: bytes | None) -> Json | UsageError:
+    try:
+        if line is None:
+            raise ValueError(LINE_TOO_LONG)
+        record = loads(line.removeprefix(codecs.BOM_UTF8))
+        if not isinstance(record, dict):
+            raise ValueError("expected a JSON object")
+        if not isinstance(record.get("id"), RequestId | None):
+            raise ValueError("id must be a string or an integer")
+    except ValueError as error:
+        return UsageError(f"Failed to parse command: {error}")
+    return record
