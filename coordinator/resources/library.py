@@ -60,7 +60,6 @@ class Library:
         self._sessions: dict[AgentSession, _Supplied] = {}
         self._loaded = False
         self._loading = anyio.Lock(fast_acquire=True)
-        self._reloading = anyio.Lock()
         self.api = api = ExtensionAPI(host, "coordinator")
         api.hook_timeout = None
         api.on_turn_boundary(self._before_request)
@@ -90,6 +89,13 @@ class Library:
     async def servers_ready(self) -> None:
         if self._servers:
             await self._servers.ready()
+
+    async def tools_ready(self, session: AgentSession) -> None:
+        """Wait for the servers that are connecting, and give the session what they offer."""
+        if self._servers and not self._servers.settled:
+            await self._servers.ready()
+            if session.owner is None and (supplied := self._sessions.get(session)):
+                self._supply_tools(session, supplied)
 
     async def _read(self) -> None:
         host, search = self._host, Search(self._host)
@@ -143,10 +149,15 @@ class Library:
             await extensions.run(lambda api: api.on_session_start, session, coming)
 
     async def start(self, session: AgentSession, cwd: Path, instructions: Sequence[str]) -> None:
+        # Listed before its hooks run, so that a reload meanwhile starts the new extensions for it.
         supplied = _Supplied(cwd, instructions, dict(session.tools), self._texts)
-        await self._host.extensions.run(lambda api: api.on_session_start, session)
-        await self._write_prompt(session, supplied)
         self._sessions[session] = supplied
+        try:
+            await self._host.extensions.run(lambda api: api.on_session_start, session)
+            await self._write_prompt(session, supplied)
+        except BaseException:
+            self.forget(session)
+            raise
         if session.owner is None:  # a server may have answered while the hooks ran
             self._supply_tools(session, supplied)
 
@@ -206,9 +217,11 @@ class Library:
         host = self._host
         async with self._loading:
             await host.read_project()
-            await self._read()
-            said = await self._run_reload_hooks()
-        self._tools_changed()
+            try:
+                await self._read()
+                said = await self._run_reload_hooks()
+            finally:  # an abort may come when the extensions are already replaced
+                self._tools_changed()
         for idle in [other for other in host.sessions if not other.busy]:
             await self._catch_up(idle)
         await self.servers_ready()

@@ -80,9 +80,13 @@ class Servers:
         self._launches, self._ready = launches, anyio.Event()
         self._host.spawn(self._connect, self._ready)
 
+    @property
+    def settled(self) -> bool:
+        """Each server has answered or failed, or has had its time."""
+        return self._ready.is_set()
+
     async def ready(self) -> None:
-        """Returns when each server has answered or failed, or has had its time."""
-        if not self._ready.is_set():
+        while not self.settled:  # a reload meanwhile begins another wait
             await self._ready.wait()
 
     async def _connect(self, ready: anyio.Event) -> None:

@@ -178,6 +178,41 @@ async def test_reload_disturbs_no_running_child_and_loses_no_unread_report(place
     assert [cast.requests["parent"][-1].count(f"{n} REPORT") for n in ("QUICK", "SLOW")] == [1, 1]
 
 
+async def test_a_child_that_is_opening_during_a_reload_gets_the_new_start_hook(place):
+    opening = Hold()
+
+    def setup(api):
+        api.on_session_start(lambda session: session.owner and opening(session))
+
+    guard = (
+        "api.on_session_start(lambda session: session.state.update(seen=None))\n"
+        "api.on_tool_call(lambda call: call.session.state['seen'])"
+    )
+    async with place.session(Watched([calls(start("kid"))], kid=[calls(TOUCH)]), setup=setup) as s:
+        s.send("go")
+        await opening.reached.wait()
+        install(place, guard)
+        await s.host.expand(s, "/reload")
+        opening.release()
+        await s.wait_idle()
+    assert (place.cwd / "ran").exists()
+
+
+async def test_a_reload_that_is_aborted_leaves_the_tools_of_the_extensions_in_force(place):
+    install(place, tool("old", ""))
+    async with place.session(Watched()) as session:
+        install(place, tool("new", ""))
+        with anyio.CancelScope() as scope:
+
+            async def abort():
+                scope.cancel()
+                await anyio.sleep_forever()
+
+            session.host.add_extension(lambda api: api.on_reload(abort))
+            await session.host.expand(session, "/reload")
+        assert scope.cancelled_caught and {"old", "new"} & set(session.tools) == {"new"}
+
+
 async def test_a_guard_that_breaks_on_reload_stays_in_force(place):
     path = install(place, "api.on_tool_call(lambda call: 'no')")
     async with place.session(Watched()) as session:
