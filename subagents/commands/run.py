@@ -73,10 +73,11 @@ async def _job(host: "Host", args: argparse.Namespace) -> "Job":
     fixed = {name: value for name in FIXED if (value := getattr(args, name))}
     if args.schema:
         fixed["schema"] = _read_schema(args.schema)
+    extensions = [str(path) for path in args.extension]
     if args.again and (job := find_job(host, out, args.task)):
-        job.check_same(items, fixed)
+        job.check_same(items, fixed, extensions)
         check_path(job.out, fresh=False)
-        return replace(job, merge=job.merge or args.merge)
+        return replace(job, merge=job.merge or args.merge, extensions=extensions)
     if not (args.task and args.items and out):
         missing = f"No such job was started in {host.cwd}; a" if args.again else "A"
         raise UsageError(f"{missing} new job needs TASK, --items and --out")
@@ -86,7 +87,7 @@ async def _job(host: "Host", args: argparse.Namespace) -> "Job":
     check_not_running(host, out)
     if args.merge:
         fixed.setdefault("isolation", "worktree")
-    return Job(out, items, fixed, args.merge)
+    return Job(out, items, fixed, args.merge, extensions)
 
 
 async def _read_items(source: str) -> list[str]:

@@ -1,6 +1,8 @@
 """What a job is, and finding the one that a command line means."""
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,15 +33,17 @@ class Job:
     fixed: Json
     """The task and the options that make its children what they are, by the names in `FIXED`."""
     merge: bool = False
+    extensions: Sequence[str] = ()
+    """The paths given with `-e`."""
     session: Path | None = None
     """None until it has begun."""
 
     def save(self, transcript: Transcript) -> None:
         """At first it reaches the file in one write with the anchor, which holds the items."""
         data = {"out": str(self.out), "fixed": self.fixed, "merge": self.merge}
-        transcript.append_custom(_RECORD, data, lazy=True)
+        transcript.append_custom(_RECORD, data | {"extensions": self.extensions}, lazy=True)
 
-    def check_same(self, items: list[str], fixed: Json) -> None:
+    def check_same(self, items: list[str], fixed: Json, extensions: Sequence[str]) -> None:
         """Refuse a continuation that asks for something else than the job does."""
         cure = "or give another --out to start a new job"
         for key, value in fixed.items():
@@ -49,6 +53,10 @@ class Job:
                 raise UsageError(
                     f"-c cannot change {flag}, which for {self.out} was {was}; leave it out, {cure}"
                 )
+        # One may be a guard. It is not loaded unasked, since a child may have changed its file.
+        if self.extensions and not extensions:
+            flags = shlex.join(word for path in self.extensions for word in ("-e", path))
+            raise UsageError(f"The job for {self.out} ran with {flags}; give that to -c too")
         # Fewer are fine: a search for what is left to do finds less each time.
         if added := Counter(items) - Counter(self.items):
             first = one_line(next(iter(added)), 100)
@@ -85,4 +93,5 @@ def _load(path: Path) -> Job | None:
     if not record or not anchor:
         return None
     items = [member["item"] for member in anchor["members"]]
-    return Job(Path(record["out"]), items, record["fixed"], record["merge"], path)
+    extensions = record.get("extensions", ())
+    return Job(Path(record["out"]), items, record["fixed"], record["merge"], extensions, path)

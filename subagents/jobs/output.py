@@ -74,8 +74,8 @@ class Output:
                     f"{self._path}, line {number}: this job did not write it; move the file "
                     "away, and -c writes the job's results again"
                 ) from None
-            same_run = result.get("cost") == member.usage["cost"]["total"]
-            if same_run and result.get("status") == member.status == "done":
+            done = result.get("status") == member.status == "done"
+            if done and (len(member.runs) == 1 or result == result_line(member)):
                 kept[member.id] = line.rstrip()
         return kept
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator import UsageError
-from subagents.api import start_child
+from coordinator import Price, UsageError
+from subagents.api import act, start_child
 from subagents.cli import main
 from subagents.jobs.output import Output
 from subagents.team import team_of
@@ -124,15 +124,18 @@ def test_a_role_a_schema_and_tools_reach_the_children(place, server, run):
 
 def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, server, run):
     place.write("items.txt", "a\nb")
-    assert run(*JOB, "-c")[0] == 0
+    place.write("guard.py", "def setup(api): pass")
+    guard = ["-e", "guard.py"]
+    assert run(*JOB, "-c", *guard)[0] == 0
     before = (place.cwd / "out.jsonl").read_bytes()
     place.write("more.txt", "a\na")
     for arguments, cause in [
         (JOB, "exists"),
         (["run", "Other {item}", "--out", "out.jsonl", "-c"], "cannot change the task"),
         ([*JOB, "-c", "--readonly"], "cannot change --readonly"),
-        ([*JOB, "-c", "--merge"], "nothing to merge"),
-        (["run", "-c", "--items", "more.txt"], "cannot add items"),
+        ([*JOB, "-c", "--merge", *guard], "nothing to merge"),
+        (["run", "-c", "--items", "more.txt", *guard], "cannot add items"),
+        (["run", "-c"], "ran with -e guard.py"),
         (["run", "-c", "--out", "none.jsonl"], "No such job"),
     ]:
         code, said = run(*arguments)
@@ -140,7 +143,7 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
     assert (place.cwd / "out.jsonl").read_bytes() == before
     place.write("items.txt", "b")
     (place.cwd / "out.jsonl").unlink()
-    assert run(*JOB, "-c")[0] == 0
+    assert run(*JOB, "-c", *guard)[0] == 0
     assert (place.cwd / "out.jsonl").read_bytes() == before and len(server.requests) == 2
 
 
@@ -220,6 +223,18 @@ async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place
         with pytest.raises(UsageError, match="line 4"):
             Output(path, batch.members)
         assert path.read_bytes() == whole + foreign
+
+
+async def test_a_later_report_replaces_the_line_even_where_runs_cost_nothing(place):
+    path = place.cwd / "out.jsonl"
+    async with place.session(Cast(a=["first", "second"]), model={"price": Price.flat(0, 0)}) as s:
+        team = team_of(s)
+        batch = await start_child(team, {"task": "{item}", "items": ["a"]})
+        await team.until_settled([batch])
+        Output(path, batch.members).finish()
+        await act(s, "resume", id=batch.members[0].id, task="Again")
+        Output(path, batch.members).finish()
+    assert [(r["report"], r["cost"]) for r in lines(place)] == [("second", 0)]
 
 
 def test_a_link_put_in_place_of_the_output_is_not_written_through(place, server, run):
