@@ -66,6 +66,9 @@ class Dialog(ModalScreen[T | None]):
         if event.key in ("escape", "ctrl+c"):
             event.stop()
             self.close()
+        elif step := {"up": -1, "down": 1, "pageup": -5, "pagedown": 5}.get(event.key):
+            for text in self.query(VerticalScroll):
+                text.scroll_relative(y=step, animate=False)
 
 
 class Confirm(Dialog[bool]):
@@ -74,9 +77,6 @@ class Confirm(Dialog[bool]):
     def on_key(self, event: events.Key) -> None:
         if event.key.lower() in ("y", "n"):
             self.close(event.key.lower() == "y")
-        elif step := {"up": -1, "down": 1, "pageup": -5, "pagedown": 5}.get(event.key):
-            for text in self.query(VerticalScroll):
-                text.scroll_relative(y=step, animate=False)
 
 
 class Question(Dialog[str]):
@@ -103,15 +103,22 @@ class Draft(Dialog[str]):
 
     def __init__(self, title: str, text: str = "") -> None:
         super().__init__(title)
-        self._area = Area(printable(text))
+        self._given, self._area = text, Area(printable(text))
         self._area.compact = True
 
     def body(self) -> ComposeResult:
         yield self._area
 
+    def on_mount(self) -> None:
+        self._area.move_cursor(self._area.document.end)
+
     def on_key(self, event: events.Key) -> None:
-        if event.key == "ctrl+s":
-            self.close(self._area.text)
+        if event.key == "tab":
+            event.stop()
+            self._area.write("\t")
+        elif event.key == "ctrl+s":
+            untouched = self._area.text == printable(self._given)
+            self.close(self._given if untouched else self._area.text)
 
 
 class Select(Dialog[int]):

@@ -2,9 +2,26 @@
 
 from textual import events
 from textual.geometry import Offset
+from textual.widget import Widget
 from textual.widgets import Input, TextArea
 
-from coordinator.text import one_line
+from coordinator.text import one_line, printable
+
+_FOR_THE_SCREEN = ("ctrl+c", "up", "down", "pageup", "pagedown", "home", "end")
+
+
+async def run_binding(widget: Widget, key: str) -> bool:
+    """Textual would run it later, from the app's queue, and so after the keys that follow it."""
+    bound = widget.screen.active_bindings.get(key)
+    if bound is None or bound.node is not widget:
+        return False
+    await widget.app.run_action(bound.binding.action, widget)
+    return True
+
+
+def pasted(event: events.Paste) -> str:
+    """Terminals send a paste's line ends as carriage returns."""
+    return event.text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 class Field(Input):
@@ -21,6 +38,10 @@ class Field(Input):
         event.stop().prevent_default()
         self.replace(one_line(event.text, len(event.text) + 1), *self.selection)
 
+    async def on_key(self, event: events.Key) -> None:
+        if event.key not in _FOR_THE_SCREEN and await run_binding(self, event.key):
+            event.stop().prevent_default()
+
 
 class Area(TextArea):
     """Several lines of input."""
@@ -30,6 +51,17 @@ class Area(TextArea):
     def __init__(self, text: str = "", placeholder: str = "") -> None:
         super().__init__(text, highlight_cursor_line=False, placeholder=placeholder)
         self.cursor_blink = False
+
+    def write(self, text: str) -> None:
+        self.replace(text, *self.selection, maintain_selection_offset=False)
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop().prevent_default()
+        self.write(printable(pasted(event)))
+
+    async def on_key(self, event: events.Key) -> None:
+        if event.key != "ctrl+c" and await run_binding(self, event.key):
+            event.stop().prevent_default()
 
     def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
         # An undo that removes the scrollbar gets here before it has moved the cursor back.

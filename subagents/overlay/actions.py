@@ -39,7 +39,7 @@ def _message(app: App[Any], team: Team, child: Child) -> None:
 
     question = child.run.question or ""
     title = f"{'Answer' if question else 'Message to'} {child.label}"
-    app.push_screen(Question(title, message=question), send)
+    app.push_screen(Question(title, "Type here", message=question), send)
 
 
 def _resume(app: App[Any], team: Team, child: Child) -> None:

@@ -137,11 +137,13 @@ class ListScreen(ActionScreen):
         self._outline.words = event.value.lower().split()
         self.changed()
 
+    def on_input_submitted(self) -> None:
+        self.paint()
+        self._end_filter(keep=True)
+
     def on_key(self, event: events.Key) -> None:
-        if self.focused and event.is_printable:  # it was on its way before the field had the focus
-            self._filter.insert_text_at_cursor(event.character or "")
-        elif self.focused and event.key in ("enter", "escape", "up", "down"):
+        if self.focused and event.key in ("escape", "up", "down"):
             event.stop().prevent_default()
             self.paint()
             if not self.navigate(event.key):
-                self._end_filter(keep=event.key == "enter")
+                self._end_filter(keep=False)

@@ -17,6 +17,8 @@ from coordinator.modes.tui.themes import DARK, LIGHT, palette
 from coordinator.text import counted
 from coordinator.ui import ROOMY, TranscriptView
 
+_CATCH_UP_SECONDS = 1.0
+
 
 class MainScreen(Screen[None], inherit_bindings=False):
     """Without Textual's own keys, which would move the focus out of the editor."""
@@ -63,7 +65,22 @@ class CoordinatorApp(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
             self.typed_at = 0.0 if event.key == "enter" else time.monotonic()
+            if self.screen.query("Toast"):  # it may cover what the user is typing
+                self.clear_notifications()
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            await self._catch_up()
         await super().on_event(event)
+
+    async def _catch_up(self) -> None:
+        """Keys come in bursts, over SSH above all, and each may open or close a screen. So a key
+        waits for the one before it to be handled, and for a new screen to be ready."""
+        screen = None
+        with anyio.move_on_after(_CATCH_UP_SECONDS):
+            while len(self.screen_stack) > 1 and screen is not self.screen:
+                screen = self.screen
+                for node in (screen.focused or screen).ancestors_with_self:
+                    if node is not self and node.call_later((handled := anyio.Event()).set):
+                        await handled.wait()
 
     def on_resize(self, event: events.Resize) -> None:
         self.screen_stack[0].set_class(event.size.height < ROOMY, "-short")

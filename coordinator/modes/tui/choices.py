@@ -5,7 +5,8 @@ from typing import TypeVar, get_args
 
 from rich.text import Text
 
-from coordinator.errors import ModelError, UsageError
+from coordinator.errors import UsageError
+from coordinator.modes.cycling import next_model, next_thinking, scoped_models
 from coordinator.modes.tui.desk import Desk
 from coordinator.providers.model import SCRIPTED, Model
 from coordinator.resources.keys import read_keys
@@ -46,9 +47,11 @@ async def model(desk: Desk, typed: str) -> None:
     if typed:
         _use_model(desk, *models.resolve(typed, prefer=current.provider if current else None))
     elif not (available := models.available()):
-        raise ModelError("No provider has a key: use /login, or /model ollama/NAME")
-    elif chosen := await desk.choose("Model", available, _model_label, current):
-        _use_model(desk, chosen)
+        await _offer_ways(desk, "No API key found. Where is the model?", demo=False)
+    else:
+        listed = [current, *available] if current and current not in available else available
+        if chosen := await desk.choose("Model", listed, _model_label, current):
+            _use_model(desk, chosen)
 
 
 def _model_label(model: Model) -> Text:
@@ -56,13 +59,10 @@ def _model_label(model: Model) -> Text:
 
 
 async def cycle_model(desk: Desk) -> None:
-    host = desk.host
-    if not (scoped := host.models.match(host.options.models or host.settings.enabled_models)):
+    if choice := next_model(desk.session, scoped_models(desk.host)):
+        _use_model(desk, *choice)
+    else:
         await model(desk, "")
-        return
-    models = [model for model, _ in scoped]
-    place = models.index(desk.session.model) + 1 if desk.session.model in models else 0
-    _use_model(desk, *scoped[place % len(scoped)])
 
 
 def _use_thinking(desk: Desk, level: ThinkingLevel) -> None:
@@ -81,11 +81,10 @@ async def thinking(desk: Desk, typed: str) -> None:
 
 
 async def cycle_thinking(desk: Desk) -> None:
-    model = desk.session.require_model()
-    if len(levels := model.thinking_levels) < 2:
-        desk.ui.notify(f"{model.ref} has no other thinking level")
+    if level := next_thinking(desk.session):
+        _use_thinking(desk, level)
     else:
-        _use_thinking(desk, levels[(levels.index(desk.session.thinking) + 1) % len(levels)])
+        desk.ui.notify(f"{desk.session.require_model().ref} has no other thinking level")
 
 
 async def toggle_thinking_text(desk: Desk) -> None:
@@ -160,8 +159,13 @@ async def first_start(desk: Desk, *, demo: bool) -> None:
     host = desk.host
     if host.models.available() or host.settings.default_model or desk.session.transcript.saved:
         desk.session.require_model()
+    await _offer_ways(desk, "No API key found. How do you want to start?", demo=demo)
+
+
+async def _offer_ways(desk: Desk, title: str, *, demo: bool) -> None:
+    host = desk.host
     ways = ["Log in with an API key", "Use a local model (Ollama)", "Try the scripted demo"]
-    way = await desk.choose("No API key found. How do you want to start?", ways[: 2 + demo])
+    way = await desk.choose(title, ways[: 2 + demo])
     if way == ways[0]:
         await login(desk, "")
     elif way == ways[1]:

@@ -9,6 +9,7 @@ from textual import events
 from coordinator.modes.tui.completion import Completer, Suggestion
 from coordinator.text import counted, one_line, printable
 from coordinator.ui import Area, Rows
+from coordinator.ui.fields import pasted, run_binding
 
 _PASTE = re.compile(r"\[paste #\d+, [\d,]+ lines?\]")
 _LONG_LINES, _LONG_CHARACTERS = 20, 4000
@@ -62,10 +63,9 @@ class Editor(Area):
 
     def on_paste(self, event: events.Paste) -> None:
         event.stop().prevent_default()
-        self._type(self._folded(re.sub(r"\r\n?", "\n", event.text)))
+        self._type(self._folded(pasted(event)))
 
     async def on_key(self, event: events.Key) -> None:
-        # Textual would run a binding later, from the app's queue, and so after keys that follow it.
         event.stop().prevent_default()
         if event.is_printable and event.character:
             self._type(event.character)
@@ -73,8 +73,7 @@ class Editor(Area):
             pass
         elif shortcut := self.shortcuts.get(event.key):
             shortcut()
-        elif bound := self.screen.active_bindings.get(event.key):
-            await self.app.run_action(bound.binding.action, bound.node)
+        elif await run_binding(self, event.key):
             self.suggest()
 
     def _menu_key(self, key: str) -> bool:
@@ -127,7 +126,7 @@ class Editor(Area):
         return label
 
     def _type(self, text: str) -> None:
-        self.replace(text, *self.selection, maintain_selection_offset=False)
+        self.write(text)
         self.suggest()
 
     def _set(self, text: str) -> None:

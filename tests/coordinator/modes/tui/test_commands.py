@@ -20,7 +20,7 @@ async def test_choices_persist(place):
     models = [{"id": name, "reasoning": True} for name in ("one", "two")]
     lab = {"baseUrl": "http://127.0.0.1:9", "api": "openai-completions", "apiKey": "dummy"}
     place.write(place.home / "models.json", {"providers": {"lab": lab | {"models": models}}})
-    async with open_app(place, models=["lab/*"]) as user:
+    async with open_app(place, models=["lab/*", "openai/gpt-5.5"]) as user:  # one has no key
         await user.see("lab/one · medium")
         user.send("/model")
         await user.answer("Type to filter", "two")
@@ -57,6 +57,19 @@ async def test_a_first_start_offers_login_and_the_key_stays_private(place):
         user.send("hello")
         await user.see("No API key found for anthropic")
         assert json.loads(saved.read_text()) == {} and user.app.editor.text == "hello"
+
+
+async def test_a_first_start_can_choose_a_local_model_and_later_another(place):
+    async with open_app(place) as user:
+        await user.see("No API key found")
+        user.type("", "down", "enter")
+        await user.answer("Name of the Ollama model", "qwen3:8b")
+        await user.see("ollama/qwen3:8b · ")
+        user.send("/model")
+        await user.answer("Where is the model?", "local")
+        await user.answer("Name of the Ollama model", "ollama/gemma3")
+        await user.see("ollama/gemma3 · ")
+    assert json.loads((place.home / "settings.json").read_text())["defaultModel"] == "gemma3"
 
 
 async def test_a_first_start_can_run_the_demo(place):

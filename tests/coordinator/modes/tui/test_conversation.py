@@ -4,6 +4,7 @@ import pytest
 from coordinator import Reply, Transcript, user_message
 from coordinator.modes.prompts import Prompt
 from coordinator.modes.tui import stage
+from coordinator.ui import Question, ask
 from tests.support.scripts import Cast, Hold, calls, child, conversation_text, start
 from tests.support.terminal_app import open_app
 
@@ -180,6 +181,28 @@ async def test_extension_dialogs_take_turns_wait_for_a_pause_and_can_be_withdraw
         scope.cancel()
         await user.see(" very", without=["Dearer model?"])
         assert len(answers) == 2
+
+
+async def test_the_editor_dialog_and_a_long_question(place):
+    answers, given = [], "one\r\ntwo \x1b[0m"
+
+    async def edit_twice():
+        answers.extend([await user.host.ui.editor(title, given) for title in ("First", "Second")])
+        await ask(user.app, Question("Third", message="\n".join(f"row {n}" for n in range(10))))
+
+    async with open_app(place, Cast(), size=(50, 12)) as user:
+        user.spawn(edit_twice)
+        await user.see("First", "two ␛[0m")
+        user.type("", "ctrl+s", "enter")  # after Enter, the next dialog waits for no pause
+        await user.see("Second")
+        user.type("", "enter", "tab")
+        user.paste("a\x07\rb")
+        user.type("x", "backspace")
+        user.type("y", "ctrl+s")
+        await user.see("Third", "row 0", without=["row 9"])
+        assert answers == [given, "one\ntwo ␛[0m\n\ta␇\nby"]
+        user.type("", "pagedown")
+        await user.see("row 9")
 
 
 async def test_undoing_a_paste_that_made_the_editor_scroll(place):
