@@ -3,12 +3,14 @@
 from typing import Any
 
 from coordinator import AgentSession, Command, Entry, ExtensionAPI, UsageError
+from subagents.overlay import backlog
 
 
 def register(api: ExtensionAPI) -> None:
     api.add_command(Command("subagents", "See, steer, stop and resume subagents", _open))
     api.add_widget(_widget)
     api.add_renderer(_render)
+    api.on_session_start(backlog.keep_backlog)
 
 
 async def _open(session: AgentSession, text: str) -> None:
@@ -24,6 +26,7 @@ async def _open(session: AgentSession, text: str) -> None:
 def _widget(session: AgentSession) -> Any:
     from subagents.overlay.widget import LiveChildren
 
+    backlog.watch(session)
     return LiveChildren(session)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from coordinator import format_cost, format_duration, format_tokens, one_line
+from coordinator import activity_of, format_cost, format_duration, format_tokens, one_line
 from subagents import records
 from subagents.children import Child
 
@@ -20,6 +20,7 @@ LOOKS = {
     "stopped": ("■", "yellow"),
     "interrupted": ("‖", "yellow"),
 }
+_RATE_WAIT = activity_of({"type": "rate_limit_wait", "waiting": True})
 
 
 def look_of(status: str) -> tuple[str, str]:
@@ -44,13 +45,16 @@ def cell(text: Text | str, width: int, style: str = "") -> Text:
 
 def tally(children: Iterable[Child], width: int = 200) -> Text:
     """How many have each status: in words, or in symbols if the words do not fit."""
-    counts = Counter[str](child.status for child in children)
-    parts = (Text(f"{counts[s]:,} {s}", LOOKS[s][1]) for s in LOOKS if counts[s])
+    runs = [child.run for child in children]
+    counts = Counter[str](run.status for run in runs)
+    parts = [Text(f"{counts[s]:,} {s}", LOOKS[s][1]) for s in LOOKS if counts[s]]
+    held = sum(run.status == "running" and run.activity == _RATE_WAIT for run in runs)
+    if held:  # their own rows may be folded away, or have no room
+        parts.insert(1 + bool(counts["asking"]), Text(f"{held:,} of them rate-limited", "yellow"))
     if (words := Text(" · ").join(parts)).cell_len <= width:
         return words
-    return Text("  ").join(
-        Text(f"{m} {counts[s]:,}", c) for s, (m, c) in LOOKS.items() if counts[s]
-    )
+    marks = [Text(f"{m} {counts[s]:,}", c) for s, (m, c) in LOOKS.items() if counts[s]]
+    return Text("  ").join([*marks, Text("rate limit", "yellow")] if held else marks)
 
 
 def figures(child: Child, *, aligned: bool = False) -> Text:

@@ -10,6 +10,7 @@ from coordinator import AgentSession, Event, Host, SessionError, Transcript, hol
 from coordinator.ui import ROOMY, Feed, Gutter, Plain, TranscriptView, plain, renderers_of, spread
 from subagents.overlay import labels
 from subagents.overlay.actions import child_actions
+from subagents.overlay.backlog import missed_events
 from subagents.overlay.base import Action, ActionScreen
 from subagents.overlay.rows import Row, live_session
 
@@ -50,7 +51,7 @@ class Viewer(ActionScreen):
         super().changed()
 
     def _follow(self) -> None:
-        """Each run has a session of its own, to be joined before its first request streams."""
+        """Each run has a session of its own."""
         runner = self._child.run.runner
         if transcript := (runner and runner.transcript) or self._transcript:
             self._take(transcript)
@@ -59,6 +60,8 @@ class Viewer(ActionScreen):
             self._session = session
             if session:
                 on_event = partial(self._feed.on_event, session.transcript)
+                for event in missed_events(session):
+                    on_event(event)
                 self._leave_session = session.subscribe(on_event)
 
     def _take(self, transcript: Transcript) -> None:

@@ -1,8 +1,10 @@
 import re
 import subprocess
 import sys
+import threading
 
 from coordinator import Price, Reply, format_cost
+from tests.support import model_server
 from tests.support.place import need_program
 from tests.support.scripts import Cast, Hold, act, calls, child, conversation_text, start
 from tests.support.terminal_app import open_app
@@ -48,18 +50,17 @@ async def test_the_keys_shown_are_the_keys_that_work(place):
         await open_list(user)
         await user.see("r resume", "a finished", without=["s stop  ", "m message"])
         assert re.search(r"› ✓ a +a +done +\d+s +[\d.k]+ +\$0\.0", user.screen)
-        await user.press("m", "s", "down", "r")
+        user.type("ms", "down")
+        user.type("r")
         await user.see("› ● b", "m message", "s stop", without=["r resume", "Enter accept"])
-        await user.press("m")
-        await user.answer("Message to b", "use tabs")
+        user.send("muse tabs")
         await user.until(lambda: child(user.session, "b").inbox)
         first.release()
         await second.reached.wait()
         assert "[Message from the user]\nuse tabs" in cast.requests["b"][-1]
         await user.press("s")
         await user.see("› ■ b", "Stopped by the user", "r resume", without=["stop all"])
-        await user.press("r")
-        await user.answer("Resume b", "once more")
+        user.send("ronce more")
         await user.see("› ✓ b", "b finished", "run 2")
         await user.press("v")
         await user.see("Run 1: stopped", "once more", "Run 2: done")
@@ -79,10 +80,8 @@ async def test_filtering_and_stopping_all(place):
         await user.see("s stop", without=["lint"])
         await user.press("/", "escape")
         await user.see("› ● tests", "lint", "3 running")
-        await user.press("/")
-        user.type("running", "enter")
-        await user.until(lambda: not user.app.focused)
-        await user.press("s")
+        user.send("/running")
+        user.type("s")
         await user.see("› ■ tests", "2 running")
         await user.press("S")
         await user.see("Stop all subagents?")
@@ -100,8 +99,8 @@ async def test_children_are_listed_after_a_restart_and_can_continue(place):
         user.send("/subagents")
         await user.see("b finished", "1 interrupted")
         assert user.screen.index("✓ b") < user.screen.index("‖ a")
-        await user.press("down", "r")
-        await user.answer("Resume a")
+        user.type("", "down")
+        user.send("r")
         await user.see("2 done", "a finished")
 
 
@@ -141,10 +140,39 @@ async def test_a_question_is_answered_with_m(place):
     async with open_app(place, cast) as user:
         await open_list(user)
         await user.see("asks: Tabs or [/spaces]?", "m answer", "role explorer", "max 9 turns")
-        await user.press("m")
-        await user.answer("Answer a", "tabs, please")
+        # In one burst, as over SSH: each key reaches the screen that the one before it opened.
+        user.type("vbvmtabz", "backspace")
+        user.send("s, please")
+        user.type("b")
         await user.see("1 done")
         assert "tabs, please" in cast.requests["a"][-1]
+
+
+async def test_the_viewer_opens_in_the_middle_of_a_reply_and_rate_limits_show(place):
+    def script(request):
+        if "subagent" in request.tools:
+            starts = background("talk", "run")[0].calls
+            return "parent finished" if request.results else model_server.Reply(calls=starts)
+        if request.results:
+            return model_server.Reply(status=429, headers={"retry-after": 50})
+        if request.last.text.endswith("talk"):
+            return model_server.Reply("So far so good", hold=threading.Event())
+        command = "echo be$((1+1))gun; until [ -e over ]; do sleep 0.02; done"
+        return model_server.Reply(calls=[("bash", {"command": command})])
+
+    with model_server.ModelServer(script) as server:
+        server.write_models_json(place.home)
+        async with open_app(place) as user:
+            await open_list(user)
+            await user.see("bash echo")
+            user.type("v")
+            await user.see("So far so good")
+            user.type("b", "down", "enter")
+            await user.see("be2gun", without=["So far"])
+            place.write("over", "")
+            await user.see("waiting for the rate limit")
+            user.type("bb")
+            await user.see("2 running · 1 of them rate-limited", "parent finished")
 
 
 async def test_ten_children_at_50_by_12(place):
@@ -170,9 +198,9 @@ async def test_a_large_batch_is_folded_and_searchable(place):
     async with open_app(place, Cast([calls(batch)], fix=["ok"] * 29 + [Hold()])) as user:
         await open_list(user)
         await user.see("29/30", "Space unfold", without=["file0.py"])
-        await user.press("space", "end")
+        user.type("", "space", "end")
         await user.see("all-30", "file29.py", "31/31")
-        await user.press("home", "space")
+        user.type("", "home", "space")
         user.type("/file17")
         await user.see("all-18", without=["all-17"])
 
@@ -204,6 +232,9 @@ async def test_an_isolated_childs_diff_can_be_merged(place):
         await user.press("a")
         await user.until(lambda: "The user merged" in conversation_text(user.session))
         assert (place.cwd / "b.txt").read_text() == "new\n"
+        await user.see("To undo it")
+        user.type("", "down")
+        await user.see("d diff", without=["To undo it"])
 
 
 async def test_a_dearer_model_is_approved_in_a_dialog(place):
