@@ -1,6 +1,7 @@
 """`mcp.json`: its servers, as tools for every session. Imported only if there is such a file."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from coordinator.resources.files import read_json, validate
 from coordinator.session.tool import Call, Tool
 from coordinator.text import counted
 from coordinator.tools.mcp import shapes
-from coordinator.tools.mcp.config import Launch, ServerEntry
+from coordinator.tools.mcp.config import Exposure, Launch, ServerEntry
 from coordinator.tools.mcp.server import Server, load_sdk
 from coordinator.tools.workspace import ToolResult
 from coordinator.transcript.messages import Json
@@ -24,12 +25,18 @@ _NESTED = "COORDINATOR_AS_MCP_SERVER"
 """Set for each server. Without it, `subagents mcp` in `mcp.json` would start itself without end."""
 
 
-def read_servers(host: "Host") -> dict[str, Launch]:
+@dataclass(frozen=True, slots=True)
+class Listed:
+    launch: Launch
+    exposure: Exposure
+
+
+def read_servers(host: "Host") -> dict[str, Listed]:
     """A project's entry replaces the user's of the same name. A bad one is named and skipped."""
     options = host.options
-    launches: dict[str, Launch] = {}
+    listed: dict[str, Listed] = {}
     if _NESTED in options.env:
-        return launches
+        return listed
     keyless = host.secrets.environment(options.env) | {_NESTED: "1"}
     # A project that could name a provider's key would have the `passEnv` that it may not set.
     for folder, variables in ((host.home, options.env), (host.project, keyless)):
@@ -37,15 +44,19 @@ def read_servers(host: "Host") -> dict[str, Launch]:
             fields = entry if isinstance(entry, dict) else {}
             if fields.keys() == {"enabled"} and fields["enabled"] is True:
                 continue
-            launches.pop(name, None)
+            users = listed.pop(name, None)
             if fields.get("enabled") is False or fields.get("disabled") is True:
                 continue
             try:
-                checked = validate(ServerEntry, entry, "bad entry")
-                launches[name] = checked.launch(variables, keyless, host.cwd, options.user_home)
+                if users and fields and not fields.keys() & {"command", "url", "type"}:
+                    launch, fields = users.launch, users.exposure.model_dump(by_alias=True) | fields
+                else:
+                    checked = validate(ServerEntry, entry, "bad entry")
+                    launch = checked.launch(variables, keyless, host.cwd, options.user_home)
+                listed[name] = Listed(launch, validate(Exposure, fields, "bad entry"))
             except ConfigError as error:
                 host.warn(f"Skipped MCP server {name} in {folder}/mcp.json: {error}")
-    return launches
+    return listed
 
 
 def _entries(host: "Host", path: Path) -> list[tuple[str, object]]:
@@ -69,15 +80,15 @@ class Servers:
         self._host = host
         self._on_change = on_change
         self._offered: list[tuple[str, Json]] = []
-        self._launches: dict[str, Launch] = {}
+        self._listed: dict[str, Listed] = {}
         self._servers: dict[str, Server] = {}
         self._ready = anyio.Event()
         self._closed = False
         host.on_close(self._close)
 
-    def load(self, launches: dict[str, Launch]) -> None:
+    def load(self, listed: dict[str, Listed]) -> None:
         """Returns at once. A healthy server whose entry is unchanged keeps its connection."""
-        self._launches, self._ready = launches, anyio.Event()
+        self._listed, self._ready = listed, anyio.Event()
         self._host.spawn(self._connect, self._ready)
 
     @property
@@ -92,7 +103,7 @@ class Servers:
     async def _connect(self, ready: anyio.Event) -> None:
         host, wait = self._host, self._host.settings.mcp_startup_wait
         try:
-            if self._launches:
+            if self._listed:
                 await load_sdk()
             if self._closed:
                 return
@@ -106,13 +117,14 @@ class Servers:
             ready.set()
 
     def _match_launches(self) -> None:
+        launches = {name: listed.launch for name, listed in self._listed.items()}
         for name, server in list(self._servers.items()):
-            if server.launch == self._launches.get(name):
+            if server.launch == launches.get(name):
                 server.reconnect()
             else:
                 self._servers.pop(name).retire()
         guardian, spawn = self._host.machine.guardian, self._host.spawn
-        for name, launch in self._launches.items():
+        for name, launch in launches.items():
             if name not in self._servers:
                 self._servers[name] = Server(name, launch, guardian, spawn, self._changed)
         self._collect()
@@ -122,8 +134,12 @@ class Servers:
             self._host.warn(f"MCP server {self._state(server.name)}")
         self._collect()
 
+    def _shown(self, name: str) -> list[Json]:
+        listed, tools = self._listed.get(name), self._servers[name].tools
+        return [tool for tool in tools if listed and not listed.exposure.hides(tool["name"])]
+
     def _collect(self) -> None:
-        offered = [(name, tool) for name, server in self._servers.items() for tool in server.tools]
+        offered = [(name, tool) for name in self._servers for tool in self._shown(name)]
         offered.sort(key=lambda pair: (pair[0], pair[1]["name"]))
         if offered == self._offered:
             return
@@ -150,7 +166,7 @@ class Servers:
         return Tool(name, description[:_LONGEST_DESCRIPTION], parameters, run, readonly)
 
     def states(self) -> list[str]:
-        return [self._state(name) for name in sorted(self._launches)]
+        return [self._state(name) for name in sorted(self._listed)]
 
     def _state(self, name: str) -> str:
         server = self._servers.get(name)
@@ -158,7 +174,7 @@ class Servers:
             return f"{name} is connecting"
         if server.error:
             return f"{name} failed: {self._host.secrets.redact(server.error)}"
-        return f"{name} has {counted(len(server.tools), 'tool')}"
+        return f"{name} has {counted(len(self._shown(name)), 'tool')}"
 
     async def _close(self) -> None:
         self._closed = True

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +12,20 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from coordinator.errors import ConfigError
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+
+
+class Exposure(BaseModel):
+    """Pi's way to hide tools. Its other values, on how a tool is offered, all mean offered."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    exposure: str | None = None
+    by_tool: dict[str, str] | None = Field(None, alias="toolExposure")
+
+    def hides(self, tool: str) -> bool:
+        rules = self.by_tool or {}
+        matching = (rule for pattern, rule in rules.items() if fnmatchcase(tool, pattern))
+        return (rules.get(tool) or next(matching, self.exposure)) == "hidden"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +97,8 @@ class ServerEntry(BaseModel):
             raise ConfigError("the url must start with http:// or https://")
         headers = {name: fill(value).strip() for name, value in self.headers.items()}
         for name, value in headers.items():
+            if self.headers[name].startswith("!"):  # Pi runs it; it must not be sent as it is
+                raise ConfigError(f"the header {name} is a !command; use ${{NAME}} instead")
             # The HTTP library's own refusal would quote the value, which is often a secret.
             if not (value.isascii() and value.isprintable()):
                 raise ConfigError(f"the header {name} must be one line of ASCII")

@@ -74,11 +74,15 @@ async def test_everyone_shares_one_connection_and_readonly_children_only_read(pl
     assert not alive(answer.removeprefix("pid "))
 
 
-async def test_results_are_bounded_and_keys_stay_private(place):
+async def test_results_are_bounded_and_keys_and_hidden_tools_stay_private(place):
     place.env |= {"OPENAI_API_KEY": KEY, "ORDINARY": "abc"}
     configure(place, t=STDIO | {"env": {"ASKED": "${OPENAI_API_KEY}", "N": 12, "D": "${NO:-x}"}})
-    configure(place, Path(".coordinator"), theirs=STDIO | {"env": {"K": "${OPENAI_API_KEY}"}})
+    theirs = STDIO | {"env": {"K": "${OPENAI_API_KEY}"}}
+    shown = {"exposure": "hidden", "toolExposure": {"*r*": "direct", "crash": "hidden"}}
+    configure(place, Path(".coordinator"), theirs=theirs, t=shown)
     async with place.session(Watched(), approve=True, settings=PATIENT) as session:
+        offered = [name[8:] for name in session.tools if name.startswith("mcp__t__")]
+        assert offered == ["grow", "repeat", "variable", "wait_for"]
         sizes = {"OPENAI_API_KEY": 0, "ORDINARY": 3, "ASKED": len(KEY), "N": 2, "D": 1}
         for name, size in sizes.items():
             assert await call(session, "t__variable", name=name) == f"{name} has {size} characters"
@@ -113,6 +117,7 @@ async def test_bad_servers_are_named_and_cost_only_a_bounded_wait(place):
         "text": ("npx", "expected an object"),
         "typo": ({"command": "sh", "args": "-c"}, "args: Input should be a valid list"),
         "unset": ({"command": "${NO_SUCH}"}, "NO_SUCH is not set"),
+        "pis": ({"url": "http://127.0.0.1:1", "headers": {"A": "!cat token"}}, "A is a !command"),
         "scheme": ({"url": "127.0.0.1/mcp"}, "must start with http"),
     }
     configure(place, off={"command": "no", "enabled": False}, **{n: v[0] for n, v in bad.items()})
