@@ -16,6 +16,8 @@ MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
 _GUARDED = (PROJECT_FOLDER, ".claude/agents", ".pi/agents")
 _LISTED = 8
+_RUN_AT_ONCE = tuple(f"{PROJECT_FOLDER}/{n}" for n in ("mcp.json", "settings.json", "extensions/"))
+"""Listed first, so that a crowd of harmless files cannot hide them."""
 
 
 async def is_trusted(cwd: Path, options: Options, ui: UI) -> bool:
@@ -38,7 +40,8 @@ async def is_trusted(cwd: Path, options: Options, ui: UI) -> bool:
 
 
 async def _ask(cwd: Path, files: list[Path], ui: UI, *, changed: bool) -> bool:
-    names = [os.path.relpath(path, cwd) for path in files[:_LISTED]]
+    names = [os.path.relpath(path, cwd) for path in files]
+    names = sorted(names, key=lambda name: not name.startswith(_RUN_AT_ONCE))[:_LISTED]
     if not ui.interactive:
         skipped = f"{counted(len(files), 'project file')}, such as {names[0]}"
         ui.notify(f"Skipped {skipped}: this folder is not trusted; pass --approve", "warning")

@@ -46,7 +46,7 @@ async def serve(host: Host, open_session: Opener, chunks: AsyncIterable[bytes], 
             async with background_tasks() as tasks:
                 tasks.start_soon(commands.read, chunks)
                 async with host:
-                    ui.welcome()  # only now, since a client that is starting expects no dialog on trust
+                    ui.welcome()  # only now, since a starting client expects no dialog on trust
                     await _work(commands, Seat(await open_session(), outbox.send), outbox)
             await outbox.wait_for_reader(0)
     finally:

@@ -94,6 +94,19 @@ async def test_trust_is_asked_once_and_again_after_a_change(place):
     )
 
 
+async def test_the_question_names_what_would_run_ahead_of_many_other_files(place):
+    class Reading(RecordingUI):
+        async def confirm(self, title, message=""):
+            return await super().confirm(message)
+
+    for number in range(20):
+        place.write(f".coordinator/{number}.md", "Harmless.")
+    place.write(".coordinator/extensions/a.py", extension("pass"))
+    async with place.host(Reading(False)) as host:
+        shown = host.ui.questions[0].splitlines()
+    assert (shown[1], shown[-1]) == (".coordinator/extensions/a.py", "and 13 more")
+
+
 async def test_a_change_while_the_question_is_open_is_asked_about_too(place):
     class Slow(RecordingUI):
         async def confirm(self, title, message=""):
