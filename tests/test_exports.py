@@ -5,6 +5,7 @@ from importlib.resources import files
 import pytest
 
 import coordinator
+import coordinator.rpc
 import subagents
 
 COORDINATOR = """
@@ -20,17 +21,22 @@ COORDINATOR = """
     read_last_entry read_text run_command seconds_of sum_usage table text_of text_result tool_calls
     total_usage typed_tool usage_of user_message validate write_out
 """
+RPC = """
+    HostExited ManagedSession Record RpcClient RpcError Status Supervisor commands records
+"""
 SUBAGENTS = """
     ChildFailed Handle Result StartOptions Subagents
 """
 
 
 @pytest.mark.parametrize(
-    ("package", "names"), [(coordinator, COORDINATOR), (subagents, SUBAGENTS)], ids=["host", "tool"]
+    ("package", "names"),
+    [(coordinator, COORDINATOR), (coordinator.rpc, RPC), (subagents, SUBAGENTS)],
+    ids=["host", "rpc", "tool"],
 )
 def test_the_exports_are_these_and_each_one_loads(package, names):
     assert sorted(package.__all__) == sorted(names.split())
     for name in package.__all__:
         getattr(package, name)
     assert not hasattr(package, "no_such_name")
-    assert (files(package) / "py.typed").is_file()
+    assert (files(package.__name__.partition(".")[0]) / "py.typed").is_file()

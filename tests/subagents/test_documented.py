@@ -31,7 +31,7 @@ def script(request):
     if '"severity"' in task:
         return json.dumps([{"line": 1, "severity": "high", "problem": "It divides by zero"}])
     if '"risky"' in task:
-        return json.dumps({"risky": True, "why": "no tests"})
+        return json.dumps({"risky": True})
     return f"Answer to: {request.prompts[-1]}"
 
 
@@ -53,7 +53,7 @@ def shell(place, page, heading=""):
 
 
 PRINTED = [
-    (["src/a.py True no tests", "src/b.py True no tests"], 4),
+    (["src/a.py True", "src/b.py True"], 4),
     (["Answer to: Find where", "Answer to: Which of those places are tested? $0.0"], 4),
     (["src/a.py done Answer to: Summarise src/a.py", "src/b.py done"], 2),
     (["Answer to: What does this project do?\n done"], 2),
