@@ -104,11 +104,17 @@ async def _compact(desk: Desk, typed: str) -> None:
     await anyio.lowlevel.checkpoint()  # so that the next message finds it begun, and queues
 
 
+class _Quit(Confirm):
+    pass
+
+
 async def quit_app(desk: Desk, typed: str = "") -> None:
+    if isinstance(desk.app.screen, _Quit):  # the key repeated before the question showed
+        return
     if count := sum(session.unfinished_children for session in desk.host.sessions):
         title = f"Quit with {counted(count, 'subagent')} unfinished?"
         message = "Their work so far is saved, and can be continued when you resume the session."
-        if not await ask(desk.app, Confirm(title, message)):
+        if not await ask(desk.app, _Quit(title, message)):
             return
     desk.app.leave()
 

@@ -13,6 +13,7 @@ from coordinator.modes.prompts import Prompt
 from coordinator.modes.tui.app import CoordinatorApp
 from coordinator.modes.tui.controller import Controller
 from coordinator.modes.tui.farewell import print_farewell
+from coordinator.modes.tui.pasting import whole_pastes
 from coordinator.session.agent import AgentSession
 
 Opener = Callable[[], Awaitable[AgentSession]]
@@ -24,7 +25,7 @@ async def run_app(
     """`host` is not yet entered, so that it can ask about the project in a dialog."""
     controller = Controller(CoordinatorApp(no_color=bool(host.options.env.get("NO_COLOR"))), host)
     try:
-        with _drawing_on_stdout():
+        with _drawing_on_stdout(), whole_pastes():
             await drive(controller, open_session, prompts, pick=pick)
     finally:
         with contextlib.suppress(OSError):  # after a hang-up there is nobody to tell

@@ -199,8 +199,8 @@ async def test_quitting_asks_first_and_leaves_children_interrupted(place):
     async with open_app(place, Cast([calls(start("a"))], a=[hold := Hold()])) as user:
         user.send("go")
         await hold.reached.wait()
-        for key in "ny":
-            user.send("/quit")
+        for key, text, keys in (("n", "", ["ctrl+d"] * 2), ("y", "/quit", ["enter"])):
+            user.type(text, *keys)
             await user.see("Quit with 1 subagent unfinished?")
             assert not user.app.leaving
             user.type(key)

@@ -62,6 +62,10 @@ def test_streaming_control_codes_no_color_resizing_and_a_signal(place):
             assert terminal.variable("alternate_on") == "1"
             assert terminal.variable("pane_title") != "taken"
             assert not re.search(r"\x1b\[([\d;]*;)?([34][0-8]|9\d|10\d)[;m]", terminal.styled)
+            terminal.pane.cmd("set-buffer", "a \x1b[31mlog\x1b[0m\nof\nthree lines")
+            terminal.pane.cmd("paste-buffer", "-p")
+            terminal.see("[paste #1, 3 lines]")
+            assert "Steering" not in terminal.visible
             terminal.pane.cmd("resize-window", "-x", "50", "-y", "12")
             terminal.until(
                 lambda: terminal.visible.split("\n")[-1].startswith(" own $"), "a redraw"

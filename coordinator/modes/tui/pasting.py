@@ -1,0 +1,50 @@
+"""Keeps a paste whole. Textual reads an escape code in one, as in a coloured log, and the text
+after it as keys, so that a line end among them would send half a message."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.drivers import linux_driver
+from textual.message import Message
+
+_START, _END = "\x1b[200~", "\x1b[201~"
+
+
+class PasteParser(XTermParser):
+    """Textual sees the two marks, and nothing of what is between them."""
+
+    def __init__(self, debug: bool = False) -> None:
+        super().__init__(debug)
+        self._pasted: list[str] | None = None
+        self._tail = ""
+        """The end of what was read, where a mark may have begun."""
+
+    def feed(self, data: str) -> Iterator[Message]:
+        if not data:
+            yield from super().feed(data)
+        while data:
+            mark, seen = _START if self._pasted is None else _END, self._tail + data
+            found = (at := seen.find(mark)) >= 0
+            cut = at + len(mark) - len(self._tail) if found else len(data)
+            piece, data, self._tail = data[:cut], data[cut:], "" if found else seen[-len(mark) :]
+            if self._pasted is None:
+                yield from super().feed(piece)
+                self._pasted = [] if found else None
+                continue
+            self._pasted.append(piece)
+            if found:
+                text, self._pasted = "".join(self._pasted).removesuffix(_END), None
+                list(super().feed(_END))  # its own paste, which is empty
+                yield events.Paste(text.replace("\0", ""))
+
+
+@contextmanager
+def whole_pastes() -> Iterator[None]:
+    """The driver has no other way to be given a parser."""
+    vars(linux_driver)["XTermParser"] = PasteParser
+    try:
+        yield
+    finally:
+        vars(linux_driver)["XTermParser"] = XTermParser
