@@ -1,4 +1,4 @@
-"""The lines above the editor while any child is unfinished."""
+"""The lines above the editor while any child is unfinished, or waits for the user."""
 
 from collections.abc import Callable
 from itertools import chain, islice
@@ -6,10 +6,10 @@ from itertools import chain, islice
 from rich.text import Text
 from textual.timer import Timer
 
-from coordinator import AgentSession, Event, format_cost
+from coordinator import AgentSession, Event, counted, format_cost
 from coordinator.ui import ROOMY, Lines, next_frame, spread
 from subagents.overlay import labels
-from subagents.team import team_of
+from subagents.team import Team, team_of
 
 _MOST_ROWS = 5
 
@@ -39,16 +39,17 @@ class LiveChildren(Lines):
 
     def _paint(self) -> None:
         self.show(self._draw())
-        if self.lines and self._clock is None:
+        working = self._session.unfinished_children
+        if working and self._clock is None:
             self._clock = self.set_interval(1, self._changed)
-        elif not self.lines and self._clock:
+        elif not working and self._clock:
             self._clock.stop()
             self._clock = None
 
     def _draw(self) -> list[Text]:
         team = team_of(self._session)
         if not team or not (active := team.roster.active):
-            return []
+            return _left_over(team) if team else []
         width, height, earlier = self.columns, self.app.size.height, self.has_class("-earlier")
         title = Text.assemble(("Earlier session  " if earlier else "/subagents  ", "bold"))
         cost = format_cost(self._session.spending.combined)
@@ -66,3 +67,15 @@ class LiveChildren(Lines):
             left = Text.assemble(labels.mark(child.status), " ", name, "  ", labels.activity(child))
             lines.append(spread(left, labels.figures(child, aligned=width >= 70), width))
         return lines
+
+
+def _left_over(team: Team) -> list[Text]:
+    """After Esc or a restart nothing wakes the parent, so only the user can move these on."""
+    if not team.session.quiet or team.session.busy:
+        return []
+    runs = (child.run for child in team.roster if not child.members)
+    cut_off = sum(run.status == "interrupted" and run.on_branch for run in runs)
+    parts = [f"{cut_off:,} interrupted"] if cut_off else []
+    if unread := len(team.roster.unread):
+        parts.append(f"{counted(unread, 'report')} for your next message")
+    return [Text.assemble(("/subagents  ", "bold"), (" · ".join(parts), "yellow"))] if parts else []

@@ -96,6 +96,7 @@ async def test_children_are_listed_after_a_restart_and_can_continue(place):
         await hold.reached.wait()
         await user.see("1 done")
     async with open_app(place, cast, user.session.transcript.path) as user:
+        await user.see("/subagents  1 interrupted")
         user.send("/subagents")
         await user.see("b finished", "1 interrupted")
         assert user.screen.index("✓ b") < user.screen.index("‖ a")

@@ -51,6 +51,10 @@ async def test_esc_stops_a_blocking_child_and_spares_a_background_one(place):
         await user.press("escape")
         await user.see("Aborted", "1 running")
         assert [child(user.session, n).status for n in "ab"] == ["stopped", "running"]
+        b.release()
+        await user.see("2 reports for your next message")
+        user.send("go on")
+        await user.see("b done", "parent finished", without=["for your next"])
 
 
 async def test_the_editor_keeps_order_history_lines_and_pastes(place):
