@@ -12,6 +12,10 @@ from coordinator.transcript.messages import Json
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"([\w-]+):[ \t]*((?:[^\s\"'\[{|>#].*)?)")
 _BRACKETED_TEXT = re.compile(r"(argument-hint|description):[ \t]*(\[.*)")
+_EXAMPLE = r"<example>(?:(?!<example>)[\s\S])*?</example>"
+_LOOSE_DESCRIPTION = re.compile(
+    rf"^description:((?:{_EXAMPLE}|.|\n(?![\w-]+:)|\n(?=Examples?:))*+)", re.MULTILINE
+)
 _WORDS = {"true": True, "false": False}
 
 
@@ -24,7 +28,16 @@ def read_front_matter(path: Path) -> tuple[Json, str]:
             raise ConfigError(f"{path}, line 1: the front matter has no closing ---")
         return {}, text.strip()
     first_line = text.count("\n", 0, header.start(1)) + 1
-    return _fields(header[1].replace("\xa0", " "), path, first_line), text[header.end() :].strip()
+    lines, body = header[1].replace("\xa0", " "), text[header.end() :].strip()
+    try:
+        return _fields(lines, path, first_line), body
+    except ConfigError:
+        # Claude Code's roles often go on with unindented examples, whose lines look like keys.
+        loose = _LOOSE_DESCRIPTION.search(lines)
+        if loose is None or "<example>" not in loose[1]:
+            raise
+        rest = lines.replace(loose[0], "\n" * loose[0].count("\n"), 1)
+        return _fields(rest, path, first_line) | {"description": loose[1].strip()}, body
 
 
 def _fields(header: str, path: Path, first_line: int) -> Json:

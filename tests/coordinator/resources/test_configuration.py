@@ -10,6 +10,8 @@ from tests.support.place import RecordingUI
 from tests.support.resources import Watched, extension, notices, skill
 from tests.support.scripts import calls, start
 
+EXAMPLES = 'Use it: now.\nExamples:\n\n<example>\nContext: x\nuser: "hi"\n</example>'
+
 
 def as_windows_saves_it(text):
     return codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode()
@@ -167,6 +169,7 @@ async def test_an_unreadable_context_file_is_named_and_the_rest_load(place):
         ("argument-hint: [file] [focus]", {"argument-hint": "[file] [focus]"}),
         ("tools:\xa0[a]\nname:\xa0a", {"tools": ["a"], "name": "a"}),
         ('name: "quoted" # note', {"name": "quoted"}),
+        (f"description: {EXAMPLES}\ntools: Read", {"description": EXAMPLES, "tools": "Read"}),
     ],
 )
 def test_front_matter_as_people_write_it(place, save, header, fields):
@@ -180,6 +183,8 @@ def test_front_matter_as_people_write_it(place, save, header, fields):
         ("---\nname: a\n", "no closing ---"),
         ("---\ndescription: a: b\nname: [a]]\n---\n", "line 3: .* not valid YAML"),
         ("---\ntags: [a]\nday: 2026-13-45\n---\n", "not valid YAML"),
+        (f"---\ndescription: {EXAMPLES}\nname: [a]]\n---\n", "line 9: .* not valid YAML"),
+        ("---\ndescription: a\nname: a\n\ntools Read\n[\n---\n", "not valid YAML"),
         ("---\n- a\n---\n", "`key: value` lines"),
     ],
 )
