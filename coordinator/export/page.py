@@ -1,5 +1,6 @@
 """Puts the page together and saves it."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,7 +32,7 @@ def export_html(host: "Host", transcript: Transcript, path: Path | None = None) 
         sources = host.extensions.each(lambda api: api.add_related)
         return [session for source in sources for session in source.sessions(owner)]
 
-    target = host.cwd / (path or Path()).expanduser()
+    target = host.cwd / os.path.expanduser(path or "")
     if target.is_dir():
         target /= f"session-{re.sub(r'[^0-9A-Za-z]', '', transcript.id)[:8]}.html"
     if target.exists() and target.resolve().suffix.lower() not in (".html", ".htm"):

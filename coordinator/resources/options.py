@@ -47,5 +47,5 @@ class Options:
     @property
     def home(self) -> Path:
         if home := self.env.get("COORDINATOR_HOME"):
-            return Path(home).expanduser().resolve()
+            return Path(os.path.expanduser(home)).resolve()
         return (self.user_home / ".coordinator").resolve()

@@ -2,6 +2,7 @@ import html
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -114,5 +115,7 @@ async def test_it_never_overwrites_a_file_that_is_not_a_page(place):
         with pytest.raises(UsageError, match=r"not an \.html file"):
             export_html(session.host, session.transcript, session.transcript.path)
         assert session.transcript.path.read_bytes() == before
+        odd = export_html(session.host, session.transcript, Path("~nosuchuser.html"))
+        assert odd == place.cwd / "~nosuchuser.html"
     missing = place.run("coordinator", "--export", "nothing.jsonl")
     assert missing.returncode == 1 and "Cannot read" in missing.stderr
