@@ -1,7 +1,6 @@
 """Serves one session's `subagent` tool to an MCP client."""
 
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -165,13 +164,14 @@ def build_server(session: AgentSession, patience: float = _PATIENCE_SECONDS) -> 
     )
 
 
-async def serve(session: AgentSession) -> None:
-    """Until the client closes stdin."""
+async def serve(session: AgentSession, source: int, sink: int) -> None:
+    """Until the client closes its end of `source`."""
     server = build_server(session)
     # The SDK's own reader blocks a thread, which would keep a signal from ending the process.
-    stdin = cast(anyio.AsyncFile[str], _lines(sys.stdin.fileno()))
-    async with stdio_server(stdin) as (requests, replies):
-        await server.run(requests, replies, server.create_initialization_options())
+    stdin = cast(anyio.AsyncFile[str], _lines(source))
+    with open(sink, "w", encoding="utf-8", closefd=False) as stdout:
+        async with stdio_server(stdin, anyio.wrap_file(stdout)) as (requests, replies):
+            await server.run(requests, replies, server.create_initialization_options())
 
 
 async def _lines(descriptor: int) -> AsyncIterator[str]:

@@ -29,6 +29,9 @@ async def _serve(args: argparse.Namespace) -> int:
     from subagents.mcp_server import adopt_session, serve
 
     options = options_from(args, {**os.environ, _SERVING: "1"})
+    # What an extension prints must miss the protocol, from its first line on.
+    sink = os.dup(1)
+    os.dup2(2, 1)
     async with Host(delegating(options)) as host:
-        await serve(await adopt_session(host, args.session))
+        await serve(await adopt_session(host, args.session), 0, sink)
     return 0

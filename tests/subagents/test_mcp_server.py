@@ -137,7 +137,9 @@ async def test_a_server_killed_over_stdio_recovers_its_children(place):
     assert (listed["task"], listed["status"]) == ("alpha", "done")
 
 
-def test_it_outlives_a_malformed_line_and_a_signal_ends_it_with_stdin_open(place):
+def test_it_outlives_a_malformed_line_and_chatter_and_a_signal_ends_it_with_stdin_open(place):
+    chatter = "import os\ndef setup(api):\n    print('a', flush=True)\n    os.system('echo b')"
+    place.write(place.home / "extensions/chatty.py", chatter)
     ping = json.dumps({"jsonrpc": "2.0", "id": "x" * 100_000, "method": "ping"})
     with place.start("subagents", "mcp", stdin=subprocess.PIPE) as server:
         print(f"not json\r\n{ping}\r", file=server.stdin, flush=True)
