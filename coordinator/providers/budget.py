@@ -12,12 +12,13 @@ from coordinator.transcript.usage import format_dollars
 
 Purpose: TypeAlias = Literal["turn", "closing", "summary"]
 
-_AMPLE_OUTPUT = 8192  # worth going ahead with, although waiting might allow more
+_MOST_OUTPUT = 32_768  # until a reply needs more; a request that is cut off may be charged in full
+_AMPLE_OUTPUT = 16_384  # worth going ahead with, although waiting might allow more
 _LEAST_OUTPUT = 1024
 _CLOSING_OUTPUT = 1024
 _LEAST_CLOSING_OUTPUT = 256
 _CLOSING_INPUT = 2048  # tokens held for what joins the context before a closing turn
-_TOP_CLOSING_SHARE = 0.03  # more for the top session, whose closing turn reads reports
+_TOP_CLOSING_SHARE = 0.03  # of the cap, kept from children for reading their reports
 
 
 class Budget:
@@ -37,13 +38,20 @@ class Budget:
         self.reached = False
         """It has refused a request."""
         self.reserved = 0.0
+        self.kept_for_top = 0.0
         self.in_flight = 0
+        self.runs, self.runs_cost = 0, 0.0
+        """The sessions that have spent under it and closed."""
         self.working: set[Account] = set()
         self._changed: anyio.Event | None = None
 
     @property
     def room(self) -> float:
         return math.inf if self.cap is None else self.cap - self.spent() - self.reserved
+
+    @property
+    def usual_run(self) -> float:
+        return self.runs_cost / self.runs if self.runs else 0.0
 
     @property
     def limit_text(self) -> str:
@@ -61,7 +69,7 @@ class Budget:
             root._changed = None
 
 
-def _rates(model: Model, tokens: int) -> tuple[float, float]:
+def dearest_rates(model: Model, tokens: int) -> tuple[float, float]:
     """The most that one input token and one output token can cost, in dollars."""
     if model.price is None:
         raise ModelError(
@@ -85,7 +93,13 @@ class Account:
     def __init__(self, budget: Budget, *, top: bool) -> None:
         self.budget = budget
         self.in_flight = 0.0
+        self.started = False
+        self._wants_all = False
+        """A lowered limit has cut a reply off, so it now waits for all the room that it can get."""
+        self._lowered_by: Budget | None = None
+        self._had_all = False
         self._top = top
+        self._spent = 0.0
         self._hold = 0.0
         self._sending = False
 
@@ -95,45 +109,69 @@ class Account:
 
     def closing_input(self, model: Model, tokens: int) -> int:
         """How many input tokens a closing turn can pay for now."""
-        input_rate, output_rate = _rates(model, tokens)
-        room = min(budget.room for budget in self.caps) + self._hold
+        input_rate, output_rate = dearest_rates(model, tokens)
+        room = min(map(self._room_in, self.caps)) + self._hold
         return _tokens_for(room - _CLOSING_OUTPUT / 2 * output_rate, input_rate)
 
     async def reserve(self, model: Model, tokens: int, purpose: Purpose) -> int:
         """Reserve a request of at most `tokens` input tokens, and return its output limit."""
-        input_rate, output_rate = _rates(model, tokens)
+        input_rate, output_rate = dearest_rates(model, tokens)
         hold = self._hold if purpose == "summary" else 0.0
         if purpose == "turn":
             hold = (tokens + _CLOSING_INPUT) * input_rate + _CLOSING_OUTPUT * output_rate
-            if self._top and input_rate:
-                hold += _TOP_CLOSING_SHARE * (self.budget.cap or 0)
         least = _LEAST_CLOSING_OUTPUT if purpose == "closing" else _LEAST_OUTPUT
+        least = min(model.max_tokens, least)
+        most = model.max_tokens if self._wants_all else min(model.max_tokens, _MOST_OUTPUT)
+        ample = most if self._wants_all else min(most, _AMPLE_OUTPUT)
         while True:
-            tightest = min(self.caps, key=lambda budget: budget.room)
-            free = tightest.room + self._hold - hold - tokens * input_rate
+            tightest = min(self.caps, key=self._room_in)
+            room, others = (
+                self._room_in(tightest),
+                len(tightest.working) - (self in tightest.working),
+            )
+            free = room + self._hold - hold - tokens * input_rate
             fits = _tokens_for(free, output_rate) if input_rate or output_rate else model.max_tokens
             # Taking only a part of a large room lets siblings run side by side.
-            output = min(model.max_tokens, fits, max(_AMPLE_OUTPUT, fits // 4))
-            if output >= min(model.max_tokens, _AMPLE_OUTPUT):
+            share = fits if self._top and not others else max(ample, fits // 4)
+            output = min(most, fits, share)
+            # Finishing beats starting: a newcomer leaves room for a usual run of each one at work.
+            crowded = (others or tightest.reached) and room < tightest.usual_run * (others + 1)
+            if crowded and not (self._top or self.started):
+                output = -1
+            if output >= (ample if tightest.in_flight else least):
                 break
-            if not tightest.in_flight:
-                if output >= min(model.max_tokens, least):
-                    break
-                # Those at work hold more than they will spend, and finishing beats starting.
-                patient = self._top or not self._hold
-                if not (patient and tightest.working - {self}):
-                    tightest.reached = True
-                    raise LimitReached(tightest.limit_text)
-                if self in tightest.working:
-                    self.set_working(False)  # or two could wait for each other
+            # Those at work hold more than they will spend, so it may fit once they have ended.
+            if not tightest.in_flight and not (others and (self._top or not self._hold)):
+                tightest.reached = True
+                raise LimitReached(tightest.limit_text)
+            if not self._hold and self in tightest.working:
+                self.set_working(False)  # or two could wait for each other
             await self.budget.wait_for_change()
+        self.started = True
+        self._lowered_by = tightest if output < model.max_tokens else None
+        self._had_all = output == fits and not tightest.in_flight
+        if self._top and hold:
+            self.budget.kept_for_top = _TOP_CLOSING_SHARE * (self.budget.cap or 0)
         self._claim(tokens * input_rate + output * output_rate, hold, sending=True)
         self.set_working(True)
         return output
 
-    def settle(self) -> None:
+    @property
+    def lowered(self) -> bool:
+        """A cap lowered the last request's output limit."""
+        return self._lowered_by is not None
+
+    def ask_for_more(self) -> None:
+        """After a lowered limit has cut a reply off. Raises LimitReached if no more can be had."""
+        if self._lowered_by and self._had_all:
+            self._lowered_by.reached = True
+            raise LimitReached(self._lowered_by.limit_text)
+        self._wants_all = True
+
+    def settle(self, cost: float) -> None:
         """Release the request's reservation, once its cost is part of what is spent."""
         if self._sending:
+            self._spent += cost
             self._claim(0.0, self._hold, sending=False)
 
     def set_working(self, working: bool) -> None:
@@ -144,8 +182,14 @@ class Account:
             self.budget.announce_change()
 
     def close(self) -> None:
+        for budget in self.caps if self.started else ():
+            budget.runs += 1
+            budget.runs_cost += self._spent
         self._claim(0.0, 0.0, sending=False)
         self.set_working(False)
+
+    def _room_in(self, budget: Budget) -> float:
+        return budget.room - (0 if self._top else budget.kept_for_top)
 
     def _claim(self, in_flight: float, hold: float, *, sending: bool) -> None:
         for budget in self.budget.lineage:

@@ -11,8 +11,10 @@ import anyio
 
 from coordinator.providers.failures import Failure
 
-MAX_STRIKES = 8
+MAX_STRIKES = 70
 """Refusals in a row, with nothing else in flight, after which the waiting requests fail."""
+_FEWEST_STRIKES, _OUTAGE_SECONDS = 8, 70
+"""Fewer are enough once their pauses have outlasted a provider's per-minute window."""
 MAX_WAIT_SECONDS = 600
 _FIRST_PATIENCE, _MAX_PATIENCE = 2, 128
 
@@ -45,7 +47,7 @@ class RateGate:
         self._numbers = itertools.count()
         self._paused_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._strikes = 0
+        self._strikes, self._waited = 0, 0.0
         self._outages: int = 0
         self._last_refusal: Failure | None = None
         self._proven = math.inf
@@ -85,7 +87,7 @@ class RateGate:
         ticket.admitted = False
         self._active -= 1
         if succeeded:
-            self._strikes, self._paused_until = 0, 0.0
+            self._strikes, self._waited, self._paused_until = 0, 0.0, 0.0
             if self._line:
                 self._probe()
         self._advance()
@@ -107,13 +109,14 @@ class RateGate:
         delay = min(0.25 * 2**self._strikes, 15) if delay is None else max(delay, 0.01)
         ticket.not_before = anyio.current_time() + delay
         self._paused_until = max(self._paused_until, ticket.not_before)
-        if self._strikes >= MAX_STRIKES:
+        self._waited += 0 if others else delay
+        if self._strikes >= (_FEWEST_STRIKES if self._waited >= _OUTAGE_SECONDS else MAX_STRIKES):
             self._give_up(refusal)
         self.leave(ticket)
 
     def _give_up(self, refusal: Failure) -> None:
         """Fail everyone now, or each waiting request would sit through the same outage in turn."""
-        self._strikes, self._last_refusal = 0, refusal
+        self._strikes, self._waited, self._last_refusal = 0, 0.0, refusal
         self._outages += 1
         for ticket in self._line:
             if ticket.woken:

@@ -4,13 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from coordinator.providers.budget import Account, Purpose
+from coordinator.providers.budget import Account, Purpose, dearest_rates
+from coordinator.providers.model import Model
 from coordinator.providers.request import Request
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.entries import custom_data
-from coordinator.transcript.messages import AssistantMessage, ModelMessage, text_block, text_of
+from coordinator.transcript.messages import (
+    AssistantMessage,
+    ModelMessage,
+    is_fragment,
+    text_block,
+    text_of,
+)
 from coordinator.transcript.store import Transcript
-from coordinator.transcript.usage import empty_usage, usage_of
+from coordinator.transcript.usage import add_usage, empty_usage, usage_of
 
 if TYPE_CHECKING:
     from coordinator.session.agent import AgentSession
@@ -28,17 +35,21 @@ def saved_cap(transcript: Transcript) -> float | None:
     return next((float(cap["usd"]) for cap in caps if cap), None)
 
 
-def count_lost_request(transcript: Transcript) -> None:
-    """Charge in full for a request that was reserved and sent, but cut off by a crash."""
+def count_lost_request(transcript: Transcript, *, save: bool = True) -> None:
+    """Charge in full for a request that was reserved and sent, but cut off by a crash.
+
+    A reader passes `save=False`, and gets the same total without changing the file.
+    """
     for entry in reversed(transcript.entries):
         if reservation := custom_data(entry, RESERVATION):
             usage = empty_usage()
             usage["cost"]["total"] = usage["cost"]["output"] = reservation["usd"]
             usage["estimated"] = True
-            provider, model = reservation["provider"], reservation["model"]
-            transcript.append(
-                "usage", kind="lost_request", provider=provider, model=model, usage=usage
-            )
+            if save:
+                who = {key: reservation[key] for key in ("provider", "model")}
+                transcript.append("usage", kind="lost_request", usage=usage, lazy=False, **who)
+            else:
+                add_usage(transcript.usage, usage)
             return
         if usage_of(entry) is not None:
             return
@@ -62,6 +73,10 @@ class SessionMeter:
         self.account = account
         self._session = session
         self._preamble: tuple[str, list[str]] | None = None
+        self._reserved: tuple[Model, int, int] | None = None
+        """The model, and the most input and output tokens, of a request under a cap."""
+        self.cut_by_cap = False
+        """The last reply stopped at an output limit that a cap had lowered."""
         self._purpose: Purpose = "turn"
         self._save: Callable[[AssistantMessage], object] = lambda reply: None
 
@@ -79,7 +94,9 @@ class SessionMeter:
     async def reserve(self, request: Request) -> int:
         if not self.account.caps:
             return request.model.max_tokens
-        limit = await self.account.reserve(request.model, self._most_input(request), self._purpose)
+        tokens = self._most_input(request)
+        limit = await self.account.reserve(request.model, tokens, self._purpose)
+        self._reserved = request.model, tokens, limit
         if self._purpose != "summary":
             self._preamble = _preamble_of(request)
         return limit
@@ -92,10 +109,18 @@ class SessionMeter:
             await self._session.sync()
 
     def settle(self, reply: AssistantMessage) -> None:
+        reserved, self._reserved = self._reserved, None
+        self.cut_by_cap = False
         try:
+            if reserved:
+                _assume_the_worst(reply, *reserved)
+                cut = reply["stopReason"] == "length" and self._purpose == "turn"
+                if cut and self.account.lowered:
+                    self.cut_by_cap, reply["stopReason"] = True, "error"
+                    reply["errorMessage"] = "Cut off at an output limit that the cost limit lowered"
             self._save(reply)
         finally:
-            self.account.settle()
+            self.account.settle(reply["usage"]["cost"]["total"])
 
     def _most_input(self, request: Request) -> int:
         count, tokens = 0, 0
@@ -109,6 +134,23 @@ class SessionMeter:
             tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
             tokens += _FRAMING_TOKENS + len(dumps([request.system, tools]))
         return tokens + _most_tokens(request.messages[count:])
+
+
+def _assume_the_worst(reply: AssistantMessage, model: Model, tokens: int, limit: int) -> None:
+    """Under a cap, what a provider did not report is charged at the most that it can have been."""
+    usage = reply["usage"]
+    if not (usage.get("estimated") or (is_fragment(reply) and usage["totalTokens"])):
+        return
+    # Thinking is billed although little or none of it is streamed.
+    thinks = reply.get("thinkingLevel", "off") != "off"
+    output = limit if thinks else min(limit, len(dumps(reply["content"])))
+    input_rate, output_rate = dearest_rates(model, tokens)
+    cost = usage["cost"]
+    cost["output"] = max(cost["output"], output * output_rate)
+    if usage.get("estimated") and not usage["cacheRead"] + usage["cacheWrite"]:
+        cost["input"] = max(cost["input"], tokens * input_rate)
+    cost["total"] = cost["input"] + cost["output"] + cost["cacheRead"] + cost["cacheWrite"]
+    usage["estimated"] = True
 
 
 def _preamble_of(request: Request) -> tuple[str, list[str]]:

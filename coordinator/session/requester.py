@@ -37,7 +37,11 @@ class Requester:
             on_wait=self._on_wait,
         )
         request.thinking = request.model.clamp_thinking(request.thinking)
-        return await self._send(request, "closing" if closing else "turn", self._save_reply)
+        while True:
+            reply = await self._send(request, "closing" if closing else "turn", self._save_reply)
+            if not self._meter.cut_by_cap:
+                return reply
+            session.account.ask_for_more()
 
     async def summary(self, kind: str, system: str, text: str, total: Usage) -> AssistantMessage:
         """A request outside the conversation, with no tools. Its usage also goes to `total`."""

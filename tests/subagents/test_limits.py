@@ -1,5 +1,7 @@
 """Turn, time and cost limits."""
 
+import json
+
 import anyio
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,9 @@ from hypothesis import strategies as st
 
 from coordinator import Price, Reply, Transcript
 from subagents.team import team_of
+from tests.support.default_model import make_default
+from tests.support.model_server import APIS, ModelServer
+from tests.support.model_server import Reply as Served
 from tests.support.place import Place
 from tests.support.scripts import (
     Cast,
@@ -147,6 +152,8 @@ async def test_a_request_cut_off_by_a_crash_counts_in_full_and_once(place):
         at_the_crash = path.read_bytes()
     path.write_bytes(at_the_crash)
     reserved = Transcript.load(path).entries[-1]["data"]["usd"]
+    listed = json.loads(place.run("subagents", "list", "--json").stdout)
+    assert listed["usage"]["combined"]["cost"]["total"] == reserved
     for _ in range(2):
         async with place.session(Cast(), session.transcript.path) as session:
             assert spent(session) == reserved > 0.1
@@ -176,3 +183,68 @@ async def test_under_a_cap_an_unknown_price_is_refused_and_a_free_one_is_not(pla
         outcome = await session.prompt("go")
     assert outcome.status == status
     assert ("no known price" in outcome.error) is (price is None)
+
+
+async def test_a_capped_batch_finishes_items_before_it_starts_more(place):
+    def script(request):
+        step = Reply(calls=[("ls", {})], output_tokens=2000)
+        return step if len(request.messages) < 7 and request.allow_tool_calls else "Done."
+
+    batch = act("start", task="{item}", name="job", items=list(map(str, range(200))))
+    async with place.session(script, max_cost=3.0) as session:
+        await session.call_tool(*batch)
+        begun = [m.status for m in child(session, "job").members if m.usage["totalTokens"]]
+        assert 0.85 * 3 <= spent(session) <= 3
+    assert begun.count("limited") <= 2
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_reply_that_a_lowered_limit_cut_off_is_asked_for_again_with_more(place, api):
+    def serve(request):
+        limit = next(value for key, value in request.body.items() if key.startswith("max_"))
+        usage = {"input": 100, "output": min(limit, 20_000)}
+        return Served("A long report.", usage=usage, truncated=limit < 20_000)
+
+    with ModelServer(serve) as server:
+        make_default(server, place.home, api, maxTokens=64_000)
+        async with place.host(max_cost=1.0) as host:
+            session = await host.open_session()
+            await session.call_tool(*start("a"))
+            assert child(session, "a").status == "done"
+            assert (await session.prompt("go")).status == "done"
+            assert "--max-cost" in (await session.prompt("more")).error
+            assert spent(session) <= 1.0
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_hidden_thinking_in_a_dropped_stream_cannot_pass_the_cap(place, api):
+    with ModelServer(lambda request: Served(raw=b": nothing more\n\n")) as server:
+        make_default(server, place.home, api, reasoning=True, maxTokens=8000)
+        async with place.host(max_cost=0.5) as host:
+            session = await host.open_session()
+            for _ in range(3):
+                await session.prompt("go")
+    limits = [v for r in server.requests for k, v in r.body.items() if k.startswith("max_")]
+    assert 0 < sum(limits) * 15 / 1e6 <= spent(session) <= 0.5
+
+
+async def test_limits_are_kept_or_refused_on_resume_but_never_dropped(place):
+    batch = act("start", task="{item}", name="job", items=["x"], max_cost=0.2, wait=False)
+    async with place.session(looping([])) as session:
+        await session.call_tool(*batch)
+        assert (await session.call_tool(*act("resume", id="job", max_cost=9)))["isError"]
+        await session.call_tool(*act("wait"))
+        await session.call_tool(*act("resume", id="job-1"))
+        assert 0.2 < spent(session) <= 0.4
+
+
+async def test_waiting_for_an_answer_is_not_on_the_childs_clock(place):
+    asks = calls(("ask_parent", {"question": "Which port?"}))
+    async with place.session(
+        Cast([calls(start("a", timeout=0.5))], a=[asks]), wakes=True
+    ) as session:
+        await session.prompt("go")
+        await anyio.sleep(0.6)
+        assert child(session, "a").status == "asking"
+        stopped = await session.call_tool(*act("stop", id="a"))
+    assert "still open: Which port?" in stopped["content"][0]["text"]
