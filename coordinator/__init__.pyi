@@ -89,6 +89,7 @@ from coordinator.transcript.usage import empty_usage as empty_usage
 from coordinator.transcript.usage import format_cost as format_cost
 from coordinator.transcript.usage import format_dollars as format_dollars
 from coordinator.transcript.usage import format_tokens as format_tokens
+from coordinator.transcript.usage import is_usage as is_usage
 from coordinator.transcript.usage import sum_usage as sum_usage
 from coordinator.transcript.usage import total_usage as total_usage
 from coordinator.transcript.usage import usage_of as usage_of

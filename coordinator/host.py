@@ -1,5 +1,6 @@
 """`Host`: what all the sessions of one process share."""
 
+import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -143,7 +144,7 @@ class Host(anyio.AsyncContextManagerMixin):
         if not options.save_sessions:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="coordinator-"))
         self.directory = (
-            SessionDirectory(self.cwd / Path(folder).expanduser(), self.cwd)
+            SessionDirectory(self.cwd / os.path.expanduser(folder), self.cwd)
             if folder
             else SessionDirectory.under(home / "sessions", self.cwd)
         )

@@ -34,13 +34,19 @@ def results_of(path, tool):
 def attempt(place, arguments):
     """What went wrong, or None."""
     place.write(place.home / "settings.json", {"subagents": {"tools": ["bash"], "maxTurns": 4}})
-    with place.start("coordinator", "-p", PROMPT, "--tools", "subagent", *arguments) as process:
-        _, errors = process.communicate()
-    if process.returncode and "without an answer" not in errors:  # a small model may say nothing
-        return f"exit {process.returncode}: {errors.strip()}"
+    command = ("coordinator", "--mode", "json", PROMPT, "--tools", "subagent", *arguments)
+    with place.start(*command) as process:
+        delivered = False
+        for event in map(json.loads, process.stdout):
+            message = event["message"] if event["type"] == "message_end" else {}
+            if delivered and message.get("stopReason") in ("stop", "toolUse", "length"):
+                process.terminate()  # the parent has read the report, and a small model may ramble
+                break
+            delivered |= "subagentReports" in message.get("details", ())
+        else:
+            return f"no report was read; exit {process.wait()} {process.stderr.read().strip()}"
+        process.communicate()
     children = json.loads(place.run("subagents", "list", "--json").stdout)["children"]
-    if not children:
-        return "the parent started no child"
     child = children[0]
     if not any(
         text_of(m["content"]).strip().lower() == WORD for m in results_of(child["file"], "bash")

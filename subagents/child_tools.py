@@ -30,8 +30,11 @@ async def _report_progress(arguments: _Progress, call: Call) -> str:
 
 async def _ask_parent(arguments: _Question, call: Call) -> ToolResult:
     work: Work = call.session.state[WORK]
+    crossed = bool(work.run.child.inbox)
     await work.ask(arguments.question)
     text, details = work.take_notes()
+    if crossed:
+        text = f"Your question was not sent, since this came first. Ask again if need be.\n{text}"
     return text_result(text or "The answer is in another result.", details=details)
 
 

@@ -131,6 +131,7 @@ class Child:
     members: list["Child"] = field(default_factory=list)
     batch: "Child | None" = None
     item: str | None = None
+    unvetted: Json | None = None
     location: str = ""
     """Where its tools act, if not in its owner's folder."""
 

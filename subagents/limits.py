@@ -1,7 +1,8 @@
 """Watches one run's turns, time and repeated failures, and has it wrap up in time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import anyio
 
@@ -30,10 +31,19 @@ class Guard:
         self.timed_out = f"the time limit of {self.timeout:g} s is reached"
         self.earlier_limit = limit_in(entries)
         """The limit that the run had already met when it was interrupted."""
-        self._began = anyio.current_time()
+        self.clock = anyio.CancelScope(deadline=anyio.current_time() + self.timeout)
         replies = (entry["message"] for entry in entries if "message" in entry)
         self._turns = sum(m["role"] == "assistant" and not is_fragment(m) for m in replies)
         self._failing, self._repeats = b"", 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Waiting for an answer is not the child's time."""
+        left, self.clock.deadline = self.clock.deadline - anyio.current_time(), math.inf
+        try:
+            yield
+        finally:
+            self.clock.deadline = min(self.clock.deadline, anyio.current_time() + left)
 
     def on_event(self, event: Event) -> None:
         if event["type"] != "turn_end" or is_fragment(event["message"]):
@@ -51,7 +61,7 @@ class Guard:
         elif self._turns and self._turns >= self._max_turns - 1:
             reason = f"the turn limit of {self._max_turns} is reached"
             session.wrap_up(reason, closing_turn=self._turns < self._max_turns)
-        elif anyio.current_time() - self._began > self.timeout * _WRAP_UP_AT:
+        elif self.clock.deadline - anyio.current_time() < self.timeout * (1 - _WRAP_UP_AT):
             session.wrap_up(self.timed_out)
         elif self._repeats >= _END_AFTER:
             session.wrap_up(f"the same call failed {self._repeats} times in a row")

@@ -27,8 +27,9 @@ from subagents.roster import Roster
 
 def saved_roster(transcript: Transcript) -> Roster:
     """The children as the files show them. A run with no end is live if its session is."""
-    roster = Roster(transcript)
-    if roster.interrupted and transcript.saved and has_writer(transcript.path):
+    live = transcript.saved and has_writer(transcript.path)
+    roster = Roster(transcript, "watch" if live else "read")
+    if live and roster.interrupted:
         marks = (e for e in transcript.entries if custom_data(e, records.REOPENED) is not None)
         reopened = max(map(seconds_of, marks), default=0)
         for run in (child.run for child in roster.interrupted):

@@ -1,5 +1,6 @@
 """Turns the arguments of a `start` into a child's spec, and says what needs the user's consent."""
 
+import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -171,7 +172,7 @@ def _items(team: "Team", given: list[str] | str | None, task: str) -> list[str] 
     if given is None or (given == [] and "{item}" not in task):
         return None
     if isinstance(given, str):
-        path = Path(team.session.workspace.root, Path(given).expanduser())
+        path = Path(team.session.workspace.root, os.path.expanduser(given))
         if not path.is_file() or path.stat().st_size > _MAX_ITEMS_BYTES:
             raise UsageError(f"items must be a list, or a file of at most 50 MB; {path} is neither")
         given = team.session.host.secrets.redact(read_text(path) or "").split("\n")

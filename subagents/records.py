@@ -5,7 +5,7 @@ the entry that shows it. The child's transcript marks where each run starts and 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, get_args
 
 from coordinator import (
     Entry,
@@ -14,10 +14,11 @@ from coordinator import (
     Transcript,
     custom_data,
     empty_usage,
+    is_usage,
     read_last_entry,
     tool_calls,
 )
-from subagents.children import Author, Limits, Report, Run, Spec
+from subagents.children import Author, Ending, Limits, Report, Run, Spec
 
 ANCHOR = "subagents.run"
 NOTE = "subagents.message"
@@ -28,6 +29,10 @@ RUN_START = "subagents.run_start"
 RUN_END = "subagents.run_end"
 INPUTS = "subagents.inputs"
 ASK = "ask_parent"
+
+_ENDINGS = get_args(Ending)
+_REPORT: dict[str, Any] = {"run": int, "status": str, "text": str, "evidence": dict}
+_REPORT |= dict.fromkeys(("started", "ended"), int | float)
 
 
 class Member(TypedDict):
@@ -50,6 +55,8 @@ class Anchor(TypedDict):
     limits: NotRequired[Limits]
     spent: NotRequired[float]
     members: NotRequired[list[Member]]
+    unvetted: NotRequired[Json]
+    """The arguments of a start that a crash cut off before the veto hooks had seen it."""
 
 
 def details_of(entry: Entry) -> Json:
@@ -61,7 +68,7 @@ def details_of(entry: Entry) -> Json:
 def delivery_details(runs: Iterable[Run]) -> Json:
     """For the entry that shows these reports, so that one append delivers and acknowledges."""
     marks = [{"child": run.child.id, "run": run.number, "status": run.status} for run in runs]
-    return {"subagentReports": marks} if marks else {}
+    return {"subagentReports": marks, "keepWhole": True} if marks else {}
 
 
 def deliveries_in(entry: Entry) -> list[Json]:
@@ -96,8 +103,11 @@ def open_question(entries: Sequence[Entry]) -> str | None:
 
 
 def report_in(entry: Entry | None) -> Report | None:
+    """None also for a report that is damaged, whose run can then end again from its answer."""
     report: Any = entry and custom_data(entry, RUN_END)
-    return report or None
+    if not report or not all(isinstance(report.get(k), kind) for k, kind in _REPORT.items()):
+        return None
+    return report if is_usage(report.get("usage")) and report["status"] in _ENDINGS else None
 
 
 def read_report(run: Run) -> Report:

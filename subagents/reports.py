@@ -34,7 +34,8 @@ def build_report(run: Run, result: Result, entries: Sequence[Entry], late: Evide
         "ended": now,
     }
     if result.error:
-        report["error"] = result.error
+        asked = f" Its question was still open: {run.question}" if run.question else ""
+        report["error"] = result.error + asked
     if "schema" not in run.child.spec and (earlier := _earlier_text(entries, result.text)):
         report["earlier"] = earlier
     if run.child.inbox:
@@ -71,7 +72,7 @@ def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
         elif message and message["role"] == "toolResult":
             details = records.details_of(entry)
             flags += details.get("flags", ())
-            if message["toolName"] == "bash" and "exitCode" in details:
+            if message["toolName"] == "bash" and details.keys() & {"exitCode", "interrupted"}:
                 commands += 1
                 if message["isError"]:
                     command = arguments.get(message["toolCallId"], {}).get("command")

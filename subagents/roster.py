@@ -1,7 +1,8 @@
 """A session's children, derived from its transcript and theirs."""
 
 from collections.abc import Iterator
-from typing import cast
+from contextlib import suppress
+from typing import Literal, TypeAlias, cast
 
 from coordinator import (
     Entry,
@@ -22,13 +23,15 @@ from subagents import records
 from subagents.children import Child, Limits, Note, Report, Run, Spec, Status
 from subagents.records import Anchor
 
+Access: TypeAlias = Literal["write", "read", "watch"]
 _SHORT = 8
 
 
 class Roster:
-    """With `writing`, it also charges children for requests that a crash cut off."""
+    """`access` says what an open reservation in a child's file means: a crash, which the session's
+    writer records and a reader only counts; or, while another process writes, a live request."""
 
-    def __init__(self, transcript: Transcript, *, writing: bool = False) -> None:
+    def __init__(self, transcript: Transcript, access: Access = "watch") -> None:
         self.transcript = transcript
         self.children: dict[str, Child] = {}
         """In start order, batches and their members included."""
@@ -45,11 +48,13 @@ class Roster:
         self.last_starts: dict[Run, float] = {}
         """When each run that has no end was last set to work."""
         self._by_short: dict[str, Child] = {}
-        self._writing = writing
+        self._access = access
         for entry in transcript.entries:
             self.observe(entry)
         for child in self.children.values():
             self._load(child)
+        if transcript.damaged:
+            self._count_strays()
         self.follow_branch()
 
     def __iter__(self) -> Iterator[Child]:
@@ -139,6 +144,7 @@ class Roster:
         run = self.by_call[call] = add(
             child, data["run"], data["task"], limits, data.get("spent", 0)
         )
+        child.unvetted = data.get("unvetted", child.unvetted)
         if not run.task and child.runs[:-1]:
             run.batch_run = child.runs[-2].batch_run  # late messages are part of the same job
         each = limits.copy()
@@ -168,6 +174,14 @@ class Roster:
             self.by_name.setdefault(child.name, []).append(child)
         return child
 
+    def _count_strays(self) -> None:
+        """A damaged line may have been a child's anchor. What that child spent is still spent."""
+        for path in self.transcript.folder.glob("*-*.jsonl"):
+            if path.stem not in self.children:
+                self.damage.append(f"The start of the child in {path} is lost; its cost is counted")
+                with suppress(SessionError):
+                    add_usage(self.usage, Transcript.load(path).usage)
+
     def _load(self, child: Child) -> None:
         report = records.report_in(read_last_entry(child.path)) if len(child.runs) == 1 else None
         try:
@@ -180,10 +194,12 @@ class Roster:
 
     def _load_whole(self, child: Child) -> Usage:
         if not holds_entries(child.path):
+            if child.run.settled:
+                self.damage.append(f"{child.path} is missing, so that child's cost is left out")
             return empty_usage()
         transcript = Transcript.load(child.path)
-        if self._writing:
-            count_lost_request(transcript)
+        if self._access != "watch":
+            count_lost_request(transcript, save=self._access == "write")
         if transcript.damage:
             self.damage.append(transcript.damage)
         for entry in transcript.entries:
@@ -197,7 +213,7 @@ class Roster:
             run.question = records.open_question(entries)
             starts = [entry for entry in entries if custom_data(entry, records.RUN_START)]
             self.last_starts[run] = seconds_of(starts[-1])
-        return sum_usage([transcript.usage, Roster(transcript, writing=self._writing).usage])
+        return sum_usage([transcript.usage, Roster(transcript, self._access).usage])
 
     def _apply(self, child: Child, report: Report) -> Usage:
         for run in child.runs:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from coordinator import Transcript, custom_message, describe
+from coordinator import Call, Transcript, custom_message, describe
 from subagents import records
 from subagents.batches import run_batch, stop_members
 from subagents.children import Report, Run
@@ -21,14 +21,17 @@ if TYPE_CHECKING:
 class Runner:
     def __init__(self, team: "Team", run: Run) -> None:
         self.work = Work(team, run)
-        self.closing = False
-        """Its result is fixed, and it is only cleaning up and saving."""
         self.transcript: Transcript | None = None
         self._team = team
         self._run = run
         self._scope = anyio.CancelScope()
-        self._begun = False
+        self._begun = self._closing = False
         self._stopped: Result | None = None
+
+    @property
+    def ending(self) -> bool:
+        """It will read no more messages."""
+        return self._closing or self._scope.cancel_called
 
     def stop(self, reason: str) -> None:
         self._stopped = self._stopped or Result("stopped", error=reason)
@@ -48,7 +51,7 @@ class Runner:
         except Exception as error:
             result = Result("failed", error=describe(error))
         finally:
-            self.closing = True
+            self._closing = True
             with anyio.CancelScope(shield=True):
                 await self._finish(result or self._stopped)
 
@@ -56,6 +59,12 @@ class Runner:
         team, run, inputs = self._team, self._run, None
         await team.session.sync()
         await anyio.lowlevel.checkpoint_if_cancelled()
+        started = run.child.batch or run.child
+        if started.unvetted and not started.usage["totalTokens"]:
+            call = Call(team.session, started.id, "subagent", started.unvetted, run.reply_id)
+            if reason := await team.session.host.extensions.veto(call):
+                return Result("failed", error=reason)
+            started.unvetted = None
         if run.child.members:
             self._begin()
             return await run_batch(team, run)
@@ -97,7 +106,7 @@ class Runner:
         report = await self._save(result) if result else None
         run.ended = time.time() if run.started else None
         run.runner = run.budget = None
-        team.on_run_end(run, report)
+        team.on_run_end(run, report, self._stopped and self._stopped.error)
 
     async def _save(self, result: Result) -> Report:
         try:
@@ -115,4 +124,7 @@ class Runner:
             cause = " ".join(dict.fromkeys(filter(None, [result.error, describe(error)])))
             report = build_report(self._run, Result("failed", result.text, cause), (), {})
             self._run.unsaved = report
+            # What cannot be saved cannot be counted either, so the owner's run must not go on.
+            if self._team.session.busy:
+                self._team.session.wrap_up(describe(error), closing_turn=False)
         return report

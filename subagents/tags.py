@@ -53,6 +53,7 @@ def report_tag(run: Run, report: Report, limit: int) -> str:
         commands_run=evidence.get("commands"),
         commands_failed=_listed(evidence.get("failed", ()), " ; "),
         user_told_it=_listed(evidence.get("told", ()), " | "),
+        messages_unread=len(report.get("pending", ())),
         warning=_listed(evidence.get("flags", ()), " ; "),
     )
 

@@ -48,7 +48,7 @@ class Team:
     def __init__(self, service: Service, session: AgentSession) -> None:
         self.service = service
         self.session = session
-        self.roster = Roster(session.transcript, writing=True)
+        self.roster = Roster(session.transcript, "write")
         self.delivery = Delivery(session, self.roster, service.settings)
         self.patience: float | None = None
         """The most seconds that a blocking call may take."""
@@ -85,12 +85,14 @@ class Team:
             )
         return run.budget
 
-    def add(self, plan: Plan, call: Call | None = None, by: Author = "parent") -> Child:
+    def add(self, plan: Plan, call: Call | None = None, *, vetted: bool = True) -> Child:
         """Record a new child or batch. It stays `interrupted` until it is launched."""
         members: list[Member] = [
             {"child": str(uuid.uuid4()), "run": 1, "item": item} for item in plan.items or ()
         ]
-        return self._anchor(None, plan.task, by, call, plan.limits, plan.spec, members)
+        return self._anchor(
+            None, plan.task, "parent", call, plan.limits, plan.spec, members, vetted
+        )
 
     def launch(self, run: Run) -> Runner:
         if run.runner is None:
@@ -109,14 +111,17 @@ class Team:
         limits: Limits | None = None,
     ) -> None:
         """Steer, answer or continue a child's run; or, if it has settled, begin another."""
-        while child.run.runner and child.run.runner.closing:
+        while child.run.runner and child.run.runner.ending:
             await self.until_settled([child], once=True)
         spec = child.spec
         if not child.run.unfinished:
             self.session.host.models.get(spec["provider"], spec["model"])
+        kept = (child.batch.run.limits if child.batch else Limits()) | child.run.limits
         if child.run.settled:
-            self._resume(
-                child, text or prompts.CONTINUE, by, call, child.run.limits | (limits or {})
+            self._resume(child, text or prompts.CONTINUE, by, call, kept | (limits or {}))
+        elif kept | (limits or {}) != kept:
+            raise UsageError(
+                "A run keeps its limits: leave them out, or stop it and then resume it"
             )
         elif text:
             for reader in (c for c in child.members or [child] if not c.run.settled):
@@ -220,13 +225,16 @@ class Team:
             above.charge(me.run, usage)
         self.update(run)
 
-    def on_run_end(self, run: Run, report: Report | None) -> None:
+    def on_run_end(self, run: Run, report: Report | None, stopped: str | None) -> None:
+        """`stopped` is the reason of a stop, which holds for a follow-up too if it came late."""
         try:
             if report:
                 run.question = None
                 self.update(run, report["status"], report.get("error") or report["text"])
                 if self.follow_up(run.child) and not self.session.closed:
-                    self.launch(run.child.run)
+                    runner = self.launch(run.child.run)
+                    if stopped:
+                        runner.stop(stopped)
             else:
                 self.update(run, "interrupted")
         finally:
@@ -238,7 +246,9 @@ class Team:
 
     def follow_up(self, child: Child) -> bool:
         """Record another run for messages that came while the last one gave its answer."""
-        if not (child.inbox and child.status == "done" and child.run.on_branch):
+        # A follow-up that fails may not have read them, and must not be followed by another.
+        due = child.status == "done" or (child.status in ("failed", "limited") and child.run.task)
+        if not (child.inbox and due and child.run.on_branch):
             return False
         self._anchor(child, "", child.inbox[-1]["by"], None, child.run.limits)
         return True
@@ -272,6 +282,7 @@ class Team:
         limits: Limits,
         spec: Spec | None = None,
         members: list[Member] | None = None,
+        vetted: bool = True,
     ) -> Child:
         anchor: Anchor = {
             "owner": self.session.id,
@@ -284,6 +295,8 @@ class Team:
             anchor["spent"] = child.usage["cost"]["total"]
         if call and call.reply_id:
             anchor["call"] = [call.reply_id, call.id]
+        if call and not vetted:
+            anchor["unvetted"] = call.arguments
         if limits:
             anchor["limits"] = limits
         if spec:

@@ -88,8 +88,9 @@ def _reports_of(team: Team, child: Child, call: Call, *, blocking: bool = False)
         team.delivery.begin_turn(for_program=True)
     # A member's report is part of its batch's, but asking for it by ID gets it once.
     runs = [r for r in child.runs if r.unread or (r.batch_run and r.settled and not r.delivered)]
+    asks_now = child.status == "asking" and not child.run.question_shown
     parcel = team.delivery.pack(runs, blocking=blocking)
-    if child.run not in parcel.runs and child.status != "asking":
+    if child.run not in parcel.runs and not asks_now:
         parcel.lines += _without_report(child, call)
     return parcel
 
@@ -167,9 +168,6 @@ def _record_missed_start(team: Team, call: Call) -> Run | None:
     arguments = parse_arguments(Arguments, call.arguments)
     if arguments.action != "start" or arguments.id:
         return None
-    # A veto cannot be asked for here, so a start that one might have blocked is not recorded.
-    if any(call.session.host.extensions.each(lambda api: api.on_tool_call)):
-        return None
     plan = _plan(team, arguments, call)
     apply_consent(team, plan)
-    return team.add(plan, call).run
+    return team.add(plan, call, vetted=False).run

@@ -72,7 +72,7 @@ class Work:
         # A run that a crash cut off after its answer keeps that answer; its messages start another.
         if session.history.conversation.awaits_reply or not run.task:
             self._read_inbox(session)
-        with anyio.move_on_after(self._guard.timeout):
+        with self._guard.clock:
             return await self._answer(session, transcript)
         return Result("limited", error=f"Stopped: {self._guard.timed_out}.")
 
@@ -103,7 +103,8 @@ class Work:
         self.run.question, self.run.question_shown = question, False
         self.give_up_slot()
         self.team.update(self.run, "asking", f"asks: {question}")
-        await answered.wait()
+        with self._guard.paused():
+            await answered.wait()
 
     def on_note(self) -> None:
         if self._answered:

@@ -1,5 +1,6 @@
 """Turns messages, `@file` arguments and piped input into prompts."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +44,6 @@ def prompts_from(arguments: Sequence[str], piped: str, cwd: Path) -> list[Prompt
     """Piped text and all files join the first message."""
     files = [a for a in arguments if a.startswith("@") and len(a) > 1]
     first, *rest = [a for a in arguments if a not in files and a.strip()] or [""]
-    paths = [cwd / Path(name[1:]).expanduser() for name in files]
+    paths = [cwd / os.path.expanduser(name[1:]) for name in files]
     opening = attach("\n\n".join(filter(None, [piped.strip(), first])), paths)
     return [opening, *map(Prompt, rest)] if opening.text else []

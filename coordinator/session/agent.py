@@ -68,7 +68,7 @@ class AgentSession:
         """For extensions, each under its own name."""
         self.limit: str | None = None
         self.may_close = True
-        self.compacting = False
+        self.compacting = self.compaction_failed = False
         self.closed = False
         self.budget = budget or Budget(None, lambda: self.spending.combined["cost"]["total"])
         self.account = Account(self.budget, top=owner is None)

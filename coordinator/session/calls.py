@@ -54,7 +54,10 @@ def answer_open_calls(
         call, tool = _call_of(session, block), session.tools.get(block["name"])
         recover = tool.recover if tool and not refusal else None
         result = recover(call, crashed) if recover else None
-        _save(call, result or text_result(refusal or UNKNOWN_OUTCOME, is_error=True))
+        details = None if refusal else {"interrupted": True}
+        _save(
+            call, result or text_result(refusal or UNKNOWN_OUTCOME, details=details, is_error=True)
+        )
 
 
 async def call_directly(session: "AgentSession", name: str, arguments: Json) -> ToolResult:

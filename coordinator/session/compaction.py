@@ -9,11 +9,14 @@ from coordinator.providers.estimate import estimate_tokens
 from coordinator.session.events import CompactionEnd, CompactionReason, CompactionResult
 from coordinator.session.summary import summarize
 from coordinator.transcript.context import build_context, for_model
-from coordinator.transcript.messages import Message, is_fragment, tool_calls
+from coordinator.transcript.messages import Message, is_fragment, text_block, text_of, tool_calls
 from coordinator.transcript.usage import empty_usage
 
 if TYPE_CHECKING:
     from coordinator.session.agent import AgentSession
+
+
+_SHORT_TOKENS = 500
 
 
 def _token_limits(session: "AgentSession") -> tuple[int, int]:
@@ -22,21 +25,60 @@ def _token_limits(session: "AgentSession") -> tuple[int, int]:
     return model.context_window - reserve, keep
 
 
-async def compact_if_needed(session: "AgentSession", reason: CompactionReason) -> bool:
-    """Automatic compaction. A failure is announced, and the conversation goes on as it is."""
+async def compact_at_threshold(session: "AgentSession") -> None:
+    """After one failure it waits for the next run, or each turn would pay for another try."""
+    wanted = session.settings.compaction.enabled and not session.compaction_failed
+    if wanted and session.context_tokens > _token_limits(session)[0]:
+        await _try_to_compact(session, "threshold")
+
+
+async def make_room(session: "AgentSession") -> bool:
+    """After an overflow. Returns whether the context is now smaller."""
     if not session.settings.compaction.enabled:
         return False
-    threshold, keep = _token_limits(session)
-    if reason == "threshold" and session.context_tokens <= threshold:
-        return False
-    if not _first_kept(session.history.messages, keep):
+    # The provider has just refused this much, whatever its window is said to be.
+    target = min(_token_limits(session)[0], session.context_tokens * 3 // 4)
+    compacted = await _try_to_compact(session, "overflow")
+    return _shorten_largest(session, session.context_tokens - target) or compacted
+
+
+async def _try_to_compact(session: "AgentSession", reason: CompactionReason) -> bool:
+    if not _first_kept(session.history.messages, _token_limits(session)[1]):
         return False
     try:
         await compact(session, reason)
     except StorageError:
         raise
-    except SessionError:
+    except SessionError as error:
+        session.compaction_failed = True
+        session.host.warn(f"Compaction failed: {error}")
         return False
+    return True
+
+
+def _shorten_largest(session: "AgentSession", excess: int) -> bool:
+    """Cut long tool results and earlier prompts down to their ends. The file keeps them whole."""
+    context = build_context(session.transcript.branch)
+    last_prompt = next((m for _, m in reversed(context) if m["role"] == "user"), None)
+    long = [
+        (entry["id"], message, size)
+        for entry, message in context
+        if (message["role"] == "toolResult" or message["role"] == "user")
+        and message is not last_prompt
+        and not message.get("details", {}).get("keepWhole")
+        and (size := estimate_tokens(message)) > _SHORT_TOKENS
+    ]
+    if excess <= 0 or not long:
+        return False
+    total = sum(size for _, _, size in long)
+    for entry_id, message, _ in long:
+        text = text_of(message["content"])
+        half = max(_SHORT_TOKENS, len(text) * (total - excess) // total // 3)
+        if len(text) > 2 * half:
+            text = f"{text[:half]}\n[… cut, since it did not fit the context …]\n{text[-half:]}"
+        replacement = {"content": [text_block(text or "[cut]")]}
+        session.transcript.append("context_edit", targetId=entry_id, replacement=replacement)
+    session.history.rebuild()
     return True
 
 

@@ -1,5 +1,7 @@
 """Keeps a transcript, the model's view of it and the session's subscribers in step."""
 
+from itertools import takewhile
+
 from coordinator.providers.estimate import estimate_tokens
 from coordinator.session.events import Emitter
 from coordinator.transcript.context import Conversation, build_context
@@ -18,15 +20,16 @@ class History:
     def rebuild(self) -> None:
         """Start again from the transcript's branch, after a compaction or a move."""
         context = build_context(self.transcript.branch)
-        stale: set[str] = set()
-        if context and context[0][0]["type"] == "compaction":
-            stale = {entry["id"] for entry in self.transcript.path_to(context[0][0]["id"])}
+        # What a provider counted before a compaction or an edit no longer describes the context.
+        changes = ("compaction", "context_edit")
+        branch = self.transcript.branch
+        fresh = {e["id"] for e in takewhile(lambda e: e["type"] not in changes, reversed(branch))}
         self.conversation = Conversation()
         self.last_reply_id: str | None = None
         self.measured: tuple[int, int, AssistantMessage] | None = None
         """A count of leading messages, their tokens, and the reply whose usage says so."""
         for entry, message in context:
-            self._track(entry, message, measures=entry["id"] not in stale)
+            self._track(entry, message, measures=entry["id"] in fresh)
 
     @property
     def messages(self) -> list[Message]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from coordinator.errors import LimitReached
 from coordinator.session.calls import answer_open_calls, run_calls
-from coordinator.session.compaction import compact_if_needed
+from coordinator.session.compaction import compact_at_threshold, make_room
 from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import (
     AssistantMessage,
@@ -40,6 +40,7 @@ class Outcome:
 async def run_loop(session: "AgentSession", prompts: Sequence[Message]) -> Outcome:
     history, emit, extensions = session.history, session.events.emit, session.host.extensions
     answer_open_calls(session)
+    session.compaction_failed = False
     if not prompts and not history.conversation.awaits_reply:
         await extensions.run(lambda api: api.on_before_idle, session)
     while (prompts := prompts or _queued(session)) or history.conversation.awaits_reply:
@@ -83,16 +84,16 @@ async def _next_reply(session: "AgentSession") -> AssistantMessage:
             session.history.add(custom_message(LIMIT, notice, {"reason": reason}))
             return await session.requester.reply(closing=True)
         try:
-            await compact_if_needed(session, "threshold")
+            await compact_at_threshold(session)
             reply = await session.requester.reply(closing=False)
-            if reply.get("errorKind") == "overflow" and await compact_if_needed(
-                session, "overflow"
-            ):
+            if reply.get("errorKind") == "overflow" and await make_room(session):
                 reply = await session.requester.reply(closing=False)
             return reply
         except LimitReached as limit:
             # With no reply so far there is nothing to wrap up, so nothing is spent on that.
-            session.wrap_up(str(limit), closing_turn=session.history.last_reply_id is not None)
+            resumed_top = session.owner is None and session.history.last_reply_id is not None
+            begun = session.account.started or resumed_top
+            session.wrap_up(str(limit), closing_turn=begun)
 
 
 def _final_answer(session: "AgentSession") -> Outcome:

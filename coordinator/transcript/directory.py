@@ -129,7 +129,7 @@ class SessionDirectory:
 
     def find(self, reference: str) -> Path:
         """The file for a path, an ID or the start of an ID. A path need not exist yet."""
-        path = self.cwd / Path(reference).expanduser()
+        path = self.cwd / os.path.expanduser(reference)
         if os.sep in reference or reference.endswith(".jsonl") or path.is_file():
             return path
         paths = self.paths()

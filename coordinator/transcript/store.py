@@ -15,7 +15,7 @@ from coordinator.text import counted
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.entries import VERSION, Entry, Header, iso_now, read_contents
 from coordinator.transcript.messages import Json, Message
-from coordinator.transcript.usage import add_usage, total_usage, usage_of
+from coordinator.transcript.usage import add_usage, is_usage, total_usage, usage_of
 
 _ids = random.Random()  # not the shared generator, which an application may seed
 _HEADER_START = b'{"type":"session"'
@@ -85,6 +85,8 @@ class Transcript:
     @classmethod
     def load(cls, path: Path, *, exclusive: bool = False) -> Self:
         """Read a file. `exclusive` makes this process its one writer until `close`."""
+        if path.is_symlink():
+            path = path.resolve()  # its children lie beside the real file
         lock = _acquire(path) if exclusive else None
         try:
             contents = read_contents(path)
@@ -135,11 +137,16 @@ class Transcript:
     @property
     def damage(self) -> str | None:
         """What to tell the user about lines that could not be read."""
-        if not self.damaged:
+        problems = []
+        if self.damaged:
+            lines = ", ".join(map(str, self.damaged[:10]))
+            problems.append(f"skipped {counted(len(self.damaged), 'damaged line')} (line {lines})")
+        replies = (entry["message"] for entry in self.entries if entry["type"] == "message")
+        if bad := sum(m["role"] == "assistant" and not is_usage(m.get("usage")) for m in replies):
+            problems.append(f"the usage of {counted(bad, 'reply', 'replies')} cannot be read")
+        if not problems:
             return None
-        lines = ", ".join(map(str, self.damaged[:10]))
-        skipped = counted(len(self.damaged), "damaged line")
-        return f"{self.path}: skipped {skipped} (line {lines}); the rest is open, nothing rewritten"
+        return f"{self.path}: {' and '.join(problems)}; the rest is open, nothing rewritten"
 
     def path_to(self, entry_id: str | None) -> list[Entry]:
         if entry_id is not None and entry_id not in self.by_id:
@@ -235,7 +242,9 @@ def holds_entries(path: Path) -> bool:
         return False
     except OSError as error:
         raise SessionError(f"Cannot read {path}: {error.strerror}") from error
-    return line.endswith((b"\n", b"}")) or not _HEADER_START.startswith(line[: len(_HEADER_START)])
+    if b"\n" in line or b"}" in line:
+        return True
+    return not _HEADER_START.startswith(line[: len(_HEADER_START)])
 
 
 def has_writer(path: Path) -> bool:

@@ -47,6 +47,13 @@ def add_usage(total: Usage, usage: object) -> None:
             sums[mark] = True
 
 
+def is_usage(value: object) -> bool:
+    """Whether its token counts and its cost are all there, as numbers."""
+    if not isinstance(value, dict) or not isinstance(cost := value.get("cost"), dict):
+        return False
+    return all(type(n) in (int, float) for n in (cost.get("total"), *map(value.get, _KINDS)))
+
+
 def usage_of(item: object) -> object:
     """The usage that an entry or a message carries, unchecked, or None."""
     if not isinstance(item, Mapping):

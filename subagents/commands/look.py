@@ -35,7 +35,7 @@ async def _look(args: argparse.Namespace) -> int:
 
 
 async def _saved_roster(args: argparse.Namespace) -> "Roster":
-    from coordinator import Host, Options, SessionError, Transcript
+    from coordinator import Host, Options, SessionError, Transcript, count_lost_request, has_writer
     from subagents.listing import saved_roster
 
     options = Options(cwd=Path.cwd(), env=os.environ, session_dir=args.session_dir)
@@ -45,6 +45,8 @@ async def _saved_roster(args: argparse.Namespace) -> "Roster":
         if path is None:
             raise SessionError(f"No session has been saved for {host.cwd}")
         transcript = Transcript.load(path)
+        if not has_writer(transcript.path):
+            count_lost_request(transcript, save=False)
         roster = saved_roster(transcript)
         for problem in filter(None, [transcript.damage, *roster.damage]):
             host.warn(problem)

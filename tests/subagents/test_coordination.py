@@ -221,3 +221,20 @@ async def test_a_message_to_a_batch_reaches_its_members_within_the_one_report(pl
         text = (await session.call_tool(*act("wait")))["content"][0]["text"]
     assert statuses(text) == {"job": "done"}
     assert cast.requests["x"][1].endswith("use tabs")
+
+
+async def test_a_message_that_crosses_a_question_is_not_taken_for_its_answer(place):
+    hold = Hold(ASKS)
+
+    async def steer(request):
+        await hold.reached.wait()
+        return calls(act("message", id="a", task="Yes, update the docs."))
+
+    def release(request):
+        hold.release()
+        return "Waiting."
+
+    cast = Cast([calls(start("a", wait=False)), steer, release], a=[hold])
+    async with place.session(cast) as session:
+        await session.prompt("go")
+    assert "Your question was not sent" in cast.requests["a"][1]

@@ -150,9 +150,8 @@ async def test_a_question_can_be_answered_after_a_restart(place):
 async def test_a_childs_file_that_cannot_be_written_gives_a_failure_report(place):
     async with place.session(Cast([calls(start("a"))])) as session:
         place.write(session.transcript.folder, "a file in the folder's place")
-        await session.prompt("go")
+        assert "Cannot save" in (await session.prompt("go")).error
         assert statuses(results(session)[0]) == {"a": "failed"}
-        assert "Cannot save" in results(session)[0]
 
 
 async def test_a_delivered_child_whose_file_is_lost_is_not_run_again(place):
@@ -161,6 +160,7 @@ async def test_a_delivered_child_whose_file_is_lost_is_not_run_again(place):
     child(session, "a").path.unlink()
     async with place.session(Cast(), session.transcript.path) as session:
         assert child(session, "a").status == "done"
+        assert "is missing" in session.host.ui.notices[0]
 
 
 async def test_list_and_show_read_a_running_session_and_a_closed_one(place):
@@ -186,3 +186,49 @@ async def test_list_and_show_read_a_running_session_and_a_closed_one(place):
     shown = place.run("subagents", "show", first["id"][:8], "--session", session.id[:6]).stdout
     assert all(part in shown for part in ("Looking.", "→ ls", "from a", "run 1: done"))
     assert before == {path: path.read_bytes() for path in place.home.rglob("*.jsonl")}
+
+
+async def test_a_start_that_a_crash_kept_from_the_veto_meets_it_before_it_runs(place):
+    async def veto(call):
+        return "not b" if call.arguments.get("task") == "b" else None
+
+    async with place.session(Cast([calls(start("a"), start("b"))])) as session:
+        await session.prompt("go")
+    cut_after(session.transcript.path, '"toolCall"')
+    cast, path = Cast([calls(act("wait"))]), session.transcript.path
+    shutil.rmtree(session.transcript.folder)
+    async with place.session(cast, path, setup=lambda api: api.on_tool_call(veto)) as session:
+        await session.prompt("continue")
+        assert statuses(results(session)[-1]) == {"a": "done", "b": "failed"}
+    assert not cast.requests["b"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"usage": None}, {"run": "1"}, {"evidence": 7}, {"status": "?"}]
+)
+async def test_a_damaged_end_is_made_again_from_the_answer_at_no_cost(place, change):
+    async with place.session(Cast(a=["THE ANSWER"])) as session:
+        await session.call_tool(*start("a", wait=False))
+        await until(session, lambda: child(session, "a").status == "done")
+    *lines, end = child(session, "a").path.read_text().splitlines()
+    entry = json.loads(end)
+    entry["data"] |= change
+    child(session, "a").path.write_text("\n".join([*lines, json.dumps(entry)]))
+    (link := place.cwd / "link.jsonl").symlink_to(session.transcript.path)
+    async with place.session(Cast(), link) as reopened:
+        assert "THE ANSWER" in (await reopened.call_tool(*act("wait")))["content"][0]["text"]
+        assert reopened.spending == session.spending
+
+
+async def test_damage_to_the_owners_file_is_told_and_hides_no_childs_cost(place):
+    async with place.session(Cast([calls(start("a"))])) as session:
+        await session.prompt("go")
+    path = session.transcript.path
+    damaged = path.read_text().replace('"subagents.run"', "?").replace('"usage"', '"lost"', 1)
+    path.write_text(damaged)
+    async with place.session(Cast(), path) as reopened:
+        assert reopened.spending.children == session.spending.children
+        told = " ".join(reopened.host.ui.notices)
+    assert all(
+        part in told for part in ("1 damaged line", "usage of 1 reply", "start of the child")
+    )

@@ -367,3 +367,42 @@ async def test_cost_is_the_sum_of_all_saved_replies(place):
     for usage in (spending.combined, listed["usage"]["combined"]):
         assert usage["cost"]["total"] == pytest.approx(total_usage(lines)["cost"]["total"])
         assert usage["totalTokens"] == total_usage(lines)["totalTokens"]
+
+
+@pytest.mark.parametrize("passes", range(0, 24, 3))
+async def test_a_stop_also_holds_for_the_run_that_a_late_message_would_start(place, passes):
+    hold = Hold("first")
+    async with place.session(Cast(a=[hold, Hold()])) as session:
+        await session.call_tool(*start("a", wait=False))
+        await hold.reached.wait()
+        await session.call_tool(*act("message", id="a", task="more"))
+        hold.release()
+        for _ in range(passes):
+            await anyio.lowlevel.checkpoint()
+        await session.call_tool(*act("stop", id="a"))
+        assert child(session, "a").status == "stopped"
+
+
+async def test_stop_and_resume_in_one_message_give_the_child_its_new_task(place):
+    sleeping = calls(("bash", {"command": "echo > began; sleep 600"}))
+    os.mkfifo(place.cwd / "began")
+    both = calls(act("stop", id="a"), act("resume", id="a", task="do this instead"))
+    cast = Cast([both], a=[sleeping])
+    async with place.session(cast) as session:
+        await session.call_tool(*start("a", wait=False))
+        await anyio.Path(place.cwd / "began").read_text()
+        await session.prompt("go")
+        assert [run.status for run in child(session, "a").runs] == ["stopped", "done"]
+        assert 'commands_run="1"' in conversation_text(session)
+    assert cast.requests["a"][-1].endswith("do this instead")
+
+
+async def test_a_message_during_a_last_reply_that_fails_starts_another_run(place):
+    hold = Hold(Reply(error="broke"))
+    async with place.session(Cast(a=[hold])) as session:
+        await session.call_tool(*start("a", wait=False))
+        await hold.reached.wait()
+        await session.call_tool(*act("message", id="a", task="more"))
+        hold.release()
+        await session.call_tool(*act("wait"))
+        assert [run.status for run in child(session, "a").runs] == ["failed", "done"]

@@ -127,7 +127,7 @@ def test_flags_choose_the_tools(place, serve, flags, tools):
         (["-p", "go", "--max-cost", "0"], 2, "above 0"),
         (["-p", "go", "--bogus"], 2, "--bogus"),
         (["-p", "go", "--tools", "fly"], 2, "Unknown tool 'fly'"),
-        (["-p", "@missing.txt"], 2, "missing.txt"),
+        (["-p", "@~missing/x.txt"], 2, "x.txt"),
     ],
 )
 def test_a_mistake_gets_one_plain_line(place, arguments, code, cause):

@@ -4,7 +4,17 @@ import pytest
 from coordinator import Reply, SessionError, Transcript, total_usage
 from tests.support.model_server import APIS, ModelServer
 from tests.support.model_server import Reply as Served
-from tests.support.scripts import Cast, Hold, calls, child, conversation_text, start
+from tests.support.scripts import (
+    Cast,
+    Hold,
+    all_text,
+    calls,
+    child,
+    conversation_text,
+    last_text,
+    results,
+    start,
+)
 
 LONG = "word " * 4000
 OVERFLOW = Reply(error="prompt is too long", error_kind="overflow")
@@ -99,3 +109,28 @@ async def test_an_aborted_or_failed_compaction_changes_nothing(place):
                     await session.compact()
         assert conversation_text(session) == before
     assert [end["aborted"] for end in ends] == [True, False, False]
+
+
+async def test_results_or_an_earlier_prompt_that_can_never_fit_do_not_wedge_the_session(place):
+    place.write("big.txt", "word word word\n" * 2000 + "THE END")
+
+    def script(request):
+        if len(all_text(request)) > 60_000:
+            return OVERFLOW
+        asked = request.tools and last_text(request) == "read"
+        return calls(*[("read", {"path": "big.txt"})] * 3) if asked else "Fine."
+
+    async with place.session(script, model={"context_window": 16_000}) as session:
+        assert (await session.prompt(LONG * 5)).status == "failed"
+        assert (await session.prompt("read")).status == "done"
+        assert "did not fit the context" in conversation_text(session)
+        assert len(results(session)[0]) > 25_000
+
+
+async def test_a_failing_automatic_compaction_is_told_and_not_paid_for_on_every_turn(place):
+    cast = Cast(["Hello.", *[calls(("ls", {}))] * 5], summary=[Reply(error="no")] * 9)
+    async with place.session(cast, model={"context_window": 6000}) as session:
+        await session.prompt(LONG)
+        assert (await session.prompt("go")).status == "done"
+        assert "Compaction failed" in session.host.ui.notices[0]
+    assert len(cast.requests["summary"]) == 1

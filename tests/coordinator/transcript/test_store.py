@@ -142,6 +142,7 @@ def test_compactions_and_context_edits_shape_the_context(tmp_path):
         ('{"type":"session","version":2,"id":"x"}\n', "open it once in Pi"),
         ('{"type":"session","id":"x"}\n', "open it once in Pi"),
         ('{"type":"session","version":4,"id":"x"}\n', "upgrade"),
+        ('{"type":"session","version":3,"id":"x"}\r{"type":"custom"}\r', "not a session file"),
         ("My shopping list\n", "not a session file"),
     ],
 )
@@ -149,7 +150,7 @@ def test_another_kind_of_file_is_refused_and_left_alone(tmp_path, content, cause
     (path := tmp_path / "s.jsonl").write_text(content)
     with pytest.raises(SessionError, match=cause):
         Transcript.open(path, "/", exclusive=True)
-    assert path.read_text() == content
+    assert path.read_bytes() == content.encode()
 
 
 def test_a_session_and_its_children_have_one_writer_and_are_private(tmp_path):
