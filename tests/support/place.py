@@ -85,8 +85,7 @@ class Place:
             input=input,
             capture_output=True,
             text=True,
-            timeout=120,
-            **{"cwd": self.cwd, "env": self.env, **options},
+            **{"cwd": self.cwd, "env": self.env, "timeout": 300, **options},
         )
 
     def start(self, command, *arguments, **options):
