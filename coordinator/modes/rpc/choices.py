@@ -1,5 +1,6 @@
 """The commands that choose a model or a thinking level."""
 
+from coordinator.modes.cycling import next_model, next_thinking, scoped_models
 from coordinator.providers.model import Model
 from coordinator.rpc.records import CycledModel, Level
 from coordinator.session.agent import AgentSession
@@ -13,13 +14,11 @@ def use_model(session: AgentSession, model: Model) -> Json:
 
 
 def cycle_model(session: AgentSession) -> CycledModel | None:
-    host = session.host
-    scoped = host.models.match(host.options.models or host.settings.enabled_models)
-    usable = scoped or [(model, None) for model in host.models.available()]
-    at = next((i for i, (model, _) in enumerate(usable) if model == session.model), -1)
-    if not usable or (len(usable) == 1 and at == 0):
+    scoped = scoped_models(session.host)
+    usable = scoped or [(model, None) for model in session.host.models.available()]
+    if not (choice := next_model(session, usable)):
         return None
-    model, level = usable[(at + 1) % len(usable)]
+    model, level = choice
     shown = use_model(session, model)
     session.set_thinking(level or session.thinking)
     return {"model": shown, "thinkingLevel": session.thinking, "isScoped": bool(scoped)}
@@ -30,8 +29,7 @@ def thinking_levels(session: AgentSession) -> tuple[ThinkingLevel, ...]:
 
 
 def cycle_thinking(session: AgentSession) -> Level | None:
-    levels = thinking_levels(session)
-    if levels == ("off",):
+    if not (level := next_thinking(session)):
         return None
-    session.set_thinking(levels[(levels.index(session.thinking) + 1) % len(levels)])
+    session.set_thinking(level)
     return {"level": session.thinking}
