@@ -24,7 +24,12 @@ class Ledger:
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._agents: dict[str, Knowledge] = {}
         self.last_write: dict[str, tuple[str, Hashable]] = {}
+
+    def knowledge(self, agent: str) -> "Knowledge":
+        """Kept here, since a resumed agent has a new workspace and its old conversation."""
+        return self._agents.setdefault(agent, Knowledge(self, agent))
 
     def lock(self, path: str) -> anyio.Lock:
         # Folded, because two spellings are one file on macOS.

@@ -10,7 +10,6 @@ import anyio
 from coordinator.errors import UsageError, describe
 from coordinator.tools import reading, specs
 from coordinator.tools.images import image_type
-from coordinator.tools.ledger import Knowledge
 from coordinator.tools.place import Place, Shared
 from coordinator.tools.sandbox import Refused
 from coordinator.tools.schema import parse_arguments
@@ -87,7 +86,7 @@ class LocalWorkspace:
     def __init__(self, place: Place, busy: set["LocalWorkspace"]) -> None:
         self._place = place
         self._busy = busy
-        self._knowledge = Knowledge(place.shared.ledger, str(place.scratch))
+        self._knowledge = place.shared.ledger.knowledge(str(place.scratch))
         self._started: Shell | None = None
 
     @property
@@ -164,7 +163,7 @@ class LocalWorkspace:
         return Completed(code, bytes(out), bytes(err))
 
     async def late_flags(self) -> list[str]:
-        """After `close`: the flags that no result carried, from a cancelled command or a job."""
+        """After `close`: the flags that no result carried, such as those of a cancelled command."""
         with anyio.CancelScope(shield=True):
             if self._started:
                 return await self._started.late_flags()

@@ -26,7 +26,7 @@ def decode(data: bytes) -> str:
 
 def create_in(scratch: Path, suffix: str) -> tuple[Path, BinaryIO]:
     scratch.mkdir(0o700, parents=True, exist_ok=True)
-    path = scratch / f"bash-{os.urandom(4).hex()}{suffix}"
+    path = scratch / f"{os.urandom(4).hex()}{suffix}"
     return path, open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
 

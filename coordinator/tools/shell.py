@@ -36,6 +36,9 @@ class Shell:
         self._place = place
         self._processes = Processes(place.shared.guardian)
         self._baseline: tripwire.Snapshot | None = None
+        self._unchecked = 0
+        """Commands that are running or were cancelled, and so still need the baseline."""
+        self._since: int | None = None
 
     async def spawn(
         self,
@@ -103,9 +106,12 @@ class Shell:
                 f"The sandbox may have refused a write. {place.sandbox.rule()} "
                 "Do not work around it; say in your report what you needed"
             )
-        if before is not None and (flags := await self._flags_since(before)):
-            details["flags"] = flags
-            notes.append(f"The user will be told that {', '.join(flags)[:300]}")
+        if before is not None:
+            flags = await self._flags_since(before)
+            self._unchecked -= 1
+            if flags:
+                details["flags"] = flags
+                notes.append(f"The user will be told that {', '.join(flags)[:300]}")
         if notes:
             text = "\n\n".join(
                 filter(None, [text.rstrip("\n"), "\n".join(f"[{n}]" for n in notes)])
@@ -132,6 +138,9 @@ class Shell:
         confinement = self._place.confinement
         if not confinement or (confinement.readonly and self._place.shared.sandboxed):
             return None
+        if self._since is None and (sandbox := self._place.sandbox):
+            self._since = tripwire.file_time(sandbox.temp)
+        self._unchecked += 1
         if self._baseline is None:
             self._baseline = await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
         return self._baseline
@@ -140,11 +149,15 @@ class Shell:
         busy = self._processes.has_background_jobs()
         after = await anyio.to_thread.run_sync(tripwire.snapshot, self._place.root)
         # A background job may change something between two commands.
-        self._baseline = after if busy else None
+        self._baseline = after if busy or self._unchecked > 1 else None
         return tripwire.flags(before, after)
 
     async def late_flags(self) -> list[str]:
-        return [] if self._baseline is None else await self._flags_since(self._baseline)
+        since, self._since, self._unchecked = self._since, None, 0
+        flags = [] if self._baseline is None else await self._flags_since(self._baseline)
+        if since is not None:
+            flags += await anyio.to_thread.run_sync(tripwire.nested_flags, self._place.root, since)
+        return flags
 
     async def _stream(
         self, argv: list[str], tail: Tail, timeout: float | None, on_update: OnUpdate | None

@@ -1,9 +1,10 @@
 """Notices changes to files that make other programs run code, which Landlock cannot carve out."""
 
 import glob
+import itertools
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -16,7 +17,11 @@ _CONFIGURATION = (".husky", ".githooks", ".mcp.json", *AGENT_CONFIGURATION)
 _STATE = frozenset({"sessions", "worktrees", "projects", "node_modules", "__pycache__"})
 """Folders that agents fill as they run."""
 _MOST_ENTRIES = 2000
+_MOST_FOLDERS = 5000
 _MOST_FLAGS = 20
+_MARKS = frozenset({".git", *_CONFIGURATION})
+_GENERATED = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+"""A folder with one of these is a virtual environment or a cache."""
 
 
 def snapshot(root: str) -> Snapshot:
@@ -39,11 +44,43 @@ def snapshot(root: str) -> Snapshot:
 
 
 def flags(before: Snapshot, after: Snapshot) -> list[str]:
-    lines = [
+    return _capped(
         f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}"
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
-    ]
+    )
+
+
+def file_time(folder: str) -> int:
+    """Now, by the clock that stamps files, which lags behind the system's."""
+    os.utime(folder)
+    return os.stat(folder).st_ctime_ns
+
+
+def nested_flags(root: str, since: int) -> list[str]:
+    """What was written in subfolders from `since` on. Going by time saves a walk beforehand."""
+    return _capped(
+        f"{folder}{name} was written"
+        for folder in _marked_subfolders(root)
+        for name, stamp in sorted(snapshot(f"{root}/{folder}").items())
+        if stamp[-1] >= since
+    )
+
+
+def _marked_subfolders(root: str) -> Iterator[str]:
+    queue = [""]
+    for folder in itertools.islice(queue, _MOST_FOLDERS):
+        with suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
+            is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+            if folder and not _MARKS.isdisjoint(is_folder):
+                yield folder
+            if not folder or _GENERATED.isdisjoint(is_folder):
+                names = is_folder.keys() - _MARKS - {"node_modules", "__pycache__"}
+                queue += sorted(f"{folder}{name}/" for name in names if is_folder[name])
+
+
+def _capped(found: Iterable[str]) -> list[str]:
+    lines = list(found)
     if len(lines) > _MOST_FLAGS:
         lines[_MOST_FLAGS:] = [f"{len(lines) - _MOST_FLAGS} more configuration files changed"]
     return lines

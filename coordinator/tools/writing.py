@@ -12,11 +12,13 @@ import anyio
 
 from coordinator.errors import UsageError
 from coordinator.text import counted
+from coordinator.tools import tripwire
 from coordinator.tools.ledger import Knowledge, version
 from coordinator.tools.output import decode
 from coordinator.tools.place import Place
 from coordinator.tools.reading import open_regular
 from coordinator.tools.replacing import apply_edits
+from coordinator.tools.sandbox import within
 from coordinator.tools.secrets import MARK, Secrets
 from coordinator.tools.specs import Edit, Write
 from coordinator.tools.workspace import ToolResult, text_result
@@ -83,7 +85,7 @@ async def _change(
             _open_folder(os.path.dirname(real), create) as folder,
             ExitStack() as stack,
         ):
-            old, existing = b"", None
+            old, existing, found = b"", None, _stamp(folder, base)
             try:
                 existing, info = open_regular(base, name, folder)
             except FileNotFoundError:
@@ -99,7 +101,11 @@ async def _change(
                 knowledge.check(real, version(info, old), name)
             new, result = change(name, old)
             _keep_keys(secrets, old, new)
-            knowledge.wrote(real, version(_replace(folder, base, new, existing), new))
+            knowledge.wrote(real, version(_replace(folder, base, new, existing, found), new))
+        if place.sandbox:
+            root = os.path.realpath(place.root)
+            if within(real, root) and tripwire.configuration_among([name], root, root):
+                result["details"]["flags"] = [f"{name} was {'changed' if found else 'added'}"]
         return result
 
     async with place.shared.ledger.lock(real):
@@ -139,7 +145,16 @@ def _open_folder(real: str, create: bool) -> Iterator[int]:
         os.close(folder)
 
 
-def _replace(folder: int, name: str, data: bytes, existing: int | None) -> os.stat_result:
+def _stamp(folder: int, name: str) -> tuple[int, ...]:
+    with suppress(FileNotFoundError):
+        info = os.lstat(name, dir_fd=folder)
+        return info.st_ino, info.st_size, info.st_mtime_ns
+    return ()
+
+
+def _replace(
+    folder: int, name: str, data: bytes, existing: int | None, found: tuple[int, ...]
+) -> os.stat_result:
     temporary = f".coordinator-{os.urandom(6).hex()}.tmp"
     mode = 0o666 if existing is None else 0o600
     fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
@@ -151,6 +166,9 @@ def _replace(folder: int, name: str, data: bytes, existing: int | None) -> os.st
                 _copy_metadata(existing, fd)
             os.fsync(fd)
             info = os.fstat(fd)
+        # The sync takes long enough for an editor, a command or a merge to come between.
+        if _stamp(folder, name) != found:
+            raise UsageError(f"{name} was changed just now. Read it again, then redo your change.")
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         os.unlink(temporary, dir_fd=folder)

@@ -125,6 +125,45 @@ async def test_a_cancelled_command_is_flagged_after_close(child):
     assert await child.workspace.late_flags() == []
 
 
+async def test_a_command_beside_a_cancelled_one_does_not_hide_its_change(child, root):
+    started, changed = anyio.Event(), anyio.Event()
+
+    def listen(update):
+        (changed if "changed" in update["details"]["delta"] else started).set()
+
+    command = "echo on; until [ -e go ]; do sleep .01; done; touch .mcp.json; echo changed; sleep 9"
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(child.workspace.call, "bash", {"command": command}, listen)
+        await started.wait()
+        await child.ok("bash", command="true")
+        (root / "go").touch()
+        await changed.wait()
+        tasks.cancel_scope.cancel()
+    await child.workspace.close()
+    assert await child.workspace.late_flags() == [".mcp.json was added"]
+
+
+async def test_configuration_in_subfolders_is_flagged_after_close(new_agent, child):
+    await new_agent().ok("bash", command="mkdir -p sub/.pi; touch sub/.pi/earlier; sleep .02")
+    names = ["sub/.git/hooks/pre-commit", "sub/in/.claude/settings.json"]
+    for name in (*names, "sub/.git/index", "sub/plain", "node_modules/x/.husky/y"):
+        await child.ok("bash", command=f"mkdir -p {os.path.dirname(name)}; touch {name}")
+    await child.workspace.close()
+    assert await child.workspace.late_flags() == [f"{name} was written" for name in names]
+    assert await child.workspace.late_flags() == []
+
+
+@pytest.mark.parametrize("path", [".husky/pre-commit", "sub/.mcp.json", "hooks/pre-push"])
+async def test_a_hook_that_a_file_tool_changes_is_flagged(new_agent, root, path):
+    (root / ".git").mkdir()
+    (root / ".git/hooks").symlink_to("../hooks")
+    child = new_agent(Confinement())
+    written = await child.call("write", path=path, content="a")
+    assert written["details"]["flags"] == [f"{path} was added"]
+    assert (await child.edit(path, "a", "b"))["details"]["flags"] == [f"{path} was changed"]
+    assert "flags" not in (await child.call("write", path="plain", content=""))["details"]
+
+
 async def test_python_has_semaphores_terminals_and_temp_files(child):
     code = "import multiprocessing as m, os, tempfile; m.Lock(); os.openpty(); tempfile.mkdtemp()"
     await child.ok("bash", command=f"{sys.executable} -c '{code}'")

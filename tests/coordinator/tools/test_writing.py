@@ -160,3 +160,20 @@ async def test_a_change_by_the_user_counts_but_a_touch_does_not(agent, root):
     await agent.ok("write", path="a", content="b")
     (root / "a").write_text("c")
     assert "changed since you read it" in await agent.error("write", path="a", content="d")
+
+
+async def test_a_resumed_agent_is_still_held_to_what_it_read(new_agent, root):
+    (root / "a").write_text("old")
+    await new_agent(name="one").ok("read", path="a")
+    (root / "a").write_text("the user's")
+    assert "since you read it" in await new_agent(name="one").error("write", path="a", content="x")
+    assert (root / "a").read_text() == "the user's"
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_change_that_comes_during_a_write_is_kept(agent, root, monkeypatch, exists):
+    if exists:
+        (root / "a").write_text("old")
+    monkeypatch.setattr(os, "fsync", lambda _: (root / "a").write_text("the user's"))
+    assert "Read it again" in await agent.error("write", path="a", content="x")
+    assert (os.listdir(root), (root / "a").read_text()) == (["a"], "the user's")
