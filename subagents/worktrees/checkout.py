@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyio
 
 from coordinator import Confinement, CoordinatorError, Machine, Workspace, text_of
-from subagents.worktrees.disk import remove, replace_file
+from subagents.worktrees.disk import read_if_there, remove, replace_file
 from subagents.worktrees.git import Git, GitError, lay_out
 from subagents.worktrees.store import Store, scan
 
@@ -47,7 +47,7 @@ class Terms:
 
 
 class Checkout:
-    """The child may write anything in `files`, so its `.git` is never read.
+    """The child may write anything in `files`, so our git never uses its `.git`.
 
     Our git has its own index beside that folder and the store's configuration, and is sandboxed.
     """
@@ -102,6 +102,15 @@ class Checkout:
                         raise
             self._tree = self._tree or await git.line("write-tree")
             return self._tree
+
+    @property
+    def has_stash(self) -> bool:
+        return (self.files / ".git/logs/refs/stash").exists()
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the child stashed or committed, and so may have work that no file shows."""
+        return self.has_stash or b"\tcommit" in read_if_there(self.files / ".git/logs/HEAD")
 
     async def discard(self) -> None:
         self._index.unlink(missing_ok=True)

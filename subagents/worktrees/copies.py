@@ -154,7 +154,11 @@ class Copies:
 
     async def after_run(self, child: Child, *, ended: bool) -> Evidence:
         record = await self._shelf.current(child.id)
+        checkout = self._shelf.checkout(child.id)
         if not record or not record.unmerged:
+            self._shelf.patch_path(child.id).unlink(missing_ok=True)
+            if record and checkout.has_history:
+                return {"flags": [wording.set_aside(checkout.files)]}
             if ended:
                 await self._shelf.forget(child.id)
                 child.location = ""
@@ -162,10 +166,12 @@ class Copies:
         await self._shelf.write_patch(record)
         paths = await self._paths(record)
         summary = await self._store.summary(record.base_tree, record.tree)
-        evidence: Evidence = {"diffstat": f"{summary}: {wording.listed(paths)}"}
+        flags = []
         if guarded := self._guarded(paths):
-            evidence["flags"] = [f"merging it needs approval for {wording.listed(guarded)}"]
-        return evidence
+            flags.append(f"merging it needs approval for {wording.listed(guarded)}")
+        if checkout.has_stash:
+            flags.append("it left a git stash, which a merge discards; resume it to apply that")
+        return {"diffstat": f"{summary}: {wording.listed(paths)}", "flags": flags}
 
     async def diff(self, child: Child) -> str:
         parts = []

@@ -40,8 +40,8 @@ class Pruning:
         try:
             # While a coordinator works here, a clone may be in use, and only its record is read.
             record = await shelf.current(child) if idle else shelf.read(child)
-            if record and record.unmerged:
-                if idle:
+            if record and (record.unmerged or shelf.checkout(child).has_history):
+                if idle and record.unmerged:
                     await shelf.write_patch(record)
                 self._keep(child, _describe(shelf, record))
                 return False

@@ -41,6 +41,13 @@ def caught_up(conflicts: Sequence[str]) -> str:
     )
 
 
+def set_aside(clone: Path) -> str:
+    return (
+        f"its files are unchanged, but it stashed or committed work, which is kept in {clone}; "
+        "a merge brings only files, so resume it to restore them"
+    )
+
+
 def merge_result(
     child: Child, outcome: Outcome, skipped: Mapping[str, list[Child]], shelf: Shelf, top: Path
 ) -> ToolResult:

@@ -1,6 +1,8 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.support.place import RecordingUI
 from tests.support.repositories import clones, commit, isolated, must, sh
 from tests.support.scripts import Cast, Hold
@@ -59,3 +61,27 @@ async def test_work_outlives_a_session_that_is_not_saved(place):
     command = prune(place).partition("by hand: ")[2]
     subprocess.run(command, shell=True, check=True, env=place.env)
     assert (place.cwd / "f").read_text() == "new\n"
+
+
+@pytest.mark.parametrize(
+    ("aside", "back"),
+    [("stash", "stash pop"), ("commit -qam x && git checkout -q HEAD~", "checkout -q -")],
+)
+async def test_work_that_only_the_clones_git_holds_is_kept(place, aside, back):
+    commit(place, {"f": "old\n"})
+    work = f"echo new > f; git -c user.name=a -c user.email=a@a {aside}"
+    cast = Cast(a=[sh(work), "done", sh(f"git {back}")])
+    async with place.session(cast) as session:
+        assert "stashed or committed work" in await isolated(session, "a")
+    assert "Kept 1 unmerged" in prune(place)
+    async with place.session(cast, session.transcript.path) as session:
+        assert "warning" not in await must(session, "resume", id="a")
+        await must(session, "merge", id="a")
+    assert (place.cwd / "f").read_text() == "new\n" and not clones(place)
+
+
+async def test_a_stash_that_a_merge_would_discard_is_named(place):
+    commit(place, {"f": "old\n"})
+    work = "echo new > f; git -c user.name=a -c user.email=a@a stash; touch g"
+    async with place.session(Cast(a=[sh(work)])) as session:
+        assert "left a git stash" in await isolated(session, "a")
