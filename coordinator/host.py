@@ -121,6 +121,10 @@ class Host(anyio.AsyncContextManagerMixin):
         """
         await self._library.load()
 
+    async def tools_ready(self, session: AgentSession) -> None:
+        """Wait, for `mcpStartupWait` at most, until the session has its MCP servers' tools."""
+        await self._library.tools_ready(session)
+
     async def _load(self, stack: AsyncExitStack) -> None:
         options, home = self.options, self.home
         self.settings = settings = await self.read_project()

@@ -58,12 +58,14 @@ _STILL_GOING = {
 
 async def adopt_session(host: Host, reference: str | None) -> AgentSession:
     """The session asked for, else the folder's newest MCP session that no other server holds."""
+    # With `wakes` it does not wait for the servers in `mcp.json`, which would outlast a client's
+    # patience for the handshake. No model is woken, since this session never gets a prompt.
     if reference is None:
         for summary in host.directory.summaries():
             if summary.program == PROGRAM and summary.cwd == str(host.cwd):
                 with contextlib.suppress(SessionInUse):
-                    return await host.open_session(summary.path)
-    return await host.open_session(reference, program=PROGRAM)
+                    return await host.open_session(summary.path, wakes=True)
+    return await host.open_session(reference, wakes=True, program=PROGRAM)
 
 
 @dataclass(slots=True)

@@ -36,6 +36,7 @@ async def _run(arguments: Arguments, call: Call) -> ToolResult:
     child = team.roster.find(arguments.id) if arguments.id else None
     match arguments.action, child:
         case "start", None:
+            await call.session.host.tools_ready(call.session)
             plan = _plan(team, arguments, call)
             await ask_consent(team, plan, call.reply_id)
             apply_consent(team, plan)

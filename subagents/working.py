@@ -128,6 +128,7 @@ class Work:
         host = team.session.host
         model = host.models.get(spec["provider"], spec["model"])
         host.models.require_key(model)
+        await host.tools_ready(team.session)
         pool = team.tools_for_children() | child_tools()
         workspace = await open_workspace(team, child)
         place = prompts.ISOLATED if "isolation" in spec else f"Working directory: {workspace.root}"

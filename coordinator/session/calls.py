@@ -8,6 +8,7 @@ import anyio
 
 from coordinator.errors import StorageError, describe
 from coordinator.session.events import ToolEnd
+from coordinator.session.extensions import FAILURES
 from coordinator.session.tool import Call
 from coordinator.tools.workspace import OnUpdate, ToolResult, text_result
 from coordinator.transcript.context import UNKNOWN_OUTCOME
@@ -112,7 +113,7 @@ async def _execute(call: Call, unreadable: str | None) -> ToolResult:
         return _redacted(session, text_result(result) if isinstance(result, str) else result)
     except StorageError:
         raise
-    except Exception as error:
+    except FAILURES as error:
         return _redacted(session, text_result(describe(error), is_error=True))
 
 

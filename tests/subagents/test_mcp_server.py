@@ -140,12 +140,16 @@ async def test_a_server_killed_over_stdio_recovers_its_children(place):
 def test_it_outlives_a_malformed_line_and_chatter_and_a_signal_ends_it_with_stdin_open(place):
     chatter = "import os\ndef setup(api):\n    print('a', flush=True)\n    os.system('echo b')"
     place.write(place.home / "extensions/chatty.py", chatter)
+    place.write(place.home / "settings.json", {"mcpStartupWait": 60})
+    hangs = {"command": "sleep", "args": ["600"]}
+    place.write(place.home / "mcp.json", {"mcpServers": {"hangs": hangs}})
     ping = json.dumps({"jsonrpc": "2.0", "id": "x" * 100_000, "method": "ping"})
     with place.start("subagents", "mcp", stdin=subprocess.PIPE) as server:
         print(f"not json\r\n{ping}\r", file=server.stdin, flush=True)
         assert any(json.loads(line).get("id") == "x" * 100_000 for line in server.stdout)
         server.terminate()
         assert server.wait(30) == 128 + signal.SIGTERM
+        assert "hangs" not in server.stderr.read()  # it answered before it gave up on that one
 
 
 def test_it_does_not_start_itself_from_its_own_mcp_json(place):

@@ -41,7 +41,7 @@ class Controller:
 
     async def serve(
         self,
-        open_session: Callable[[], Awaitable[AgentSession]],
+        open_session: Callable[[Path | None], Awaitable[AgentSession]],
         prompts: Sequence[Prompt],
         *,
         pick: bool,
@@ -53,8 +53,7 @@ class Controller:
             not host.settings.hide_thinking_block
         )
         picked = await navigation.pick_session(self.desk) if pick else None
-        opening = host.open_session(picked, wakes=True) if picked else open_session()
-        await self.stage.show(await opening)
+        await self.stage.show(await open_session(picked))
         self._bind()
         if host.options.demo:
             self.ui.notify(_DEMO)

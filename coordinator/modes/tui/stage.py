@@ -142,11 +142,8 @@ class Stage:
             app.queued.changed()
         elif event["type"] == "session_info_changed":
             app.footer.follow(session)
-        elif event["type"] == "compaction_end":
-            if event["reason"] == "manual":
-                doing = ""
-            elif error := event.get("errorMessage"):
-                self._ui.notify(f"Compaction failed: {error}", "warning")
+        elif event["type"] == "compaction_end" and event["reason"] == "manual":
+            doing = ""
         elif event["type"] == "agent_settled":
             doing = ""
             self._on_settled(event)

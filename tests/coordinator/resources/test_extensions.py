@@ -112,6 +112,13 @@ async def test_other_failures_are_reported_and_the_session_goes_on(place):
         assert "Extension mine failed: ZeroDivisionError" in notices(session)
 
 
+async def test_a_tool_that_exits_fails_only_its_call(place):
+    install(place, "api.add_tool(Tool('bye', '', {}, lambda call: __import__('sys').exit(2)))")
+    async with place.session(Watched([calls(("bye", {}))])) as session:
+        assert (await session.prompt("go")).status == "done"
+        assert "SystemExit" in results(session)[0]
+
+
 async def test_commands_that_only_read_run_no_extension_and_no_server(place):
     async with place.session(Watched()) as session:
         await session.prompt("hello")

@@ -97,6 +97,16 @@ async def test_results_are_bounded_and_keys_and_hidden_tools_stay_private(place)
         assert (await session.call_tool("mcp__t__repeat", {}))["isError"]
 
 
+async def test_a_child_that_begins_before_the_servers_answer_waits_for_their_tools(place):
+    configure(place, t=STDIO)
+    source, cast = None, Watched()
+    for action, fields in (("start", {"name": "kid"}), ("resume", {"id": "kid"})):
+        async with place.session(cast, source, wakes=True, settings=PATIENT) as session:
+            await session.call_tool("subagent", {"action": action, "task": "kid", **fields})
+        source = session.transcript.path
+        assert "mcp__t__pid" in cast.tools.pop("kid")
+
+
 async def test_a_crash_is_explained_and_the_next_call_reconnects(place):
     configure(place, t=STDIO)
     async with place.session(Watched(), settings=PATIENT) as session:
