@@ -16,10 +16,10 @@ COORDINATOR = """
     ToolResult Transcript UI Usage UsageError Workspace activity_of add_host_arguments add_usage
     build_context count_lost_request counted custom_data custom_message describe describe_call
     dollars dumps empty_usage fail folder_of format_cost format_dollars format_duration
-    format_tokens has_writer holds_entries inherited is_fragment limit_in loads make_private_folder
-    message_of names one_line options_from parse_arguments printable read_chunks read_front_matter
-    read_last_entry read_text run_command seconds_of sum_usage table text_of text_result tool_calls
-    total_usage typed_tool usage_of user_message validate write_out
+    format_tokens has_writer holds_entries inherited is_fragment is_usage limit_in loads
+    make_private_folder message_of names one_line options_from parse_arguments printable read_chunks
+    read_front_matter read_last_entry read_text run_command seconds_of sum_usage table text_of
+    text_result tool_calls total_usage typed_tool usage_of user_message validate write_out
 """
 RPC = """
     HostExited ManagedSession Record RpcClient RpcError Status Supervisor commands records
