@@ -69,7 +69,10 @@ class RemoteWorkspace:
         self._flags: list[str] = []
 
     async def open(self) -> None:
-        await self._present_site()
+        try:
+            await self._present_site()
+        except CoordinatorError as error:  # a failed setup's output can hold a key
+            raise CoordinatorError(self._pool.secrets.redact(str(error))) from None
 
     async def _present_site(self) -> _Site:
         async with self._lock:
@@ -107,7 +110,7 @@ class RemoteWorkspace:
         try:
             result = await self._call(tool, arguments, on_update)
         except (CoordinatorError, OSError) as error:
-            result = text_result(describe(error), is_error=True)
+            result = self._redacted(text_result(describe(error), is_error=True))
         notes, self._notes = self._notes, []
         for note in notes:
             result["content"] += text_result(f"\n{note}")["content"]

@@ -134,6 +134,14 @@ async def test_a_key_in_a_file_is_redacted_and_never_overwritten_by_the_mark(pla
     assert (place.cwd / "config").read_text() == f"key={KEY}\nnew\n"
 
 
+async def test_a_key_in_the_output_of_a_failed_setup_is_redacted(place, pair):
+    place.env["OPENAI_API_KEY"] = KEY
+    commit(place, {"config": f"key={KEY}\n"})
+    async with place.session(Cast(), subagents=on(pair, setup="cat config; false")) as session:
+        text = await must(session, "start", task="a", isolation="cluster")
+    assert "setup failed: key=[REDACTED:api-key]" in text
+
+
 async def test_a_child_on_a_worker_cannot_delegate(place, pair):
     commit(place, {"f": ""})
     cast = Cast(a=[calls(("subagent", {"action": "start", "task": "b"}))])
