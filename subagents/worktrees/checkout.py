@@ -58,7 +58,6 @@ class Checkout:
         self._store = store
         self._folder = folder
         self._index = folder / "index"
-        self._tree: str | None = None
 
     async def build(self, origin: Origin, work: Work, terms: Terms) -> None:
         """Make the files those of the work, with HEAD at its base. Ignored files stay."""
@@ -77,7 +76,7 @@ class Checkout:
             shutil.copy2(self._index, own / "index")
             if work.tree != work.base_tree:
                 await git("read-tree", "--reset", "-u", work.tree)
-        self._tree = work.tree
+            await self._store.tree_of(git, self._index, known=work.tree)
         (self.files / terms.subfolder).mkdir(parents=True, exist_ok=True)
         if terms.setup:
             await self._set_up(terms)
@@ -91,17 +90,14 @@ class Checkout:
     async def save(self) -> str:
         """Put the present files into the store, and return their tree."""
         async with self._git() as git:
-            known, self._tree = self._tree, None
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
-                    if not await scan(git) and attempt == 1:
-                        self._tree = known
+                    await scan(git)
                     break
                 except GitError:  # a running command can remove a file that git has just listed
                     if attempt == _ATTEMPTS:
                         raise
-            self._tree = self._tree or await git.line("write-tree")
-            return self._tree
+            return await self._store.tree_of(git, self._index)
 
     @property
     def has_stash(self) -> bool:

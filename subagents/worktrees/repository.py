@@ -90,7 +90,7 @@ class Repository:
             await ours("update-index", "-z", "--force-remove", "--stdin", stdin=joined(stale))
         if missing := [path for path in tracked - held if self._is_file(path)]:
             await ours("update-index", "-z", "--add", "--replace", "--stdin", stdin=joined(missing))
-        return await ours.line("write-tree")
+        return await self.shelf.store.tree_of(ours, store / "index")
 
     def _is_file(self, name: str) -> bool:
         path = self.top / name

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,8 @@ class Store:
         self._runner = runner
         self._git = self.over(folder, folder / "no-index")
         self._commits: dict[tuple[str, str], str] = {}
+        self._trees: dict[bytes, str] = {}
+        self._last_changes: tuple[str, str, list[Change]] = "", "", []
         self.history: list[Path] = []
         """Other folders of objects, with the commits that ours build on."""
 
@@ -68,6 +71,13 @@ class Store:
         settings = self._settings | {"core.excludesFile": str(ignore or os.devnull)}
         return Git.of_ours(runner or self._runner, self.folder, files, index, settings)
 
+    async def tree_of(self, git: Git, index: Path, known: str = "") -> str:
+        """The tree that an index holds. git is asked only about one that we have not seen."""
+        tree = known or self._trees.get(_checksum(index)) or await git.line("write-tree")
+        if checksum := _checksum(index):  # `write-tree` changes it
+            self._trees[checksum] = tree
+        return tree
+
     async def commit(self, tree: str, parent: str = "") -> str:
         if (tree, parent) not in self._commits:
             parents = ["-p", parent] if parent else []
@@ -77,11 +87,14 @@ class Store:
         return self._commits[tree, parent]
 
     async def changes(self, old: str, new: str) -> list[Change]:
+        if self._last_changes[:2] == (old, new):
+            return self._last_changes[2]
         fields = iter(await self._git.paths("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
         for header, path in zip(fields, fields, strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = header[1:].split()
             found.append(Change(path, Version(old_mode, old_blob), Version(new_mode, new_blob)))
+        self._last_changes = old, new, found
         return found
 
     async def patch(self, old: str, new: str) -> bytes:
@@ -148,24 +161,31 @@ class Store:
         await self._git(*command, stdin=pack)
 
 
+def _checksum(index: Path) -> bytes:
+    """git ends an index with a hash of its content."""
+    with suppress(OSError), index.open("rb") as file:
+        file.seek(-20, os.SEEK_END)
+        return file.read().strip(b"\0")
+    return b""
+
+
 async def differing(git: Git) -> list[str]:
     """The files that are not as the index has them. A nested repository ends in a slash."""
     return await git.paths("ls-files", "-z", "--others", "--modified", "--exclude-standard")
 
 
-async def scan(git: Git, *, skip_unreadable: bool = False) -> bool:
-    """Bring the index up to date with all files that are not ignored. False if it already was."""
+async def scan(git: Git, *, skip_unreadable: bool = False) -> None:
+    """Bring the index up to date with all files that are not ignored."""
     entered: set[str] = set()
     while found := await differing(git):
         if not (nested := {path for path in found if path.endswith("/")} - entered):
             await git.attempt(
                 "add", "--all", "--ignore-errors", allow=[1] if skip_unreadable else []
             )
-            return True
+            return
         # git would record only a nested repository's commit, and lose the files in it. It enters
         # a folder that the index has an entry under, and `add` then drops that entry.
         blob = await git.line("hash-object", "-w", "--stdin")
         entries = (f"100644 {blob}\t{path}.subagents-entry" for path in nested)
         await git("update-index", "-z", "--index-info", stdin=joined(entries))
         entered |= nested
-    return False
