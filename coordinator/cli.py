@@ -110,8 +110,10 @@ async def _read_stdin() -> bytes:
     return b"".join([chunk async for chunk in read_chunks(sys.stdin.fileno())])
 
 
-async def _open_session(host: "Host", args: argparse.Namespace, *, wakes: bool) -> "AgentSession":
-    source = host.directory.latest() if args.latest else args.session
+async def _open_session(
+    host: "Host", args: argparse.Namespace, picked: Path | None = None, *, wakes: bool
+) -> "AgentSession":
+    source = host.directory.latest() if args.latest else picked or args.session
     session = await host.open_session(source, wakes=wakes)
     if args.name:
         session.set_name(args.name)

@@ -147,7 +147,7 @@ class Connection:
             response = error.response
             raise read_failure(error.body, response.status_code, response.headers) from None
         except self._sdk.APIConnectionError as error:
-            message = f"Cannot reach {self._host}: {_cause(error)}"
+            message = f"Cannot reach {self._host}: {_cause(error)}. Is its server running?"
             raise Failure(message, "transient", refused=True) from None
 
     async def aclose(self) -> None:

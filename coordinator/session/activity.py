@@ -51,7 +51,7 @@ def describe_call(name: str, arguments: Json, width: int = 120) -> str:
 def activity_of(event: Event) -> str | None:
     """What a session is doing after this event, or None if the event does not change that."""
     match event["type"]:
-        case "turn_start" | "compaction_end":
+        case "turn_start" | "compaction_end" | "auto_retry_attempt":
             return "thinking"
         case "tool_execution_start":
             return describe_call(event["toolName"], event["args"])

@@ -19,7 +19,7 @@ CompactionReason: TypeAlias = Literal["manual", "threshold", "overflow"]
 
 
 class Started(TypedDict):
-    type: Literal["agent_start", "turn_start"]
+    type: Literal["agent_start", "turn_start", "auto_retry_attempt"]
 
 
 class AgentEnd(TypedDict):

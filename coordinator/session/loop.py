@@ -78,11 +78,7 @@ async def _next_reply(session: "AgentSession") -> AssistantMessage:
     while True:
         await session.host.extensions.run(lambda api: api.on_turn_boundary, session)
         if reason := session.limit:
-            if not session.may_close:
-                raise LimitReached(reason)
-            notice = _WRAP_UP.format(reason=reason)
-            session.history.add(custom_message(LIMIT, notice, {"reason": reason}))
-            return await session.requester.reply(closing=True)
+            return await _closing_reply(session, reason)
         try:
             await compact_at_threshold(session)
             reply = await session.requester.reply(closing=False)
@@ -94,6 +90,20 @@ async def _next_reply(session: "AgentSession") -> AssistantMessage:
             resumed_top = session.owner is None and session.history.last_reply_id is not None
             begun = session.account.started or resumed_top
             session.wrap_up(str(limit), closing_turn=begun)
+
+
+async def _closing_reply(session: "AgentSession", reason: str) -> AssistantMessage:
+    if not session.may_close:
+        raise LimitReached(reason)
+    notice = custom_message(LIMIT, _WRAP_UP.format(reason=reason), {"reason": reason})
+    entry = session.history.add(notice | {"display": False})
+    try:
+        return await session.requester.reply(closing=True)
+    except LimitReached:
+        # Left in the context, it would seem to be about the next prompt.
+        session.transcript.append("context_edit", targetId=entry["id"], replacement=None)
+        session.history.rebuild()
+        raise
 
 
 def _final_answer(session: "AgentSession") -> Outcome:

@@ -55,5 +55,6 @@ class Retrier:
                 }
             )
             await anyio.sleep(delay / 1000)
+            self._events.emit({"type": "auto_retry_attempt"})
             return True
         return False

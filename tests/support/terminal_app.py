@@ -96,11 +96,13 @@ async def open_app(
     controller = Controller(CoordinatorApp(), host)
     user, failure = User(controller), None
 
-    async def open_session():
+    async def open_session(picked):
         if setup:
             host.add_extension(setup)
         model = script and host.models.add_scripted(script, price=PRICE)
-        return await host.open_session(source, model=model, wakes=True)
+        return await host.open_session(
+            picked or source, model=None if picked else model, wakes=True
+        )
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: drive(controller, open_session, prompts, pick=pick, size=size))

@@ -4,6 +4,7 @@ import contextlib
 import io
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -16,7 +17,7 @@ from coordinator.modes.tui.farewell import print_farewell
 from coordinator.modes.tui.pasting import whole_pastes
 from coordinator.session.agent import AgentSession
 
-Opener = Callable[[], Awaitable[AgentSession]]
+Opener = Callable[[Path | None], Awaitable[AgentSession]]
 
 
 async def run_app(
