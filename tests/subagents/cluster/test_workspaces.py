@@ -140,6 +140,7 @@ async def test_a_key_in_the_output_of_a_failed_setup_is_redacted(place, pair):
     async with place.session(Cast(), subagents=on(pair, setup="cat config; false")) as session:
         text = await must(session, "start", task="a", isolation="cluster")
     assert "setup failed: key=[REDACTED:api-key]" in text
+    assert not [p for p in place.home.rglob("*.jsonl") if KEY in p.read_text()]
 
 
 async def test_a_child_on_a_worker_cannot_delegate(place, pair):
