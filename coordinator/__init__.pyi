@@ -14,9 +14,11 @@ from coordinator.modes.arguments import dollars as dollars
 from coordinator.modes.arguments import names as names
 from coordinator.modes.arguments import options_from as options_from
 from coordinator.modes.process import fail as fail
+from coordinator.modes.process import private_pipes as private_pipes
 from coordinator.modes.process import read_chunks as read_chunks
 from coordinator.modes.process import run_command as run_command
 from coordinator.modes.process import write_out as write_out
+from coordinator.modes.progress import live_view as live_view
 from coordinator.providers.budget import Budget as Budget
 from coordinator.providers.model import Model as Model
 from coordinator.providers.model import Price as Price

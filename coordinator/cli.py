@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,16 +93,18 @@ async def _run(args: argparse.Namespace) -> int:
         raise UsageError("-r needs the terminal app; use -c or --session here")
     if not prompts and not args.demo:
         raise UsageError('No prompt given; try: coordinator -p "your question"')
-    async with host:
-        session = await opening(wakes=False)
-        prompts = prompts or [Prompt(host.demo.prompt)]
-        if args.mode == "json":
+    from coordinator.modes.print import run_print
+    from coordinator.modes.process import private_pipes
+
+    with private_pipes() if args.mode == "json" else nullcontext() as pipes:
+        async with host:
+            session = await opening(wakes=False)
+            prompts = prompts or [Prompt(host.demo.prompt)]
+            if pipes is None:
+                return await run_print(session, prompts)
             from coordinator.modes.json import run_json
 
-            return await run_json(session, prompts)
-        from coordinator.modes.print import run_print
-
-        return await run_print(session, prompts)
+            return await run_json(session, prompts, pipes[1])
 
 
 async def _read_stdin() -> bytes:

@@ -5,7 +5,6 @@ from importlib.resources import files
 import pytest
 
 import coordinator
-import coordinator.rpc
 import subagents
 
 COORDINATOR = """
@@ -16,13 +15,11 @@ COORDINATOR = """
     ToolResult Transcript UI Usage UsageError Workspace activity_of add_host_arguments add_usage
     build_context count_lost_request counted custom_data custom_message describe describe_call
     dollars dumps empty_usage fail folder_of format_cost format_dollars format_duration
-    format_tokens has_writer holds_entries inherited is_fragment is_usage limit_in loads
-    make_private_folder message_of names one_line options_from parse_arguments printable read_chunks
-    read_front_matter read_last_entry read_text run_command seconds_of sum_usage table text_of
-    text_result tool_calls total_usage typed_tool usage_of user_message validate write_out
-"""
-RPC = """
-    HostExited ManagedSession Record RpcClient RpcError Status Supervisor commands records
+    format_tokens has_writer holds_entries inherited is_fragment is_usage limit_in live_view loads
+    make_private_folder message_of names one_line options_from parse_arguments printable
+    private_pipes read_chunks read_front_matter read_last_entry read_text run_command seconds_of
+    sum_usage table text_of text_result tool_calls total_usage typed_tool usage_of user_message
+    validate write_out
 """
 SUBAGENTS = """
     ChildFailed Handle Result StartOptions Subagents
@@ -30,13 +27,11 @@ SUBAGENTS = """
 
 
 @pytest.mark.parametrize(
-    ("package", "names"),
-    [(coordinator, COORDINATOR), (coordinator.rpc, RPC), (subagents, SUBAGENTS)],
-    ids=["host", "rpc", "tool"],
+    ("package", "names"), [(coordinator, COORDINATOR), (subagents, SUBAGENTS)], ids=["host", "tool"]
 )
 def test_the_exports_are_these_and_each_one_loads(package, names):
     assert sorted(package.__all__) == sorted(names.split())
     for name in package.__all__:
         getattr(package, name)
     assert not hasattr(package, "no_such_name")
-    assert (files(package.__name__.partition(".")[0]) / "py.typed").is_file()
+    assert (files(package) / "py.typed").is_file()

@@ -37,7 +37,7 @@ async def run_print(session: AgentSession, prompts: Sequence[Prompt]) -> int:
     if sys.stderr.isatty():
         from coordinator.modes.progress import show_progress
 
-        async with show_progress(session):
+        with show_progress(session):
             outcome = await run_prompts(session, prompts)
     else:
         outcome = await run_prompts(session, prompts)

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import anyio
 
@@ -86,3 +86,20 @@ async def read_chunks(descriptor: int) -> AsyncIterator[bytes]:
         if not (chunk := os.read(descriptor, 1 << 16)):
             return
         yield chunk
+
+
+@contextlib.contextmanager
+def private_pipes(*, blocking: bool = False) -> Iterator[tuple[int, int]]:
+    """Take stdin and stdout away from all other code in the process, and from what it starts."""
+    sys.stdout.flush()
+    source, sink = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    before = os.get_blocking(sink)
+    os.set_blocking(sink, blocking or os.isatty(sink))  # a terminal's mode is shared with the shell
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield source, sink
+    finally:
+        os.set_blocking(sink, before)

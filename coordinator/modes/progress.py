@@ -2,16 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 
 import anyio
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from coordinator.host import Host
 from coordinator.session.activity import activity_of
 from coordinator.session.agent import AgentSession
 from coordinator.session.events import Event, RelatedUpdate
@@ -19,6 +20,7 @@ from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
 
 _ROWS = 8
+_FRAME_SECONDS = 0.2
 
 
 class _Progress:
@@ -56,25 +58,27 @@ class _Progress:
         return Group(*rows)
 
 
-@asynccontextmanager
-async def show_progress(session: AgentSession) -> AsyncIterator[None]:
-    progress = _Progress(session)
-    unsubscribe = session.subscribe(progress.on_event, deltas=False)
-    live = Live(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    )
-    drawing = anyio.CancelScope()
+@contextmanager
+def live_view(host: Host, view: Callable[[], RenderableType]) -> Iterator[None]:
+    """Keep drawing `view()` on stderr, and erase it at the end."""
+    console, drawing = Console(stderr=True), anyio.CancelScope()
+    live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
 
     async def draw() -> None:
         with drawing:
             while True:
-                live.update(progress.view(), refresh=True)
-                await anyio.sleep(0.125)
+                live.update(view(), refresh=True)
+                await anyio.sleep(_FRAME_SECONDS)
 
     with live:
-        session.host.spawn(draw)
+        host.spawn(draw)
         try:
             yield
         finally:
             drawing.cancel()
-            unsubscribe()
+
+
+def show_progress(session: AgentSession) -> AbstractContextManager[None]:
+    progress = _Progress(session)
+    session.subscribe(progress.on_event, deltas=False)
+    return live_view(session.host, progress.view)

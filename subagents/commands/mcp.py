@@ -24,14 +24,12 @@ async def _serve(args: argparse.Namespace) -> int:
     if _SERVING in os.environ:
         raise UsageError("subagents mcp cannot run inside itself; take it out of its own mcp.json")
 
-    from coordinator import Host
+    from coordinator import Host, private_pipes
     from subagents.api import delegating
     from subagents.mcp_server import adopt_session, serve
 
     options = options_from(args, {**os.environ, _SERVING: "1"})
-    # What an extension prints must miss the protocol, from its first line on.
-    sink = os.dup(1)
-    os.dup2(2, 1)
-    async with Host(delegating(options)) as host:
-        await serve(await adopt_session(host, args.session), 0, sink)
+    with private_pipes(blocking=True) as (source, sink):
+        async with Host(delegating(options)) as host:
+            await serve(await adopt_session(host, args.session), source, sink)
     return 0

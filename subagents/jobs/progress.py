@@ -2,20 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-import anyio
-from rich.console import Console
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from coordinator import AgentSession, format_cost, format_dollars, format_duration
+from coordinator import AgentSession, format_cost, format_dollars, format_duration, live_view
 from subagents.children import Child
-
-_FRAME_SECONDS = 0.25
 
 
 class _Bar:
@@ -45,22 +39,5 @@ class _Bar:
         return row
 
 
-@contextmanager
-def show_bar(session: AgentSession, batch: Child) -> Iterator[None]:
-    bar, drawing = _Bar(session, batch), anyio.CancelScope()
-    live = Live(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    )
-
-    async def draw() -> None:
-        with drawing:
-            while True:
-                live.update(bar.view(), refresh=True)
-                await anyio.sleep(_FRAME_SECONDS)
-
-    with live:
-        session.host.spawn(draw)
-        try:
-            yield
-        finally:
-            drawing.cancel()
+def show_bar(session: AgentSession, batch: Child) -> AbstractContextManager[None]:
+    return live_view(session.host, _Bar(session, batch).view)

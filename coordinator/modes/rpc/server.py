@@ -1,20 +1,17 @@
 """Reads commands, runs them in order, and answers each of them once."""
 
-import os
-import sys
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import AsyncIterable, Awaitable, Callable
 
 import anyio
 
 from coordinator.errors import UsageError, describe
 from coordinator.host import Host
-from coordinator.modes.process import read_chunks
+from coordinator.modes.outbox import Outbox
+from coordinator.modes.process import private_pipes, read_chunks
 from coordinator.modes.rpc.context import Context
 from coordinator.modes.rpc.dialogs import RpcUI
 from coordinator.modes.rpc.dispatch import dispatch
 from coordinator.modes.rpc.inbox import Inbox
-from coordinator.modes.rpc.outbox import Outbox
 from coordinator.modes.rpc.seat import Seat
 from coordinator.rpc.commands import parse_command
 from coordinator.rpc.records import RequestId
@@ -26,11 +23,10 @@ from coordinator.transcript.messages import Json
 Opener = Callable[[], Awaitable[AgentSession]]
 _ABORTS = ("abort", "abort_bash", "abort_retry")
 _GRACE_SECONDS = 5
-_LAST_WORDS_SECONDS = 0.5
 
 
 async def run_rpc(host: Host, open_session: Opener) -> int:
-    with _private_pipes() as (source, sink):
+    with private_pipes() as (source, sink):
         await serve(host, open_session, read_chunks(source), sink)
     return 0
 
@@ -38,40 +34,15 @@ async def run_rpc(host: Host, open_session: Opener) -> int:
 async def serve(host: Host, open_session: Opener, chunks: AsyncIterable[bytes], sink: int) -> None:
     """Enter the host, and serve one client until its input ends or it stops reading."""
     serving = anyio.CancelScope()
-    outbox = Outbox(sink, on_lost=serving.cancel)
-    host.ui = ui = RpcUI(outbox.send)
-    commands = Inbox(ui)
-    try:
+    async with Outbox(sink, on_lost=serving.cancel) as outbox:
+        host.ui = ui = RpcUI(outbox.send)
+        commands = Inbox(ui)
         with serving:
             async with background_tasks() as tasks:
                 tasks.start_soon(commands.read, chunks)
                 async with host:
                     ui.welcome()  # only now, since a starting client expects no dialog on trust
                     await _work(commands, Seat(await open_session(), outbox.send), outbox)
-            await outbox.wait_for_reader(0)
-    finally:
-        with anyio.move_on_after(_LAST_WORDS_SECONDS, shield=True):
-            await outbox.wait_for_reader(0)
-        outbox.close()
-    if outbox.error:
-        raise outbox.error
-
-
-@contextmanager
-def _private_pipes() -> Iterator[tuple[int, int]]:
-    """Take stdin and stdout away from all other code in the process, and from what it starts."""
-    sys.stdout.flush()
-    source, sink = os.dup(0), os.dup(1)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    blocking = os.get_blocking(sink)
-    os.set_blocking(sink, os.isatty(sink))  # a terminal's mode is shared with the shell
-    try:
-        with redirect_stdout(sys.stderr):
-            yield source, sink
-    finally:
-        os.set_blocking(sink, blocking)
 
 
 async def _work(commands: AsyncIterable[Json | UsageError], seat: Seat, outbox: Outbox) -> None:

@@ -225,3 +225,11 @@ def test_print_mode_and_help_load_only_what_they_need(place):
     heavy = {"textual", "rich", "openai", "anthropic", "mcp", "distributed", "jsonschema", "yaml"}
     assert not imported("--demo", "-p") & heavy
     assert not imported("--help") & {"pydantic", "anyio"}
+
+
+def test_json_mode_ends_on_a_signal_although_its_reader_has_stalled(place, serve):
+    server = serve(in_turn(Reply("word " * 5000, [("ls", {})])))
+    with place.start("coordinator", "--mode", "json", "go", *MODEL) as process:
+        server.wait_for_requests(2)
+        process.terminate()
+        assert process.wait(timeout=30) == 128 + signal.SIGTERM
