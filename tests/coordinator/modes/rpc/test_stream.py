@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from coordinator import Command, CoordinatorError
-from coordinator.modes.rpc import outbox
+from coordinator.modes import outbox
 from coordinator.rpc.framing import MAX_LINE_BYTES
 from tests.support.rpc import serving
 from tests.support.scripts import Cast, Hold
