@@ -1,5 +1,6 @@
 """Builds a session's requests, and saves every reply, whatever became of it."""
 
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 
 class Requester:
     def __init__(self, session: "AgentSession", account: Account) -> None:
-        self._session = session
-        self._meter = SessionMeter(session, account)
+        # With no cycle, a closed session's messages are freed at once, not at the next collection.
+        self._session: AgentSession = weakref.proxy(session)
+        self._meter = SessionMeter(self._session, account)
         self.retrier = Retrier(session.settings.retry, session.events)
         self._announced = False
 

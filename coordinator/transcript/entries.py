@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
@@ -14,6 +15,7 @@ from coordinator.transcript.messages import (
     Message,
     ThinkingLevel,
     Usage,
+    now_ms,
     text_block,
 )
 
@@ -60,7 +62,13 @@ class Entry(TypedDict, total=False):
 
 
 def iso_now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    seconds, milliseconds = divmod(now_ms(), 1000)
+    return f"{_iso_second(seconds)}.{milliseconds:03}Z"
+
+
+@lru_cache(maxsize=1)
+def _iso_second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
 def seconds_of(entry: Entry | Header) -> float:

@@ -1,8 +1,10 @@
 """The actions of the `subagent` tool, as a model uses them."""
 
+import gc
 import json
 import os
 import re
+import weakref
 
 import anyio
 import pytest
@@ -406,3 +408,21 @@ async def test_a_message_during_a_last_reply_that_fails_starts_another_run(place
         hold.release()
         await session.call_tool(*act("wait"))
         assert [run.status for run in child(session, "a").runs] == ["failed", "done"]
+
+
+async def test_a_settled_child_keeps_no_conversation_in_memory(place):
+    seen = []
+
+    def setup(api):
+        @api.on_session_start
+        async def remember(session):
+            seen.extend(map(weakref.ref, (session, session.transcript)))
+
+    gc.disable()
+    try:
+        async with place.session(Cast(a=[calls(("ls", {}))]), setup=setup) as session:
+            await session.call_tool(*start("a"))
+            await anyio.wait_all_tasks_blocked()
+            assert [held() for held in seen[2:]] == [None, None]
+    finally:
+        gc.enable()

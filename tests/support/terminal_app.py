@@ -100,9 +100,7 @@ async def open_app(
         if setup:
             host.add_extension(setup)
         model = script and host.models.add_scripted(script, price=PRICE)
-        return await host.open_session(
-            picked or source, model=None if picked else model, wakes=True
-        )
+        return await host.open_session(picked or source, model=model, wakes=True)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: drive(controller, open_session, prompts, pick=pick, size=size))

@@ -127,7 +127,7 @@ async def test_name_new_resume_and_the_picker(place):
         await user.see("re: one", without=["re: two", "Resume"])
         user.send("/session")
         await user.see(first.id, "Combined")
-    async with open_app(place, echo, pick=True, ready=False) as user:
+    async with open_app(place, None, pick=True, ready=False) as user:
         await user.answer("Resume a session", "two")
         await user.see("re: two", "is not available")
 
