@@ -26,20 +26,24 @@ def build_parser() -> Parser:
 
     add = parser.add_argument_group("modes").add_argument
     add("-p", "--print", action="store_true", help="answer, print the answer and exit")
-    add("--mode", choices=("text", "json", "rpc"), default="text", help="the output format")
+    modes = ("text", "json", "rpc")
+    add("--mode", choices=modes, default="text", help="json prints events; rpc also takes commands")
     add("--demo", action="store_true", help="try it with a scripted model; needs no key")
     add("--export", metavar="SESSION", help="write a session as HTML, to the path that follows")
     add("--list-models", nargs="?", const="", metavar="SEARCH", help="list the usable models")
 
-    add = parser.add_argument_group("sessions").add_mutually_exclusive_group().add_argument
+    sessions = parser.add_argument_group("sessions")
+    add = sessions.add_mutually_exclusive_group().add_argument
     add("-c", "--continue", dest="latest", action="store_true", help="continue the latest session")
     add("-r", "--resume", action="store_true", help="pick a session to continue")
     add("--session", metavar="PATH|ID", help="open this session; the start of an ID is enough")
     add("--no-session", action="store_true", help="keep nothing after exit")
-    parser.add_argument("-n", "--name", help="name the session")
+    sessions.add_argument("-n", "--name", help="name the session")
 
     add_host_arguments(parser)
-    parser.add_argument("--models", type=names, default=[], help="the models that Ctrl+P cycles")
+    parser.add_argument(
+        "--models", type=names, default=[], metavar="LIST", help="the models that Ctrl+P cycles"
+    )
     return parser
 
 

@@ -47,7 +47,7 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("files").add_argument
     add("--session-dir", type=Path, metavar="DIR", help="keep sessions in this folder")
-    add("--approve", action=argparse.BooleanOptionalAction, help="trust this project's settings")
+    add("--approve", action=argparse.BooleanOptionalAction, help="trust the project for this run")
 
     add = parser.add_argument_group("resources").add_argument
     path: dict[str, Any] = {"action": "append", "default": [], "type": Path, "metavar": "PATH"}

@@ -28,6 +28,7 @@ KEYS = {
     "Ctrl+O, Ctrl+T": "Unfold tool output; thinking",
     "PgUp, PgDn": "Scroll; Ctrl+Home and Ctrl+End go to the ends",
     "Ctrl+C": "Clear the editor; twice quits",
+    "Ctrl+D": "Quit, if the editor is empty",
     "!command": "Run it, and show the model; !! does not show it",
 }
 
