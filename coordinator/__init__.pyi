@@ -30,7 +30,6 @@ from coordinator.resources.files import validate as validate
 from coordinator.resources.front_matter import read_front_matter as read_front_matter
 from coordinator.resources.options import Options as Options
 from coordinator.session.activity import activity_of as activity_of
-from coordinator.session.activity import describe_call as describe_call
 from coordinator.session.agent import AgentSession as AgentSession
 from coordinator.session.config import SettingsSection as SettingsSection
 from coordinator.session.dialogs import UI as UI

@@ -13,7 +13,7 @@ COORDINATOR = """
     Options Outcome Parser Price Related RelatedSession Reply Request Script Secrets SessionError
     SessionInUse SessionSummary SettingsSection Spending StorageError ThinkingLevel Tool ToolCall
     ToolResult Transcript UI Usage UsageError Workspace activity_of add_host_arguments add_usage
-    build_context count_lost_request counted custom_data custom_message describe describe_call
+    build_context count_lost_request counted custom_data custom_message describe
     dollars dumps empty_usage fail folder_of format_cost format_dollars format_duration
     format_tokens has_writer holds_entries inherited is_fragment is_usage limit_in live_view loads
     make_private_folder message_of names one_line options_from parse_arguments printable
