@@ -17,6 +17,14 @@ BIN = Path(sys.executable).parent
 PRICE = Price.flat(3, 15)
 
 
+def alive(pid):
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 def need_program(name):
     """A program's path. Without it the test is skipped, or in CI fails."""
     if path := shutil.which(name):

@@ -1,7 +1,6 @@
 """The MCP client, against real server processes."""
 
 import base64
-import os
 import re
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 
 from coordinator import Secrets, text_of
 from coordinator.tools.mcp import shapes
-from tests.support.place import need_program
+from tests.support.place import alive, need_program
 from tests.support.resources import Watched, notices
 from tests.support.scripts import calls, results, start
 
@@ -39,14 +38,6 @@ async def eventually(condition):
     with anyio.fail_after(30):
         while not condition():
             await anyio.sleep(0.01)
-
-
-def alive(pid):
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 @contextmanager

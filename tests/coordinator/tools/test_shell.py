@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from coordinator.errors import CoordinatorError
+from tests.support.place import alive
 
 STUBBORN = "trap '' TERM; sleep 300 & echo $! $$ > pids.new; mv pids.new pids; wait"
 DAEMON = f"""{sys.executable} -S -c '
@@ -18,14 +19,6 @@ else:
     os.setsid(), os.closerange(0, 3), time.sleep(300)
 '"""
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
-
-
-def alive(pid):
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 async def until(condition):
