@@ -102,6 +102,8 @@ class Work:
         answered = self._answered = self._answered or anyio.Event()
         self.run.question, self.run.question_shown = question, False
         self.give_up_slot()
+        if self.session:
+            self.session.account.stand_aside()
         self.team.update(self.run, "asking", f"asks: {question}")
         with self._guard.paused():
             await answered.wait()

@@ -185,6 +185,10 @@ class Account:
         for budget in self.caps if self.started else ():
             budget.runs += 1
             budget.runs_cost += self._spent
+        self.stand_aside()
+
+    def stand_aside(self) -> None:
+        """Give up the hold until the next request, which may be long in coming."""
         self._claim(0.0, 0.0, sending=False)
         self.set_working(False)
 

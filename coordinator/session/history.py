@@ -54,5 +54,6 @@ class History:
         messages = self.conversation.messages
         if message["role"] == "assistant" and messages and messages[-1] is message:
             self.last_reply_id = entry["id"]
+            measures = measures and not message.get("shortened")
             if measures and (tokens := sum_usage([message.get("usage")])["totalTokens"]):
                 self.measured = (len(messages), tokens, message)

@@ -86,9 +86,8 @@ async def _next_reply(session: "AgentSession") -> AssistantMessage:
                 reply = await session.requester.reply(closing=False)
             return reply
         except LimitReached as limit:
-            # With no reply so far there is nothing to wrap up, so nothing is spent on that.
-            resumed_top = session.owner is None and session.history.last_reply_id is not None
-            begun = session.account.started or resumed_top
+            # A child that has not begun has nothing to wrap up, so nothing is spent on that.
+            begun = session.account.started or session.owner is None
             session.wrap_up(str(limit), closing_turn=begun)
 
 

@@ -77,6 +77,7 @@ class SessionMeter:
         """The model, and the most input and output tokens, of a request under a cap."""
         self.cut_by_cap = False
         """The last reply stopped at an output limit that a cap had lowered."""
+        self._shortened = False
         self._purpose: Purpose = "turn"
         self._save: Callable[[AssistantMessage], object] = lambda reply: None
 
@@ -84,12 +85,13 @@ class SessionMeter:
         self, request: Request, purpose: Purpose, save: Callable[[AssistantMessage], object]
     ) -> Request:
         """Set up for one request, and return it in a form that the budget can pay for."""
-        self._purpose, self._save = purpose, save
+        self._purpose, self._save, self._shortened = purpose, save, False
         if purpose != "closing" or not self.account.caps:
             return request
         tokens = self._most_input(request)
         excess = tokens - self.account.closing_input(request.model, tokens)
-        return _shortened(request, excess) if excess > 0 else request
+        self._shortened = excess > 0
+        return _shortened(request, excess) if self._shortened else request
 
     async def reserve(self, request: Request) -> int:
         if not self.account.caps:
@@ -111,11 +113,15 @@ class SessionMeter:
     def settle(self, reply: AssistantMessage) -> None:
         reserved, self._reserved = self._reserved, None
         self.cut_by_cap = False
+        if self._shortened:
+            reply["shortened"] = True
         try:
             if reserved:
                 _assume_the_worst(reply, *reserved)
                 cut = reply["stopReason"] == "length" and self._purpose == "turn"
-                if cut and self.account.lowered:
+                # A reply can also be cut by the context window, or by the server's own limit.
+                used_up = reply["usage"]["output"] >= reserved[2] * 0.9
+                if cut and used_up and self.account.lowered:
                     self.cut_by_cap, reply["stopReason"] = True, "error"
                     reply["errorMessage"] = "Cut off at an output limit that the cost limit lowered"
             self._save(reply)

@@ -90,6 +90,8 @@ class AssistantMessage(TypedDict):
     retryAfterMs: NotRequired[int]
     responseId: NotRequired[str]
     thinkingLevel: NotRequired[ThinkingLevel]
+    shortened: NotRequired[bool]
+    """Its request was cut to fit a cap, so its usage does not measure the context."""
     prefixHash: NotRequired[str]
     """Identifies all that came before this reply, to which its thinking may be bound."""
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from coordinator import Price, Reply, Transcript
 from subagents.team import team_of
 from tests.support.default_model import make_default
-from tests.support.model_server import APIS, ModelServer
+from tests.support.model_server import APIS, ModelServer, in_turn
 from tests.support.model_server import Reply as Served
 from tests.support.place import Place
 from tests.support.scripts import (
@@ -248,3 +248,37 @@ async def test_waiting_for_an_answer_is_not_on_the_childs_clock(place):
         assert child(session, "a").status == "asking"
         stopped = await session.call_tool(*act("stop", id="a"))
     assert "still open: Which port?" in stopped["content"][0]["text"]
+
+
+async def test_a_shortened_closing_turn_does_not_hide_the_contexts_size_from_the_next_run(place):
+    place.write("big.txt", "0123456789 abcdefghij\n" * 2000)
+    cast = Cast([calls(*[("read", {"path": "big.txt"})] * 8)])
+    async with place.session(cast, max_cost=0.2) as session:
+        assert (await session.prompt("go")).status == "limited"
+    async with place.session(cast, session.transcript.path) as session:
+        assert (await session.prompt("go on")).status == "limited"
+        assert spent(session) <= 0.2
+
+
+async def test_a_reply_that_stops_short_of_the_lowered_limit_is_not_blamed_on_the_cap(place):
+    cut = Served(calls=[("write", '{"path": "x", "content": "unfini')], truncated=True)
+    with ModelServer(in_turn(cut, "Sorry.")) as server:
+        make_default(server, place.home, maxTokens=64_000)
+        async with place.host(max_cost=0.15) as host:
+            assert (await (await host.open_session()).prompt("go")).status == "done"
+    assert "not run" in server.requests[1].last.text
+
+
+async def test_a_question_under_a_tight_cap_does_not_end_the_waiting_siblings(place):
+    asks = calls(("ask_parent", {"question": "Which port?"}))
+    answer = calls(act("message", id="a", task="8080"), act("wait"))
+    cast = Cast([calls(*map(start, "abcd")), answer], a=[asks])
+    async with place.session(cast, max_cost=0.15) as session:
+        await session.prompt("go")
+        assert [c.status for c in team_of(session).roster] == ["done"] * 4
+
+
+async def test_a_cap_too_small_for_tools_still_pays_for_an_answer(place):
+    async with place.session(Cast(["Hello."]), max_cost=0.05) as session:
+        outcome = await session.prompt("hi")
+    assert (outcome.status, outcome.text) == ("limited", "Hello.")
