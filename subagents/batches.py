@@ -23,7 +23,7 @@ def result_line(member: Child) -> Json:
         line["report"] = report["value"] if "value" in report else report["text"]
         if "error" in report:
             line["error"] = report["error"]
-    return line | {"cost": member.usage["cost"]["total"]}
+    return line | {"cost": round(member.usage["cost"]["total"], 10)}
 
 
 async def run_batch(team: "Team", run: Run) -> Result | None:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from subagents.team import Team
 
 MAX_ITEMS = 100_000
-_MAX_ITEMS_BYTES = 50 << 20
 _MAX_NAME = 80
 _UNSANDBOXED = "Let subagents run commands without a sandbox?"
 
@@ -173,8 +172,8 @@ def _items(team: "Team", given: list[str] | str | None, task: str) -> list[str] 
         return None
     if isinstance(given, str):
         path = Path(team.session.workspace.root, os.path.expanduser(given))
-        if not path.is_file() or path.stat().st_size > _MAX_ITEMS_BYTES:
-            raise UsageError(f"items must be a list, or a file of at most 50 MB; {path} is neither")
+        if not path.is_file():
+            raise UsageError(f"items must be a list or a file, and {path} is neither")
         given = team.session.host.secrets.redact(read_text(path) or "").split("\n")
     items = [item.strip() for item in given if item.strip()]
     if not 0 < len(items) <= MAX_ITEMS:

@@ -8,6 +8,7 @@ from coordinator.errors import ModelError
 from coordinator.providers.builtin import VENDORS, host_of, known_facts, vendor_url
 from coordinator.providers.model import CHAT, FREE, MESSAGES, RESPONSES, Model, Price
 from coordinator.providers.prices import configured_price, listed_price
+from coordinator.transcript.codec import merged
 from coordinator.transcript.messages import THINKING_LEVELS, Json, ThinkingLevel
 
 if TYPE_CHECKING:
@@ -27,13 +28,13 @@ def define_model(
     facts: Json = {}
     if vendor := VENDORS.get(provider):
         facts = {"api": vendor.api, "baseUrl": vendor_url(provider, env), "compat": vendor.compat}
-        facts = _merge(facts, known_facts(provider, model_id, env))
+        facts = merged(facts, known_facts(provider, model_id, env))
     if config:
         shared = {"api": config.api, "baseUrl": config.base_url}
-        facts = _merge(facts, {name: value for name, value in shared.items() if value})
-        facts = _merge(facts, {"headers": config.headers, "compat": config.compat})
+        facts = merged(facts, {name: value for name, value in shared.items() if value})
+        facts = merged(facts, {"headers": config.headers, "compat": config.compat})
         for layer in (entry, config.model_overrides.get(model_id)):
-            facts = _merge(facts, layer.fields()) if layer else facts
+            facts = merged(facts, layer.fields()) if layer else facts
 
     api, url = facts.get("api"), facts.get("baseUrl", "").rstrip("/")
     if api not in _APIS:
@@ -69,14 +70,6 @@ def define_model(
         cache_seconds=facts.get("promptCache", {}).get("short", 0),
         find_price=partial(_price, provider, model_id, url, facts.get("cost", {})),
     )
-
-
-def _merge(base: Json, layer: Json) -> Json:
-    merged = dict(base)
-    for name, value in layer.items():
-        nested = isinstance(value, dict) and isinstance(base.get(name), dict)
-        merged[name] = _merge(base[name], value) if nested else value
-    return merged
 
 
 def _levels(efforts: Json) -> tuple[ThinkingLevel, ...]:

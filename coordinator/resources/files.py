@@ -82,12 +82,3 @@ def write_private(path: Path, parts: Iterable[str]) -> None:
             raise
     except OSError as error:
         raise ConfigError(f"Cannot save {path}: {error.strerror}") from error
-
-
-def merged(base: Json, changes: Json) -> Json:
-    """Objects merge key by key; any other value replaces the one before it."""
-    result = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both else value
-    return result

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from coordinator.resources.files import Shape, merged, read_json, validate, write_json
+from coordinator.resources.files import Shape, read_json, validate, write_json
 from coordinator.session.config import SessionSettings
+from coordinator.transcript.codec import merged
 from coordinator.transcript.messages import Json, ThinkingLevel
 
 _USER_ONLY = ("writable", "passEnv", "allowExpensiveModels", "allowUnsandboxed", "cluster")

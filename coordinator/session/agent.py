@@ -168,6 +168,7 @@ class AgentSession:
         await self.activity.wait()
 
     async def wait_idle(self) -> None:
+        """Wait for the end of the run that `send` began."""
         await self.activity.wait()
 
     def wrap_up(self, reason: str, *, closing_turn: bool = True) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import orjson
 
+from coordinator.transcript.messages import Json
+
 
 def dumps(value: object) -> bytes:
     try:
@@ -29,3 +31,12 @@ def loads(data: bytes | str) -> Any:
 def mend_surrogates(text: str) -> str:
     """Join surrogate pairs and replace lone surrogates with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def merged(base: Json, changes: Json) -> Json:
+    """Objects merge key by key; any other value replaces the one before it."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return result
