@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from coordinator.errors import CoordinatorError
-from tests.support.place import alive
+from tests.support.place import alive, need_program
 
 STUBBORN = "trap '' TERM; sleep 300 & echo $! $$ > pids.new; mv pids.new pids; wait"
 DAEMON = f"""{sys.executable} -S -c '
@@ -113,6 +113,7 @@ async def test_a_command_that_kills_its_keeper(agent, root):
 
 
 async def test_a_killed_guardian_is_replaced(agent):
+    need_program("ps")
     guardian = int(await agent.ok("bash", command="ps -o ppid= -p $PPID"))
     os.kill(guardian, signal.SIGKILL)
     await until(lambda: os.waitid(os.P_PID, guardian, os.WEXITED | os.WNOWAIT | os.WNOHANG))
