@@ -1,6 +1,6 @@
 """The agent host: the names that the manual shows, and the types in their signatures.
 
-All other modules are private, except `ui`, `rpc` and the unstable `toolkit`.
+All other modules are private, except `ui` and `rpc`.
 """
 
 from typing import TYPE_CHECKING

@@ -37,7 +37,6 @@ from coordinator.session.branching import copy_branch
 from coordinator.session.choices import ModelChoice
 from coordinator.session.dialogs import UI
 from coordinator.session.services import Services
-from coordinator.session.undo import Checkpoints
 from coordinator.tools.leftovers import run_folder
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Workspace
@@ -45,6 +44,7 @@ from coordinator.transcript.directory import SessionDirectory
 from coordinator.transcript.messages import ThinkingLevel
 from coordinator.transcript.store import Transcript
 from coordinator.transcript.sync import Syncer
+from coordinator.undo.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
     from coordinator.resources.mcp import McpServers

@@ -26,7 +26,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from coordinator.toolkit import JobFiles, list_jobs
+from coordinator.modes.background.records import JobFiles, list_jobs
 from tests.support.detached import ending_jobs, until
 from tests.support.model_server import APIS, ModelServer, Reply
 from tests.support.place import Place

@@ -19,7 +19,7 @@ import anyio
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from coordinator import Reply, Transcript, text_of
-from coordinator.toolkit import build_context
+from coordinator.transcript.context import build_context
 from tests.support.place import Place
 from tests.support.scripts import Cast, act, calls, start
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from coordinator import Transcript, text_of  # noqa: E402
-from coordinator.toolkit import holds_entries  # noqa: E402
+from coordinator.transcript.store import holds_entries  # noqa: E402
 from integration.terminal import EXITED, start_app  # noqa: E402
 from tests.support.model_server import ModelServer, Reply  # noqa: E402
 from tests.support.place import Place  # noqa: E402

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from coordinator.toolkit import Parser
+from coordinator.modes.arguments import Parser
 from subagents.commands import attach, mcp, prune, review, run, show, workflow
 
 
@@ -21,11 +21,11 @@ def main() -> int:
         )
 
     if getattr(args, "detach", False):
-        from coordinator.toolkit import fork_to_detach
+        from coordinator.modes.background.forking import fork_to_detach
 
         if (code := fork_to_detach()) is not None:
             return code
 
-    from coordinator.toolkit import run_command
+    from coordinator.modes.process import run_command
 
     return run_command(lambda: args.run(args))

@@ -14,7 +14,7 @@ from coordinator import (
     Transcript,
     Usage,
 )
-from coordinator.toolkit import empty_usage
+from coordinator.transcript.usage import empty_usage
 from subagents import overlay
 from subagents.run import hooks
 from subagents.run.service import Service

@@ -14,7 +14,9 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from coordinator import AgentSession, Host, Json, SessionInUse, ToolResult, text_of, text_result
-from coordinator.toolkit import describe, format_cost, read_chunks, read_lines
+from coordinator.aio import read_chunks, read_lines
+from coordinator.errors import describe
+from coordinator.transcript.usage import format_cost
 from subagents.run.roles import list_roles
 from subagents.run.runners.choosing import list_runners
 from subagents.state.children import Child

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from coordinator import SettingsSection
-from coordinator.toolkit import Confinement
+from coordinator.tools.workspace import Confinement
 
 
 class ClusterSettings(SettingsSection):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import coordinator
-import coordinator.toolkit
 import subagents
 
 COORDINATOR = """
@@ -35,11 +34,10 @@ def test_the_exports_are_these_and_each_one_loads(package, names):
     assert (files(package) / "py.typed").is_file()
 
 
-@pytest.mark.parametrize("module", [coordinator, coordinator.toolkit])
-def test_a_type_checker_sees_the_exports_that_load(module):
-    tree = ast.parse(Path(module.__file__).read_text())
+def test_a_type_checker_sees_the_exports_that_load():
+    tree = ast.parse(Path(coordinator.__file__).read_text())
     (checked,) = (node.body for node in tree.body if isinstance(node, ast.If))
     declared = {alias.asname: node.module for node in checked for alias in node.names}
-    assert sorted(declared) == module.__all__
+    assert sorted(declared) == coordinator.__all__
     for name, home in declared.items():
-        assert getattr(module, name) is getattr(import_module(home), name)
+        assert getattr(coordinator, name) is getattr(import_module(home), name)

@@ -28,7 +28,6 @@ from coordinator.session.requester import Requester
 from coordinator.session.retry import Retrier
 from coordinator.session.run import run_to_end
 from coordinator.session.services import Services
-from coordinator.session.undo import FilesRestored
 from coordinator.tools.workspace import OnUpdate, ToolResult, Workspace, text_result
 from coordinator.transcript.messages import (
     ImageContent,
@@ -41,6 +40,7 @@ from coordinator.transcript.messages import (
 )
 from coordinator.transcript.store import Transcript
 from coordinator.transcript.usage import Spending, capped_cost
+from coordinator.undo.checkpoints import FilesRestored
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from coordinator.providers.client import Providers
 from coordinator.redaction import Secrets
 from coordinator.session.config import SessionSettings
-from coordinator.session.undo import Checkpoints
 from coordinator.transcript.sync import Syncer
+from coordinator.undo.checkpoints import Checkpoints
 
 
 class Services(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from coordinator.tools.disk import FolderLock, remove
+from coordinator.disk import FolderLock, remove
 
 _RUN_PREFIX = "coordinator-"
 _MARK = ".agent-folders"

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import anyio
 
-from coordinator.tools.checkpoints.scanner import Scanner
+from coordinator.undo.scanner import Scanner
 from tests.support.place import Place
 from tests.support.repositories import commit, must, sh
 

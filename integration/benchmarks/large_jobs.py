@@ -15,8 +15,9 @@ from contextlib import ExitStack
 from threading import Barrier, Event
 
 from coordinator import Transcript
-from coordinator.toolkit import JobFiles, list_jobs, user_message
+from coordinator.modes.background.records import JobFiles, list_jobs
 from coordinator.transcript.directory import SessionDirectory
+from coordinator.transcript.messages import user_message
 from integration.benchmarks.processes import allow_many_files, measure
 from tests.support.detached import job_in
 from tests.support.model_server import ModelServer, Reply, sse

@@ -11,7 +11,8 @@ import time
 
 import anyio
 
-from coordinator.toolkit import sum_usage, user_message
+from coordinator.transcript.messages import user_message
+from coordinator.transcript.usage import sum_usage
 from tests.support.model_server import MESSAGES, ModelServer, Reply
 from tests.support.place import Place
 from tests.support.prompt_cache import COST, cached

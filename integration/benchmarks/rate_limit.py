@@ -10,7 +10,7 @@ import time
 
 import anyio
 
-from coordinator.toolkit import user_message
+from coordinator.transcript.messages import user_message
 from tests.support.model_server import APIS, CHAT, Reply
 from tests.support.provider_client import results_for, serving
 

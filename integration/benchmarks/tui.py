@@ -18,7 +18,8 @@ import time
 from contextlib import contextmanager
 
 from coordinator import Transcript
-from coordinator.toolkit import empty_usage, user_message
+from coordinator.transcript.messages import user_message
+from coordinator.transcript.usage import empty_usage
 from integration.benchmarks.processes import cpu_seconds
 from tests.support.model_server import ModelServer, Reply, sse
 from tests.support.place import BIN, Place

@@ -7,10 +7,12 @@ from typing import Generic, Literal, TypeVar, Unpack, cast
 from pydantic import TypeAdapter, ValidationError
 
 from coordinator import CoordinatorError, Json, UsageError
-from coordinator.toolkit import describe, dumps, known_cost
+from coordinator.errors import describe
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.usage import known_cost
 from subagents.api.options import RESUME_OPTIONS, START_OPTIONS, ResumeOptions, check_options
+from subagents.checks.outcome import verdict_of
 from subagents.run.request import MergeRequest
-from subagents.state.checks import verdict_of
 from subagents.state.children import (
     Batch,
     Child,

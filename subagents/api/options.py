@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from coordinator import Json, ThinkingLevel, UsageError
-from coordinator.toolkit import read_text
+from coordinator.files import read_text
 from subagents.items.files import clean_items, parse_items
 from subagents.items.templates import Item
 from subagents.run.request import refuse_empty

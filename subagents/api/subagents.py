@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from pydantic import TypeAdapter
 
 from coordinator import UI, AgentSession, Host, Json, Options, UsageError
-from coordinator.toolkit import known_cost, parse_arguments
+from coordinator.tools.schema import parse_arguments
+from coordinator.transcript.usage import known_cost
 from subagents.api.handle import Handle, Result
 from subagents.api.options import START_OPTIONS, Items, StartOptions, check_options, items_of
 from subagents.items.templates import Item

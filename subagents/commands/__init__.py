@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from coordinator.toolkit import Parser, options_from
+from coordinator.modes.arguments import Parser, options_from
 
 if TYPE_CHECKING:
     from coordinator import Host

@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 from coordinator import Host, UsageError
-from coordinator.toolkit import Confinement, make_private_folder
+from coordinator.files import make_private_folder
+from coordinator.tools.workspace import Confinement
 from subagents.run.planning.toolset import missing_tools
 from subagents.run.roles import load_roles, usable
 from subagents.run.service import Service
@@ -51,7 +52,7 @@ async def _gets_namespace(host: Host) -> bool:
 
 
 async def _copies(service: Service) -> str:
-    from subagents.isolation.copies.overlayfs.mounts import best_way
+    from subagents.copies.overlay.mounts import best_way
     from subagents.isolation.projects import Projects
     from subagents.isolation.repository import top_of
     from subagents.isolation.storage import CopyStorage

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from coordinator import UsageError
-from coordinator.toolkit import add_host_arguments, options_from
+from coordinator.modes.arguments import add_host_arguments, options_from
 from subagents.commands import Commands
 
 _SERVING = "SUBAGENTS_MCP_SERVING"
@@ -26,7 +26,7 @@ async def _serve(args: argparse.Namespace) -> int:
         raise UsageError("subagents mcp cannot run inside itself; take it out of its own mcp.json")
 
     from coordinator import Host
-    from coordinator.toolkit import private_pipes
+    from coordinator.modes.process import private_pipes
     from subagents.mcp_server import adopt_session, serve
     from subagents.tool.client import with_subagent_tool
 

@@ -25,7 +25,7 @@ def _days(text: str) -> int:
 
 
 async def _prune(args: argparse.Namespace) -> int:
-    from coordinator.toolkit import write_out
+    from coordinator.modes.process import write_out
     from subagents.isolation.pruning import Pruning
 
     async with host_for_folder(args) as host:

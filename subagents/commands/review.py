@@ -2,7 +2,7 @@
 
 import argparse
 
-from coordinator.toolkit import add_host_arguments
+from coordinator.modes.arguments import add_host_arguments
 from subagents.commands import Commands, add_folder_arguments, command_text
 
 _ABOUT = {

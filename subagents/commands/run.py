@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coordinator import UsageError
-from coordinator.toolkit import add_host_arguments
+from coordinator.modes.arguments import add_host_arguments
 from subagents.commands import Commands, command_text, count, host_for_job, seconds
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ async def _job(host: "Host", args: argparse.Namespace) -> "Job":
 
 
 async def _read_items(source: str) -> str:
-    from coordinator.toolkit import read_stdin
+    from coordinator.aio import read_stdin
 
     if source != "-":
         return _read_file(source)
@@ -117,7 +117,7 @@ async def _read_items(source: str) -> str:
 
 
 def _read_schema(given: str) -> "Json":
-    from coordinator.toolkit import loads
+    from coordinator.transcript.codec import loads
 
     inline = given.lstrip().startswith("{")
     where = "--schema" if inline else given
@@ -131,7 +131,7 @@ def _read_schema(given: str) -> "Json":
 
 
 def _read_file(name: str) -> str:
-    from coordinator.toolkit import read_text
+    from coordinator.files import read_text
 
     if (text := read_text(Path(name))) is None:
         raise UsageError(f"No such file: {name}")

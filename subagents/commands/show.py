@@ -21,7 +21,7 @@ def add_parser(commands: Commands) -> None:
 
 
 async def _run(args: argparse.Namespace) -> int:
-    from coordinator.toolkit import write_out
+    from coordinator.modes.process import write_out
     from subagents.commands.children.printing import list_as_json, list_as_text, show_child
 
     roster = await _saved_roster(args)

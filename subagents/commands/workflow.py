@@ -2,7 +2,7 @@
 
 import argparse
 
-from coordinator.toolkit import add_host_arguments
+from coordinator.modes.arguments import add_host_arguments
 from subagents.commands import Commands, count, host_for_job, seconds
 
 
@@ -25,7 +25,7 @@ def add_parser(commands: Commands) -> None:
 
 
 async def _run(args: argparse.Namespace) -> int:
-    from coordinator.toolkit import write_out
+    from coordinator.modes.process import write_out
     from subagents.commands.jobs.script import run_workflow
     from subagents.workflows.library import list_saved
 

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import PurePath
 
 from coordinator import Reply, Request, text_of
-from coordinator.toolkit import counted, dumps, loads, table
+from coordinator.text import counted, table
+from coordinator.transcript.codec import dumps, loads
 from subagents.demo import check
 
 _TASK = "Count the files and the TODO notes in this folder: "

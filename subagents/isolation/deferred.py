@@ -6,8 +6,8 @@ from pathlib import Path
 import anyio
 
 from coordinator import CoordinatorError, Json, OnUpdate, ToolResult, Workspace, text_result
-from coordinator.toolkit import describe
-from subagents.isolation.copies.ways import Copy
+from coordinator.errors import describe
+from subagents.copies.ways import Copy
 
 
 class DeferredWorkspace:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import anyio
 
 from coordinator import Transcript, Workspace, custom_message
-from coordinator.toolkit import Change, tool_calls
+from coordinator.transcript.messages import tool_calls
+from coordinator.vcs.store import Change
+from subagents.copies import outputs
+from subagents.copies.ways import Copy, CopyPlan, Way
 from subagents.isolation.changes import messages
 from subagents.isolation.changes.line_ends import convert_line_ends
 from subagents.isolation.changes.merges import Merges
-from subagents.isolation.copies import outputs
-from subagents.isolation.copies.ways import Copy, CopyPlan, Way
 from subagents.isolation.repository import Repository, Snapshot
 from subagents.isolation.start_point import starting_point
 from subagents.isolation.storage import CopyRecord
@@ -24,7 +25,7 @@ from subagents.settings import SubagentSettings
 from subagents.state.children import Child, Evidence, IsolationKind, Workflow
 
 if TYPE_CHECKING:
-    from subagents.isolation.cluster.workspace import ClusterBackend
+    from subagents.copies.cluster.workspace import ClusterBackend
 
 _NOTICE = "subagents.caught_up"
 
@@ -138,7 +139,8 @@ class Copies:
         self, kind: IsolationKind, plan: CopyPlan, locate: Callable[[str], None], readonly: bool
     ) -> Copy:
         if kind == "cluster":
-            return await self._cluster().open(self._storage, plan, locate, readonly)
+            on_saved = partial(self._storage.set_tree, plan.child) if plan.child else None
+            return await self._cluster().open(self._store, plan, on_saved, locate, readonly)
         return await self._way.open(plan)
 
     def _tell(self, transcript: Transcript, notice: str) -> None:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import anyio
 
 from coordinator import Host, UsageError
-from coordinator.toolkit import counted
+from coordinator.text import counted
+from subagents.copies.overlay.mounts import best_way
+from subagents.copies.ways import Way
 from subagents.isolation.changes.merges import Merges
-from subagents.isolation.copies.overlayfs.mounts import best_way
-from subagents.isolation.copies.ways import Way
 from subagents.isolation.lifecycle import Copies
 from subagents.isolation.repository import Repository, storage_folder, top_of
 from subagents.isolation.results import JOURNAL
@@ -19,7 +19,7 @@ from subagents.settings import SubagentSettings
 from subagents.state.children import IsolationKind
 
 if TYPE_CHECKING:
-    from subagents.isolation.cluster.workspace import ClusterBackend
+    from subagents.copies.cluster.workspace import ClusterBackend
 
 
 class Projects:
@@ -38,7 +38,7 @@ class Projects:
             raise UsageError("Isolation needs git, which is not on the PATH")
         top_of(Path(folder).resolve())
         if kind == "cluster":
-            from subagents.isolation.cluster.connection import check_settings
+            from subagents.copies.cluster.connection import check_settings
 
             check_settings(self._settings.cluster)
 
@@ -67,7 +67,7 @@ class Projects:
 
     def _cluster(self) -> "ClusterBackend":
         if not self._backend:
-            from subagents.isolation.cluster.workspace import ClusterBackend
+            from subagents.copies.cluster.workspace import ClusterBackend
 
             self._backend = ClusterBackend(self._host, self._settings)
         return self._backend

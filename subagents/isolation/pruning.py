@@ -8,15 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from coordinator import CoordinatorError, Host
-from coordinator.toolkit import (
-    clear_leftovers,
-    counted,
-    describe,
-    folder_of,
-    has_writer,
-    one_line,
-    remove,
-)
+from coordinator.disk import remove
+from coordinator.errors import describe
+from coordinator.text import counted, one_line
+from coordinator.tools.leftovers import clear_leftovers
+from coordinator.transcript.store import folder_of, has_writer
 from subagents.isolation.repository import storage_folder, top_of
 from subagents.isolation.results import STORAGE_FOLDER
 from subagents.isolation.session_files import remove_session

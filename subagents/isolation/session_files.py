@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.toolkit import folder_of
+from coordinator.transcript.store import folder_of
 
 _ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHILD = re.compile(rf"{_ID}\.jsonl")

@@ -12,12 +12,14 @@ from weakref import WeakValueDictionary
 import anyio
 
 from coordinator import StorageError
-from coordinator.toolkit import FolderLock, Machine, Store, remove, replace_file, save_file
-from subagents.isolation.copies import outputs
-from subagents.isolation.copies.checkout import Checkout
-from subagents.isolation.copies.overlayfs.upper import LOWER, Upper
-from subagents.isolation.copies.real.pool import OWNER
-from subagents.isolation.copies.ways import Copy
+from coordinator.disk import FolderLock, remove, replace_file, save_file
+from coordinator.tools.machine import Machine
+from coordinator.vcs.store import Store
+from subagents.copies import outputs
+from subagents.copies.checkout import Checkout
+from subagents.copies.overlay.upper import LOWER, Upper
+from subagents.copies.real.pool import OWNER
+from subagents.copies.ways import Copy
 from subagents.isolation.results import JOURNAL
 
 

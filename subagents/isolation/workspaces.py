@@ -18,7 +18,7 @@ from subagents.state.children import (
 )
 
 if TYPE_CHECKING:  # loaded only once a child is isolated
-    from subagents.isolation.copies.ways import Copy
+    from subagents.copies.ways import Copy
     from subagents.isolation.lifecycle import Copies
     from subagents.isolation.projects import Projects
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from coordinator import UsageError
-from coordinator.toolkit import one_line
+from coordinator.text import one_line
 from subagents.items.templates import Item, names_in, text_of
 
 MAX_ITEMS = 100_000

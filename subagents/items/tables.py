@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coordinator import Json, UsageError
-from coordinator.toolkit import counted, one_line
+from coordinator.text import counted, one_line
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _VALUE = re.compile(r"[-+$€£]?\d[\d.,:/ -]*%?|\S+://\S+|\S+@\S+\.\w+|\S*\w\.[a-z]{1,4}")

@@ -7,7 +7,7 @@ from typing import Any
 from textual.app import App
 
 from coordinator import UsageError
-from coordinator.toolkit import counted
+from coordinator.text import counted
 from coordinator.ui import Confirm, Question
 from subagents.overlay.base import Action
 from subagents.overlay.merging import merge_actions, show_diff

@@ -5,7 +5,7 @@ from collections import Counter
 import anyio
 
 from coordinator import UI, AgentSession, Event
-from coordinator.toolkit import StuckWatch, notify_user
+from coordinator.modes.background.notifying import StuckWatch, notify_user
 from subagents.run.team import Team, team_of
 from subagents.state.children import Child
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from coordinator import AgentSession, Event
-from coordinator.toolkit import seconds_of
+from coordinator.transcript.entries import seconds_of
 
 _BACKLOG = "subagents.backlog"
 _WATCHED = "subagents.watched"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from coordinator.toolkit import one_line
+from coordinator.text import one_line
 from subagents.state.children import Child, Run
 from subagents.state.entries import read_report
 

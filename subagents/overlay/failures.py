@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from coordinator import Host
-from coordinator.toolkit import counted, last_state, one_line
+from coordinator.text import counted, last_state, one_line
 from coordinator.ui import ROOMY, Lines, Rows, spread
 from subagents.overlay import labels
 from subagents.overlay.actions import child_actions, retry_items

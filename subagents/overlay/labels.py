@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from coordinator.toolkit import format_cost, format_duration, format_tokens, last_state, one_line
+from coordinator.text import format_duration, last_state, one_line
+from coordinator.transcript.usage import format_cost, format_tokens
 from subagents.overlay.needs import STUCK_SECONDS, is_merging, silence
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Run, Subagent, Workflow

@@ -9,7 +9,8 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from coordinator import AgentSession, Host
-from coordinator.toolkit import format_cost, one_line
+from coordinator.text import one_line
+from coordinator.transcript.usage import format_cost
 from coordinator.ui import ROOMY, Field, Lines, Rows, spread
 from subagents.overlay import labels
 from subagents.overlay.actions import child_actions, stop_all

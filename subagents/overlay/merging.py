@@ -11,7 +11,7 @@ from textual.app import App, ComposeResult
 from textual.notifications import SeverityLevel
 
 from coordinator import custom_message
-from coordinator.toolkit import counted, one_line
+from coordinator.text import counted, one_line
 from coordinator.ui import (
     Block,
     Confirm,

@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from coordinator import Entry, text_of
-from coordinator.toolkit import counted, message_of, one_line
+from coordinator.text import counted, one_line
+from coordinator.transcript.context import message_of
 from coordinator.ui import Gutter, markdown, more_lines, plain, with_key
 from subagents.overlay import labels
 from subagents.overlay.saved import doubt_about, parts_in

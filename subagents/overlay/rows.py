@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from coordinator import AgentSession, Host, SessionError, Transcript
-from coordinator.toolkit import holds_entries
+from coordinator.transcript.store import holds_entries
 from subagents.overlay.endings import Endings
 from subagents.overlay.needs import ORDERS, live_session
 from subagents.run.service import TOOL

@@ -1,7 +1,7 @@
 """The cards in a saved entry, for the app and the export. It needs no Textual."""
 
 from coordinator import Entry, RelatedReport, text_of
-from coordinator.toolkit import message_of
+from coordinator.transcript.context import message_of
 from subagents.reports.cards import Card
 from subagents.reports.tags import Part, saved_parts
 from subagents.run.service import TOOL

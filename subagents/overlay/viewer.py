@@ -7,7 +7,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from coordinator import AgentSession, Event, Host, SessionError, Transcript
-from coordinator.toolkit import holds_entries, one_line
+from coordinator.text import one_line
+from coordinator.transcript.store import holds_entries
 from coordinator.ui import (
     ROOMY,
     Feed,

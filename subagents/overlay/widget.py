@@ -8,7 +8,8 @@ from rich.text import Text
 from textual.timer import Timer
 
 from coordinator import AgentSession, Event, Host
-from coordinator.toolkit import counted, format_cost
+from coordinator.text import counted
+from coordinator.transcript.usage import format_cost
 from coordinator.ui import ROOMY, Lines, next_frame, spread
 from subagents.overlay import labels
 from subagents.overlay.needs import FAILURES, Need, need_of

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict, Unpack, cast
 
-from coordinator.toolkit import counted, format_cost, one_line
+from coordinator.text import counted, one_line
+from coordinator.transcript.usage import format_cost
 from subagents.reports.unmerged import merge_of
 from subagents.state.children import Batch, Evidence, Run, Subagent, Workflow
 from subagents.state.entries import read_report

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from coordinator import Entry
-from coordinator.toolkit import one_line, tool_calls
+from coordinator.text import one_line
+from coordinator.transcript.messages import tool_calls
 from subagents.state.entries import details_of
 
 # Their failure is an answer, such as "no match", and not a sign of broken work.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import anyio
 
 from coordinator import AgentSession, Entry, Host
-from coordinator.toolkit import counted
+from coordinator.text import counted
 from subagents.reports import cards
 from subagents.reports.tags import TaggedText, room_for_cards, size_of
 from subagents.settings import SubagentSettings

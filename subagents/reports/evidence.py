@@ -5,7 +5,10 @@ import time
 from collections.abc import Sequence
 
 from coordinator import Entry, Json, text_of
-from coordinator.toolkit import CHANGED, is_fragment, one_line, sum_usage, tool_calls
+from coordinator.text import one_line
+from coordinator.transcript.messages import is_fragment, tool_calls
+from coordinator.transcript.usage import sum_usage
+from coordinator.undo.checkpoints import CHANGED
 from subagents.reports.commands import left_failing
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
 from subagents.state.entries import CONTINUE, details_of, notes_read_in

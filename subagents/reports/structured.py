@@ -17,7 +17,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from coordinator import Host, Json, UsageError
-from coordinator.toolkit import dumps, loads, one_line, read_lines
+from coordinator.aio import read_lines
+from coordinator.text import one_line
+from coordinator.transcript.codec import dumps, loads
 from subagents.reports import validator
 
 RETRIES = 2

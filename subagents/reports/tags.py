@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from coordinator import Json, Message, ToolResult, custom_message, text_result
-from coordinator.toolkit import Secrets, dumps, loads
+from coordinator.redaction import Secrets
+from coordinator.transcript.codec import dumps, loads
 from subagents.reports.cards import Card
 from subagents.state.children import Run
 from subagents.state.entries import delivery_details

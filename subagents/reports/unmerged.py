@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from coordinator.toolkit import one_line
+from coordinator.text import one_line
 from subagents.state.children import Child, Subagent, children_of
 
 _NAMED = 10

@@ -5,17 +5,12 @@ from collections import Counter, defaultdict
 import anyio
 
 from coordinator import Json
-from coordinator.toolkit import (
-    counted,
-    dumps,
-    format_cost,
-    format_dollars,
-    known_cost,
-    one_line,
-    write_private,
-)
+from coordinator.files import write_private
+from coordinator.text import counted, one_line
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.usage import format_cost, format_dollars, known_cost
+from subagents.checks.outcome import verdict_of
 from subagents.reports.cards import progress_of
-from subagents.state.checks import verdict_of
 from subagents.state.children import (
     Batch,
     Child,
@@ -58,7 +53,7 @@ def fault_of_check(run: Run) -> str | None:
     """Why this member's end shows that its batch's check cannot run for any item."""
     if not run.check or run.check["status"] == "passed" or not run.batch_run:
         return None
-    from subagents.run.checks.command import describe_failure, found_no_program
+    from subagents.checks.command import describe_failure, found_no_program
 
     if not found_no_program(run.check):
         return None

@@ -5,7 +5,10 @@ from itertools import accumulate
 from pathlib import Path
 
 from coordinator import AgentSession, Entry, UsageError, custom_data
-from coordinator.toolkit import Notifier, ToolCall, counted, is_fragment, tool_calls, write_private
+from coordinator.aio import Notifier
+from coordinator.files import write_private
+from coordinator.text import counted
+from coordinator.transcript.messages import ToolCall, is_fragment, tool_calls
 from subagents.reports.cards import report_card
 from subagents.reports.tags import TaggedText, room_for_cards, size_of, tag
 from subagents.run.service import TOOL, Service

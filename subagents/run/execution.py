@@ -3,7 +3,9 @@
 import anyio
 
 from coordinator import Budget, Transcript
-from coordinator.toolkit import Notifier, capped_cost, describe
+from coordinator.aio import Notifier
+from coordinator.errors import describe
+from coordinator.transcript.usage import capped_cost
 from subagents.reports.evidence import build_report
 from subagents.reports.tags import TaggedText
 from subagents.run.child import escalating, run_file

@@ -1,7 +1,7 @@
 """The hooks that tie a team to its session's turns, compactions, branches and end."""
 
 from coordinator import AgentSession, Event, custom_message
-from coordinator.toolkit import counted
+from coordinator.text import counted
 from subagents.isolation.states import changed_states
 from subagents.reports.cards import status_cards
 from subagents.reports.tags import TaggedText

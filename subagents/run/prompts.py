@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from coordinator.toolkit import date_line, system_line
+from coordinator.resources.system_prompt import date_line, system_line
 from subagents.state.children import Spec
 
 CHILD = """\

@@ -9,7 +9,12 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
 from coordinator import ConfigError, Host, Json, ThinkingLevel
-from coordinator.toolkit import fit_list, one_line, read_front_matter, read_text, validate, walk
+from coordinator.files import read_text
+from coordinator.resources.folders import walk
+from coordinator.resources.front_matter import read_front_matter
+from coordinator.resources.json_files import validate
+from coordinator.resources.listing import fit_list
+from coordinator.text import one_line
 
 _BUNDLED = Path(__file__).parents[1] / "agents"
 _PROJECT_FOLDERS = (".pi/agents", ".claude/agents", ".coordinator/agents")

@@ -10,7 +10,8 @@ from contextlib import suppress
 import anyio
 
 from coordinator import Call, UsageError
-from coordinator.toolkit import ModelCaller, describe
+from coordinator.errors import describe
+from coordinator.session.callers import ModelCaller
 from subagents.run import batches
 from subagents.run.dependencies import Dependencies, inputs_for
 from subagents.run.execution import Caps, Execution

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import anyio
 
 from coordinator import AgentSession, Budget, Host, Tool, Transcript, UsageError
-from coordinator.toolkit import counted, is_builtin
+from coordinator.resources.selection import is_builtin
+from coordinator.text import counted
 from subagents.isolation.workspaces import Workspaces
 from subagents.run.roles import load_roles, usable
 from subagents.settings import SubagentSettings

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import anyio
 
 from coordinator import AgentSession, Json, UsageError
-from coordinator.toolkit import Caller, FilesRestored, Notifier, ProgramCaller
+from coordinator.aio import Notifier
+from coordinator.session.callers import Caller, ProgramCaller
+from coordinator.undo.checkpoints import FilesRestored
 from subagents.isolation.results import MergeResult
 from subagents.reports.delivery import Delivery
 from subagents.run.child.agent import ChildAgent

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TypeAlias, TypeVar, cast
 
 from coordinator import Json, UsageError
-from coordinator.toolkit import Caller, ModelCaller
+from coordinator.session.callers import Caller, ModelCaller
 from subagents.items.templates import Item
 from subagents.state import entries
 from subagents.state.children import (

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from coordinator import Json, ThinkingLevel, Usage
-from coordinator.toolkit import empty_usage, folder_of
+from coordinator.transcript.store import folder_of
+from coordinator.transcript.usage import empty_usage
+from subagents.checks.outcome import CheckOutcome
 from subagents.items.templates import Item, fill, task_for
-from subagents.state.checks import CheckOutcome, Escalation
 
 Ending: TypeAlias = Literal["done", "failed", "stopped", "limited"]
 Status: TypeAlias = Literal["queued", "running", "asking", "interrupted"] | Ending
@@ -83,6 +84,16 @@ class Evidence(TypedDict, total=False):
     told: list[str]
     flags: list[str]
     diffstat: str
+
+
+class Escalation(TypedDict):
+    """A run's move to another model."""
+
+    first: str
+    """The model that failed."""
+    model: str
+    spent: float
+    """What the child had cost until then."""
 
 
 class RunResult(NamedTuple):
@@ -286,6 +297,14 @@ class Child(_Identity):
     @property
     def whole_item(self) -> Item | None:
         return self.record or self.item
+
+    @property
+    def check_command(self) -> str | None:
+        """The command that checks its work, with its item filled in."""
+        from subagents.checks.quoting import command_for
+
+        template, item = self.spec.get("check"), self.whole_item
+        return command_for(template, item) if template and item else template
 
     @property
     def merge(self) -> MergeState:

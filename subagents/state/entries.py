@@ -9,7 +9,9 @@ from functools import lru_cache
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict, get_args
 
 from coordinator import Entry, Json, SessionError, Transcript, custom_data
-from coordinator.toolkit import empty_usage, is_usage, read_last_entry, tool_calls
+from coordinator.transcript.entries import read_last_entry
+from coordinator.transcript.messages import tool_calls
+from coordinator.transcript.usage import empty_usage, is_usage
 from subagents.state.children import Author, Ending, Limits, Report, Run, Script, Spec
 
 ANCHOR = "subagents.run"

@@ -6,16 +6,12 @@ from contextlib import suppress
 from typing import cast
 
 from coordinator import SessionError, Transcript, Usage, custom_data
-from coordinator.toolkit import (
-    count_lost_request,
-    holds_entries,
-    read_last_entry,
-    seconds_of,
-    sum_usage,
-)
+from coordinator.session.metering import count_lost_request
+from coordinator.transcript.entries import read_last_entry, seconds_of
+from coordinator.transcript.store import holds_entries
+from coordinator.transcript.usage import sum_usage
 from subagents.state import entries
-from subagents.state.checks import Escalation
-from subagents.state.children import Child, Report, Run, Subagent
+from subagents.state.children import Child, Escalation, Report, Run, Subagent
 from subagents.state.entries import Access
 from subagents.state.registry import SubagentRegistry
 

@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import cast
 
 from coordinator import Entry, Transcript, custom_data
-from coordinator.toolkit import (
-    add_usage,
-    count_lost_request,
-    empty_usage,
-    has_writer,
-    one_line,
-    seconds_of,
-)
+from coordinator.session.metering import count_lost_request
+from coordinator.text import one_line
+from coordinator.transcript.entries import seconds_of
+from coordinator.transcript.store import has_writer
+from coordinator.transcript.usage import add_usage, empty_usage
+from subagents.checks.outcome import CheckOutcome
 from subagents.state import entries
-from subagents.state.checks import CheckOutcome, Escalation
 from subagents.state.children import (
     Child,
     Delay,
+    Escalation,
     MergeState,
     Note,
     Report,

@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from pydantic.json_schema import SkipJsonSchema
 
 from coordinator import Json, ThinkingLevel, UsageError
-from coordinator.toolkit import Caller, ModelCaller, loads, read_text
+from coordinator.files import read_text
+from coordinator.session.callers import Caller, ModelCaller
+from coordinator.transcript.codec import loads
 from subagents.isolation.workspaces import reach
 from subagents.run.request import Changes, StartRequest, limits_of
 from subagents.run.team import Team

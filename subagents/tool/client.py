@@ -15,7 +15,8 @@ from coordinator import (
     text_of,
     text_result,
 )
-from coordinator.toolkit import ProgramCaller, parse_arguments
+from coordinator.session.callers import ProgramCaller
+from coordinator.tools.schema import parse_arguments
 from subagents.isolation.results import MergeResult
 from subagents.run.request import MergeRequest, StartRequest
 from subagents.run.service import TOOL

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from coordinator import UsageError
-from coordinator.toolkit import one_line
+from coordinator.text import one_line
 
 CHANGES = ("agent", "model", "thinking", "tools", "readonly", "check", "protect", "escalate")
 _LIMITS = ("max_cost", "max_turns", "timeout")

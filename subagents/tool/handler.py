@@ -15,7 +15,8 @@ from coordinator import (
     text_result,
     typed_tool,
 )
-from coordinator.toolkit import ModelCaller, parse_arguments
+from coordinator.session.callers import ModelCaller
+from coordinator.tools.schema import parse_arguments
 from subagents.run.request import MergeRequest
 from subagents.run.service import TOOL
 from subagents.run.team import TEAM, Team

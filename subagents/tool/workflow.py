@@ -3,7 +3,8 @@
 from functools import partial
 
 from coordinator import AgentSession, Budget, Call, Json, Transcript, UsageError
-from coordinator.toolkit import Caller, parse_arguments
+from coordinator.session.callers import Caller
+from coordinator.tools.schema import parse_arguments
 from subagents.isolation.workspaces import reach
 from subagents.run.request import StartRequest
 from subagents.run.team import TEAM, Team

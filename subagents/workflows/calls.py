@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 import anyio
 
 from coordinator import Budget, Call, Json, ToolResult, UsageError, text_of
-from coordinator.toolkit import Caller, ModelCaller, ProgramCaller, known_cost, one_line
+from coordinator.session.callers import Caller, ModelCaller, ProgramCaller
+from coordinator.text import one_line
+from coordinator.transcript.usage import known_cost
 from subagents.run.planning.planner import Plan
 from subagents.run.request import StartRequest, limits_of, refuse_empty
 from subagents.run.service import TOOL

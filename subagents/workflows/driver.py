@@ -8,7 +8,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from coordinator import Budget, Json, StorageError, Transcript, UsageError
-from coordinator.toolkit import Notifier, PausableTimeout, describe, dumps, one_line
+from coordinator.aio import Notifier, PausableTimeout
+from coordinator.errors import describe
+from coordinator.text import one_line
+from coordinator.transcript.codec import dumps
 from subagents.run.team import Team
 from subagents.state.children import Child, RunResult, Workflow
 from subagents.workflows.calls import (

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coordinator import Host, UsageError
-from coordinator.toolkit import one_line, read_text
+from coordinator.files import read_text
+from coordinator.text import one_line
 from subagents.workflows.language import GUIDE, MAX_SCRIPT
 
 _NAME = re.compile(r"[\w-]+")

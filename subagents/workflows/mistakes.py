@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import get_args
 
-from coordinator.toolkit import one_line
+from coordinator.text import one_line
 from subagents.state.children import Ending
 
 _STATUSES = get_args(Ending)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from coordinator import Transcript, UsageError
-from coordinator.toolkit import Caller
+from coordinator.session.callers import Caller
 from subagents.reports.cards import progress_of
 from subagents.run.runners.choosing import model_for
 from subagents.run.team import Team

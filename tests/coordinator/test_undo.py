@@ -9,8 +9,8 @@ import anyio
 import pytest
 
 from coordinator import SessionError, Tool
-from coordinator.tools.checkpoints import scanner, storage
 from coordinator.transcript.store import has_writer
+from coordinator.undo import scanner, storage
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, calls, conversation_text, results, start

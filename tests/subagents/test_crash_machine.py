@@ -15,7 +15,7 @@ from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from coordinator import SessionError, Tool, Transcript, text_of
-from coordinator.toolkit import holds_entries
+from coordinator.transcript.store import holds_entries
 from coordinator.transcript.usage import total_usage
 from subagents.run.team import team_of
 from tests.support.disk import Disk

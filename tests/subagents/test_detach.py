@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from coordinator.toolkit import list_jobs
+from coordinator.modes.background.records import list_jobs
 from integration.terminal import EXITED, start_app
 from tests.support.default_model import make_default
 from tests.support.detached import ending_jobs, job_in, notices, until

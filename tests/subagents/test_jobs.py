@@ -14,7 +14,9 @@ import pytest
 
 from coordinator.modes import stopping
 from coordinator.modes.background import notifying, tracking
-from coordinator.toolkit import TrackedWork, format_dollars, list_jobs
+from coordinator.modes.background.records import list_jobs
+from coordinator.modes.background.tracking import TrackedWork
+from coordinator.transcript.usage import format_dollars
 from tests.support.default_model import make_default
 from tests.support.detached import ending_jobs, job_in, notices, until
 from tests.support.model_server import ModelServer, Reply

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from coordinator import Reply, Transcript
-from coordinator.toolkit import format_cost
+from coordinator.transcript.usage import format_cost
 from subagents.run.team import team_of
 from tests.support.scripts import (
     Cast,

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from coordinator import Price, UsageError
-from coordinator.toolkit import list_jobs
+from coordinator.modes.background.records import list_jobs
 from subagents.cli import main
 from subagents.commands.jobs.output import ResultsFile
 from subagents.run.request import StartRequest

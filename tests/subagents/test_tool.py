@@ -338,7 +338,7 @@ async def test_a_dearer_model_needs_one_approval(place, answer, allowed, questio
 
 
 async def test_without_a_sandbox_a_child_has_bash_only_if_the_user_agrees(place, monkeypatch):
-    monkeypatch.setattr("coordinator.toolkit.Machine.sandboxed", False)
+    monkeypatch.setattr("coordinator.tools.machine.Machine.sandboxed", False)
     for answer in (False, True):
         async with place.session(Cast(), ui=RecordingUI(answer)) as session:
             await session.call_tool(*start("a"))

@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import contextmanager
 
-from coordinator.toolkit import JobFiles, list_jobs
+from coordinator.modes.background.records import JobFiles, list_jobs
 
 
 def until(condition, seconds=60):

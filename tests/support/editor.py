@@ -9,9 +9,8 @@ from acp import connect_to_agent, schema, spawn_agent_process
 from acp.connection import StreamDirection
 
 from coordinator import Host, Options
-from coordinator.aio import Notifier, read_lines
+from coordinator.aio import Notifier, read_chunks, read_lines
 from coordinator.modes.acp.server import serve
-from coordinator.toolkit import read_chunks
 from coordinator.transcript.codec import dumps, loads
 from tests.support.place import BIN
 

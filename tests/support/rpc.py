@@ -8,9 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from coordinator.aio import read_lines
+from coordinator.aio import read_chunks, read_lines
 from coordinator.modes.rpc.server import serve
-from coordinator.toolkit import read_chunks
 from tests.support.place import PRICE
 
 

@@ -9,15 +9,9 @@ from pathlib import Path
 
 import anyio
 
-from coordinator.toolkit import (
-    POLL_SECONDS,
-    JobFiles,
-    JobRecord,
-    format_duration,
-    intercept_signals,
-    one_line,
-    printable,
-)
+from coordinator.modes.background.records import POLL_SECONDS, JobFiles, JobRecord
+from coordinator.modes.process import intercept_signals
+from coordinator.text import format_duration, one_line, printable
 from subagents.commands.background.records import (
     cost_text,
     how_to_go_on,

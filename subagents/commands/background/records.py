@@ -6,19 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from coordinator import Options, SessionError, Spending, UsageError
-from coordinator.toolkit import (
-    JobRecord,
-    counted,
-    dumps,
-    format_cost,
-    format_dollars,
-    format_duration,
-    known_cost,
-    list_jobs,
-    one_line,
-    table,
-    write_out,
-)
+from coordinator.modes.background.records import JobRecord, list_jobs
+from coordinator.modes.process import write_out
+from coordinator.text import counted, format_duration, one_line, table
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.usage import format_cost, format_dollars, known_cost
 from subagents.state.roster import load_roster
 
 

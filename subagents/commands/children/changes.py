@@ -6,7 +6,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from coordinator import Host, Transcript, UsageError, custom_message
-from coordinator.toolkit import format_cost, one_line, options_from, write_out
+from coordinator.modes.arguments import options_from
+from coordinator.modes.process import write_out
+from coordinator.text import one_line
+from coordinator.transcript.usage import format_cost
 from subagents.commands import host_for_folder, session_path
 from subagents.commands.jobs.job import Job, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile

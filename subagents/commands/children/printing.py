@@ -3,17 +3,12 @@
 import time
 
 from coordinator import Json, Spending, Transcript, text_of
-from coordinator.toolkit import (
-    dumps,
-    format_cost,
-    format_duration,
-    format_tokens,
-    holds_entries,
-    message_of,
-    one_line,
-    table,
-    tool_calls,
-)
+from coordinator.text import format_duration, one_line, table
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.context import message_of
+from coordinator.transcript.messages import tool_calls
+from coordinator.transcript.store import holds_entries
+from coordinator.transcript.usage import format_cost, format_tokens
 from subagents.reports.unmerged import merge_of
 from subagents.state.children import Batch, Child, Subagent, Workflow
 from subagents.state.entries import report_in

@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from coordinator import AgentSession, Host, UsageError
-from coordinator.toolkit import format_cost
+from coordinator.transcript.usage import format_cost
 
 
 async def close_interrupted(host: Host, session: AgentSession) -> None:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from coordinator import AgentSession
-from coordinator.toolkit import counted, format_cost, format_dollars, format_duration, sum_usage
+from coordinator.text import counted, format_duration
+from coordinator.transcript.usage import format_cost, format_dollars, sum_usage
 from subagents.state.children import Child
 
 

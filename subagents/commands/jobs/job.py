@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from coordinator import Host, Json, Transcript, UsageError, custom_data
-from coordinator.toolkit import claim, one_line
+from coordinator.modes.background.records import claim
+from coordinator.text import one_line
 from subagents.commands.jobs.continuing import require_extensions, sessions_of
 from subagents.items.templates import Item, text_of
 from subagents.state.entries import ANCHOR, last_data

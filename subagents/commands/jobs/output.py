@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from coordinator import Json, StorageError, UsageError
-from coordinator.toolkit import atomic_write, dumps, loads
+from coordinator.files import atomic_write
+from coordinator.transcript.codec import dumps, loads
 from subagents.run.batches import result_line
 from subagents.state.children import Child
 

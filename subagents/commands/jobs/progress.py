@@ -9,7 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from coordinator import AgentSession, Host
-from coordinator.toolkit import format_cost, format_dollars, format_duration, live_view
+from coordinator.modes.live import live_view
+from coordinator.text import format_duration
+from coordinator.transcript.usage import format_cost, format_dollars
 from subagents.commands.jobs.waiting import holdup
 from subagents.state.children import Batch
 

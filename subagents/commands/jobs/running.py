@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple, cast
 import anyio
 
 from coordinator import AgentSession, CoordinatorError, Host, Json, StorageError, UsageError
-from coordinator.toolkit import TrackedWork, WorkEnd, counted, format_cost, one_line
+from coordinator.modes.background.tracking import TrackedWork, WorkEnd
+from coordinator.text import counted, one_line
+from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.continuing import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import PROGRAM, START_FIELDS, Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path

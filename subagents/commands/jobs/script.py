@@ -8,7 +8,10 @@ from pathlib import Path
 import anyio
 
 from coordinator import Host, Json, Transcript, UsageError
-from coordinator.toolkit import TrackedWork, WorkEnd, format_cost, one_line, write_out
+from coordinator.modes.background.tracking import TrackedWork, WorkEnd
+from coordinator.modes.process import write_out
+from coordinator.text import one_line
+from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.continuing import (
     close_interrupted,
     require_extensions,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import anyio
 
 from coordinator import Host
-from coordinator.toolkit import Progress
+from coordinator.modes.background.tracking import Progress
 from subagents.state.children import Batch, Run
 from subagents.state.roster import Roster
 

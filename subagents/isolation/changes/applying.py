@@ -13,22 +13,14 @@ from typing import NamedTuple
 import anyio
 
 from coordinator import CoordinatorError, Json
-from coordinator.toolkit import (
-    STAGE,
-    Change,
-    apply_changes,
-    counted,
-    describe,
-    identities,
-    is_obstructed,
-    read_if_there,
-    remove,
-    save_file,
-    stamps,
-)
+from coordinator.disk import read_if_there, remove, save_file
+from coordinator.errors import describe
+from coordinator.text import counted
+from coordinator.vcs.applying import STAGE, apply_changes, identities, is_obstructed, stamps
+from coordinator.vcs.store import Change
+from subagents.copies.files import parents_of
 from subagents.isolation.changes.combining import Combination
 from subagents.isolation.changes.history import MergeHistory, PastMerge
-from subagents.isolation.copies.files import parents_of
 from subagents.isolation.repository import Repository
 from subagents.isolation.storage import Work
 

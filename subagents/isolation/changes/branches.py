@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 import anyio
 
 from coordinator import UsageError
-from coordinator.toolkit import read_if_there, save_file
+from coordinator.disk import read_if_there, save_file
 from subagents.isolation.changes.applying import Applied, Applier, FilesMoved
 from subagents.isolation.changes.combining import Combination, add_work
 from subagents.isolation.changes.history import MergeHistory

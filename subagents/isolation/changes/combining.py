@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from coordinator.toolkit import Change, Store, is_forbidden, joined
-from subagents.isolation.copies.files import parents_of
+from coordinator.vcs.applying import is_forbidden
+from coordinator.vcs.git import joined
+from coordinator.vcs.store import Change, Store
+from subagents.copies.files import parents_of
 from subagents.isolation.storage import CopyRecord, CopyStorage, Work
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 import anyio
 
 from coordinator import Json
-from coordinator.toolkit import save_file
+from coordinator.disk import save_file
 from subagents.isolation.repository import Repository
 from subagents.isolation.storage import CopyRecord, Work
 

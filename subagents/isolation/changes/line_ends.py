@@ -1,6 +1,6 @@
 """Gives work that is bound for a branch the line ends that `git add` would."""
 
-from coordinator.toolkit import Change
+from coordinator.vcs.store import Change
 from subagents.isolation.changes.combining import with_changes
 from subagents.isolation.repository import Repository
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coordinator import CoordinatorError, Host, UsageError
-from coordinator.toolkit import Change, identities, is_obstructed
+from coordinator.vcs.applying import identities, is_obstructed
+from coordinator.vcs.store import Change
 from subagents.isolation.changes import messages
 from subagents.isolation.changes.applying import Applied, Applier, FilesMoved
 from subagents.isolation.changes.branches import Branch

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from coordinator.toolkit import counted, one_line, printable
+from coordinator.text import counted, one_line, printable
 from subagents.isolation.changes.applying import Applied
 from subagents.isolation.changes.combining import Combination
 from subagents.isolation.results import MergeResult

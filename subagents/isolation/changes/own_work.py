@@ -7,7 +7,8 @@ from difflib import SequenceMatcher, get_close_matches
 
 import anyio
 
-from coordinator.toolkit import Change, read_if_there, replace_file
+from coordinator.disk import read_if_there, replace_file
+from coordinator.vcs.store import Change
 from subagents.isolation.repository import Repository
 
 _LARGEST_COMPARED = 1 << 20

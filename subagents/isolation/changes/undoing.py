@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coordinator import UsageError
-from coordinator.toolkit import identities, is_obstructed
+from coordinator.vcs.applying import identities, is_obstructed
 from subagents.isolation.changes.applying import Applied, Applier
 from subagents.isolation.changes.combining import combine
 from subagents.isolation.changes.history import MergeHistory, PastMerge

@@ -15,7 +15,9 @@ from coordinator import (
     UsageError,
     custom_message,
 )
-from coordinator.toolkit import activity_of, dumps, usage_of
+from coordinator.session.activity import activity_of
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.usage import usage_of
 from subagents.run import prompts
 from subagents.run.child.limits import LimitWatcher, OutageWatcher
 from subagents.run.child.mailbox import MAILBOX, Mailbox, child_tools, gave_up
@@ -187,7 +189,7 @@ class ChildAgent:
             await self._end_jobs(session)
             if result.status != "done" or not self.child.checked:
                 return result
-            from subagents.run.checks.checker import Checker
+            from subagents.run.child.checker import Checker
 
             await self._service.host.providers.drain.admit()
             checker = Checker(self._service, self._owner, self._roster, self.child)
@@ -196,7 +198,7 @@ class ChildAgent:
 
     async def _end_jobs(self, session: AgentSession) -> None:
         if self._ran_commands:
-            from subagents.run.checks.command import end_background_jobs
+            from subagents.checks.command import end_background_jobs
 
             with self._limits.clock.paused(), self._service.host.providers.drain.busy():
                 self._jobs_ended += await end_background_jobs(session.workspace)

@@ -1,11 +1,11 @@
 """A run's fresh attempt on another model: a new branch of the child's file, from its root."""
 
 from coordinator import Transcript, custom_message
-from coordinator.toolkit import message_of, one_line
+from coordinator.text import one_line
+from coordinator.transcript.context import message_of
 from subagents.run import prompts
 from subagents.run.child import run_file
-from subagents.state.checks import Escalation
-from subagents.state.children import Child, RunResult
+from subagents.state.children import Child, Escalation, RunResult
 from subagents.state.entries import CONTINUE, ESCALATED, INPUTS, NOTICE, notes_read_in
 
 _TOLD = 5000

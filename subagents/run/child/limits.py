@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from coordinator import AgentSession, Entry, Event, custom_message
-from coordinator.toolkit import PausableTimeout, dumps, is_fragment, limit_in, tool_calls
+from coordinator.aio import PausableTimeout
+from coordinator.session.loop import limit_in
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.messages import is_fragment, tool_calls
 from subagents.run import prompts
 from subagents.state.children import Limits
 from subagents.state.entries import NOTICE

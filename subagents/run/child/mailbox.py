@@ -7,7 +7,8 @@ from functools import cache
 from pydantic import BaseModel, Field
 
 from coordinator import AgentSession, Call, Entry, Json, Tool, ToolResult, text_result, typed_tool
-from coordinator.toolkit import Notifier, user_message
+from coordinator.aio import Notifier
+from coordinator.transcript.messages import user_message
 from subagents.run import prompts
 from subagents.state.children import Child
 from subagents.state.entries import ASK, GIVE_UP, details_of

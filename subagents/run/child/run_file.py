@@ -1,7 +1,8 @@
 """A run's first and last entries in its own file. After a crash only what is missing is added."""
 
 from coordinator import AgentSession, Json, Transcript, custom_data
-from coordinator.toolkit import build_context, choices_of, inherited, tool_calls, user_message
+from coordinator.transcript.context import build_context, choices_of, inherited
+from coordinator.transcript.messages import tool_calls, user_message
 from subagents.reports.evidence import build_report
 from subagents.run import prompts
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
@@ -55,9 +56,7 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
         parts = [prompts.FORKED] if first and spec.get("fork") else []
         parts.append(task)
         if "check" in spec and isinstance(run.subagent, Child):
-            from subagents.run.checks.quoting import check_of
-
-            parts.append(prompts.CHECKED.format(command=check_of(run.subagent)))
+            parts.append(prompts.CHECKED.format(command=run.subagent.check_command))
         if "protect" in spec:
             parts.append(prompts.PROTECTED.format(globs=", ".join(spec["protect"])))
         if "schema" in spec:

@@ -9,7 +9,9 @@ from typing import TypeAlias
 import anyio
 
 from coordinator import AgentSession, CoordinatorError, UsageError
-from coordinator.toolkit import FilesRestored, one_line, printable, seconds_of
+from coordinator.text import one_line, printable
+from coordinator.transcript.entries import seconds_of
+from coordinator.undo.checkpoints import FilesRestored
 from subagents.isolation.changes import messages
 from subagents.isolation.changes.combining import MergeRefusal
 from subagents.isolation.changes.merges import require_settled

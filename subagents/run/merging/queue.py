@@ -12,7 +12,6 @@ from subagents.isolation.changes.messages import MergeOutcome
 from subagents.isolation.changes.targets import Target
 from subagents.isolation.lifecycle import Copies
 from subagents.isolation.storage import CopyRecord
-from subagents.run.checks.quoting import check_of
 from subagents.run.merging.selecting import Selection
 from subagents.run.merging.trials import NoVerdict, Trials
 from subagents.run.request import vet_merge_check
@@ -121,7 +120,7 @@ class MergeQueue:
             return await combine(records)
         bringing = {work.child for r in records for work in self._merges.storage.pending(r)}
         children = (child for child in self._roster.children if child.id in bringing)
-        own = {child.id: check for child in children if (check := check_of(child))}
+        own = {child.id: check for child in children if (check := child.check_command)}
         earlier = self._earlier_checks(subagent)
         return await Selection(trials, combine, self._merge_check, own, earlier).choose(records)
 
@@ -137,7 +136,7 @@ class MergeQueue:
         batch = subagent.batch if isinstance(subagent, Child) else subagent
         began = (batch or subagent).runs[0].started or 0
         checks = (
-            check_of(child)
+            child.check_command
             for child in self._roster.children
             if child.merge == "merged"
             and child.spec.get("branch") == subagent.spec.get("branch")

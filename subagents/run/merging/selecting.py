@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from subagents.checks.command import describe_failure
+from subagents.checks.outcome import CheckOutcome
 from subagents.isolation.changes.combining import Combination, MergeRefusal
 from subagents.isolation.storage import CopyRecord
-from subagents.run.checks.command import describe_failure
 from subagents.run.merging.bisecting import find_culprits
 from subagents.run.merging.trials import NoVerdict, Trials
-from subagents.state.checks import CheckOutcome
 
 Combine: TypeAlias = Callable[[Sequence[CopyRecord]], Awaitable[Combination]]
 

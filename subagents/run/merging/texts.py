@@ -1,6 +1,6 @@
 """What is said to a child that is sent back, and in the commit of its work."""
 
-from coordinator.toolkit import one_line, printable
+from coordinator.text import one_line, printable
 from subagents.isolation.changes.combining import MergeRefusal
 from subagents.isolation.changes.messages import listed
 from subagents.state.children import Child

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from coordinator import AgentSession, Call, CoordinatorError
-from coordinator.toolkit import ProgramCaller
-from subagents.isolation.copies.ways import SetupFailed
+from coordinator.session.callers import ProgramCaller
+from subagents.checks.command import describe_failure, run_check, unrunnable
+from subagents.checks.outcome import CheckOutcome
+from subagents.copies.ways import SetupFailed
 from subagents.isolation.lifecycle import Copies
-from subagents.run.checks.command import describe_failure, run_check, unrunnable
 from subagents.run.service import Service
-from subagents.state.checks import CheckOutcome
 from subagents.state.children import Subagent
 
 

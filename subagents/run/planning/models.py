@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from coordinator import Host, Model
-from coordinator.toolkit import counted, one_line
+from coordinator.text import counted, one_line
 
 _MOST_LISTED = 10
 """Of each provider, whose list starts with its newest."""

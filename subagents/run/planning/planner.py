@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from coordinator import Model, ModelError, ThinkingLevel, UsageError
-from coordinator.toolkit import Caller, ModelCaller
+from coordinator.session.callers import Caller, ModelCaller
 from subagents.items.templates import Item, require_fields
 from subagents.run.planning.models import compare_prices, costs_more, list_models
 from subagents.run.planning.toolset import choose_tools, permitted
@@ -109,7 +109,7 @@ class Planner:
             barred = [name for name, tool in pool.items() if not permitted(tool, spec, self._owner)]
             spec["tools"] = [name for name in saved["tools"] if name not in barred]
         if (check := changes.get("check") or role.check) or "check" not in spec:
-            from subagents.run.checks.choosing import choose_check
+            from subagents.run.planning.checks import choose_check
 
             choose_check(spec, check, items, self._service)
         if "protect" in changes:
@@ -138,7 +138,7 @@ class Planner:
     def _add_check(
         self, spec: Spec, request: StartRequest, role: Role, items: list[Item] | None
     ) -> None:
-        from subagents.run.checks.choosing import choose_check, isolate_for_checks
+        from subagents.run.planning.checks import choose_check, isolate_for_checks
 
         choose_check(spec, request.check or role.check, items, self._service)
         if request.protect:
@@ -147,7 +147,7 @@ class Planner:
             self._choose_tools(spec, role)  # a copy rules some out
 
     def _protect(self, spec: Spec, globs: list[str]) -> None:
-        from subagents.run.checks.protecting import clean_globs
+        from subagents.checks.protecting import clean_globs
 
         spec["protect"] = clean_globs(globs, self._session.workspace.root)
 

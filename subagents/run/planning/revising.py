@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from coordinator import UsageError
-from coordinator.toolkit import Caller, dumps
+from coordinator.session.callers import Caller
+from coordinator.transcript.codec import dumps
 from subagents.run.planning.planner import Plan, Planner
 from subagents.run.request import Changes
 from subagents.state.children import Limits, Spec, Subagent, children_of

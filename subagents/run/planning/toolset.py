@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from coordinator import Tool, UsageError
-from coordinator.toolkit import is_builtin
+from coordinator.resources.selection import is_builtin
 from subagents.run.roles import Role, tool_name
 from subagents.run.service import TOOL, Owner
 from subagents.state.children import Spec

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coordinator import Entry, Json, Message, custom_data, text_of
-from coordinator.toolkit import (
-    describe_call,
-    is_fragment,
-    message_of,
-    one_line,
-    tool_calls,
-)
+from coordinator.session.activity import describe_call
+from coordinator.text import one_line
+from coordinator.transcript.context import message_of
+from coordinator.transcript.messages import is_fragment, tool_calls
 
 PROMPTED = "subagents.prompted"
 _RECAP = 40_000

@@ -11,7 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from coordinator import Json, ToolResult, text_result
-from coordinator.toolkit import Secrets, ToolCall, diff_of, dumps, head_of
+from coordinator.redaction import Secrets
+from coordinator.tools.editing.replacing import diff_of
+from coordinator.tools.output import head_of
+from coordinator.transcript.codec import dumps
+from coordinator.transcript.messages import ToolCall
 
 _MOST_OUTPUT = 1 << 20
 _NAMES = {"execute": "bash", "read": "read", "search": "grep", "fetch": "web_fetch"}

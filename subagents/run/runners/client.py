@@ -14,7 +14,7 @@ from acp.connection import Connection
 from pydantic import BaseModel, ValidationError
 
 from coordinator import CoordinatorError, Json
-from coordinator.toolkit import dumps
+from coordinator.transcript.codec import dumps
 from subagents.run.runners.calls import dig
 from subagents.run.runners.process import Pipes
 

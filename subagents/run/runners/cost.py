@@ -3,7 +3,7 @@
 import math
 
 from coordinator import Transcript, Usage
-from coordinator.toolkit import add_usage, empty_usage
+from coordinator.transcript.usage import add_usage, empty_usage
 from subagents.run.runners.calls import dig
 from subagents.state.children import RUNNER
 

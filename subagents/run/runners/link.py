@@ -7,7 +7,8 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from coordinator import CoordinatorError, Json
-from coordinator.toolkit import Notifier, background_tasks, describe
+from coordinator.aio import Notifier, background_tasks
+from coordinator.errors import describe
 from subagents.run.runners.calls import RunnerCall, dig
 from subagents.run.runners.client import Client, SignInNeeded
 from subagents.run.runners.cost import CostLog

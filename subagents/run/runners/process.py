@@ -12,15 +12,11 @@ from typing import TypeAlias
 import anyio
 
 from coordinator import Json
-from coordinator.toolkit import (
-    MessageOutput,
-    Sink,
-    background_tasks,
-    describe,
-    dumps,
-    loads,
-    write_all,
-)
+from coordinator.aio import background_tasks
+from coordinator.errors import describe
+from coordinator.tools.processes.commands import Sink
+from coordinator.tools.processes.pipes import MessageOutput, write_all
+from coordinator.transcript.codec import dumps, loads
 
 Launch: TypeAlias = Callable[[Sequence[Sink], int], Awaitable[int | None]]
 """Runs the program to its end, with these sinks for its output and this descriptor as its input."""

@@ -23,23 +23,17 @@ from coordinator import (
     text_of,
     text_result,
 )
-from coordinator.toolkit import (
-    AssistantContent,
-    AssistantMessage,
-    LocalWorkspace,
-    ModelCaller,
-    ServerEntry,
-    Sink,
-    ToolCall,
-    background_tasks,
-    describe,
-    empty_usage,
-    last_state,
-    now_ms,
-    one_line,
-    redacted,
-    result_message,
-)
+from coordinator.aio import background_tasks
+from coordinator.errors import describe
+from coordinator.session.callers import ModelCaller
+from coordinator.session.calls import result_message
+from coordinator.text import last_state, one_line
+from coordinator.tools.machine import LocalWorkspace
+from coordinator.tools.mcp.config import ServerEntry
+from coordinator.tools.processes.commands import Sink
+from coordinator.tools.workspace import redacted
+from coordinator.transcript.messages import AssistantContent, AssistantMessage, ToolCall, now_ms
+from coordinator.transcript.usage import empty_usage
 from subagents.run.runners.briefing import PROMPTED, Position, mark_of, position_in, prompt_for
 from subagents.run.runners.calls import RunnerCall
 from subagents.run.runners.choosing import find_runner, require_allowed

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from coordinator import Json
-from coordinator.toolkit import AssistantContent
+from coordinator.transcript.messages import AssistantContent
 from subagents.run.runners.calls import RunnerCall
 
 _MOST_TEXT = 4 << 20

@@ -9,7 +9,8 @@ import pytest
 from coordinator import Reply, Transcript, UsageError
 from coordinator.export.command import setup as add_export
 from coordinator.export.page import export_html
-from coordinator.toolkit import format_cost, user_message
+from coordinator.transcript.messages import user_message
+from coordinator.transcript.usage import format_cost
 from tests.support.place import need_program
 from tests.support.scripts import Cast, Hold, calls, child, start
 

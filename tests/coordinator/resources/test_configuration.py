@@ -6,7 +6,7 @@ import json
 import pytest
 
 from coordinator import ConfigError, SettingsSection
-from coordinator.toolkit import read_front_matter
+from coordinator.resources.front_matter import read_front_matter
 from tests.support.place import RecordingUI
 from tests.support.resources import Watched, extension, notices, skill
 from tests.support.scripts import calls, start

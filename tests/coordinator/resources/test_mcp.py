@@ -10,7 +10,7 @@ import anyio
 from hypothesis import given, strategies as st
 
 from coordinator import text_of
-from coordinator.toolkit import Secrets
+from coordinator.redaction import Secrets
 from coordinator.tools.mcp import convert
 from tests.support.mcp_processes import SERVER, http_server
 from tests.support.pictures import picture

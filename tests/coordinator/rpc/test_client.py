@@ -7,7 +7,7 @@ import pytest
 from coordinator import UI, Outcome, Transcript
 from coordinator.rpc import HostExited, RpcClient, RpcError, commands
 from coordinator.rpc.framing import MAX_LINE_BYTES
-from coordinator.toolkit import user_message
+from coordinator.transcript.messages import user_message
 
 # A model that echoes, and holds "hold" and summaries until /release; /ask opens each dialog.
 EXTENSION = """

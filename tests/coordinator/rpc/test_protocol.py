@@ -8,7 +8,7 @@ from coordinator.aio import read_lines
 from coordinator.rpc import commands
 from coordinator.rpc.status import ManagedState
 from coordinator.rpc.tree import build_tree, encode_tree
-from coordinator.toolkit import dumps, loads
+from coordinator.transcript.codec import dumps, loads
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5),

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from coordinator import SessionError, SessionInUse, Transcript, text_of
-from coordinator.toolkit import build_context, format_cost, user_message
-from coordinator.transcript.context import Conversation
+from coordinator.transcript.context import Conversation, build_context
 from coordinator.transcript.directory import SessionDirectory, keep_name_findable
+from coordinator.transcript.messages import user_message
 from coordinator.transcript.store import folder_of, has_writer
-from coordinator.transcript.usage import total_usage
+from coordinator.transcript.usage import format_cost, total_usage
 
 TEXTS = ["naïve 🚀", "line\u2028sep\u0085", "three"]
 

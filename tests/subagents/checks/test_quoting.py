@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from coordinator import UsageError
-from subagents.run.checks.quoting import command_for
+from subagents.checks.quoting import command_for
 from tests.support.place import need_program
 
 PIECES = [

@@ -2,8 +2,8 @@
 
 import pytest
 
-from coordinator.toolkit import Confinement
-from subagents.run.checks.command import run_check
+from coordinator.tools.workspace import Confinement
+from subagents.checks.command import run_check
 from tests.support.place import alive
 
 

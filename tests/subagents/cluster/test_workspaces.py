@@ -12,8 +12,8 @@ import pytest
 
 from coordinator.redaction import MARK
 from coordinator.tools.output import MAX_BYTES
-from subagents.isolation.cluster.link import WorkerLink
-from subagents.isolation.cluster.protocol import Hello
+from subagents.copies.cluster.link import WorkerLink
+from subagents.copies.cluster.protocol import Hello
 from subagents.run.team import team_of
 from tests.support.dask_cluster import Cluster
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh

@@ -4,7 +4,7 @@ import pytest
 from mcp import Client
 
 from coordinator import UsageError
-from coordinator.toolkit import Store
+from coordinator.vcs.store import Store
 from subagents import Subagents
 from subagents.mcp_server import build_server
 from subagents.run.merging import trials

@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from rich.console import Console
 
 from coordinator import Transcript
-from coordinator.toolkit import Secrets
+from coordinator.redaction import Secrets
 from subagents.overlay.reports import render_entry
 from subagents.reports.tags import TaggedText, saved_parts
 from tests.support.scripts import Cast, calls, start

@@ -4,7 +4,7 @@ import sys
 import threading
 
 from coordinator import Price, Reply
-from coordinator.toolkit import format_cost
+from coordinator.transcript.usage import format_cost
 from tests.support import model_server
 from tests.support.place import need_program
 from tests.support.scripts import Cast, Hold, act, calls, child, conversation_text, start

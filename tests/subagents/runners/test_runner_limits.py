@@ -6,7 +6,7 @@ import os
 import pytest
 
 from coordinator import Command, text_of
-from coordinator.toolkit import format_cost
+from coordinator.transcript.usage import format_cost
 from subagents import Subagents
 from subagents.cli import main
 from tests.support.repositories import act, commit, must

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from subagents.isolation.copies import environment
+from subagents.copies import environment
 from tests.support.place import need_program
 from tests.support.projects import BROKEN, cargo_crate, npm_workspace, python_project
 from tests.support.repositories import commit, contents, git, isolated, must, sh

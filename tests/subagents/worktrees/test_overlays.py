@@ -9,9 +9,9 @@ import sys
 import anyio
 import pytest
 
-from coordinator.toolkit import Overlay
-from subagents.isolation.copies import environment
-from subagents.isolation.copies.overlayfs import mounts
+from coordinator.tools.processes.overlays import Overlay
+from subagents.copies import environment
+from subagents.copies.overlay import mounts
 from tests.subagents.worktrees.test_merging import random_files
 from tests.support.repositories import commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, calls

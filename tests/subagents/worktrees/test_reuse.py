@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from coordinator import Price
-from subagents.isolation.copies import files
+from subagents.copies import files
 from tests.subagents.worktrees.test_environment import ONLY_THE_POOL
 from tests.subagents.worktrees.test_merging import random_files
 from tests.support.repositories import clones, commit, contents, isolated, must, sh

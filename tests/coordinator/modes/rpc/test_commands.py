@@ -8,7 +8,8 @@ import pytest
 from coordinator import Command, Reply, text_of
 from coordinator.modes.rpc.actions import MAX_QUEUED
 from coordinator.modes.rpc.context import MAX_JOBS
-from coordinator.toolkit import has_writer, user_message
+from coordinator.transcript.messages import user_message
+from coordinator.transcript.store import has_writer
 from tests.support.pictures import picture
 from tests.support.rpc import serving
 from tests.support.scripts import Cast, Hold, calls, start

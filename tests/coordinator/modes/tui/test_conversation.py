@@ -4,7 +4,7 @@ import pytest
 from coordinator import Reply, Transcript
 from coordinator.modes.prompts import UserPrompt
 from coordinator.modes.tui import presenter
-from coordinator.toolkit import user_message
+from coordinator.transcript.messages import user_message
 from coordinator.ui import Question, ask
 from tests.support.scripts import Cast, Hold, calls, child, conversation_text, start
 from tests.support.terminal_app import open_app

@@ -3,7 +3,7 @@ import subprocess
 from textual import events
 
 from coordinator import Reply, Transcript
-from coordinator.toolkit import user_message
+from coordinator.transcript.messages import user_message
 from subagents.state.entries import read_report
 from tests.support.scripts import Cast, Hold, calls, child, start
 from tests.support.terminal_app import open_app

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.toolkit import has_writer
+from coordinator.transcript.store import has_writer
 from integration.terminal import EXITED, start_app
 from tests.support.model_server import ModelServer, Reply, in_turn
 from tests.support.place import need_program

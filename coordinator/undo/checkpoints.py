@@ -1,0 +1,203 @@
+"""Checkpoints as sessions use them: around the calls that may change files, and `/undo`."""
+
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from coordinator.errors import StorageError, describe
+from coordinator.text import one_line
+from coordinator.tools.machine import Machine
+from coordinator.transcript.messages import text_of
+from coordinator.transcript.store import Transcript
+from coordinator.undo.own_files import OwnFiles
+
+if TYPE_CHECKING:
+    from coordinator.undo.recorder import Recorder
+    from coordinator.undo.restoring import Restored
+
+CHANGED = "coordinator.changed"
+"""An entry of a child's: the `files` that changed during a call, and the `overlapping` ones."""
+_LISTED = 30
+
+
+class FilesRestored(NamedTuple):
+    back: bool
+    """False for `/redo`."""
+    prompt: str
+    """The entry of the prompt whose changes these were; empty before the first."""
+    paths: frozenset[str]
+    """From the top of the repository."""
+
+
+class UndoResult(NamedTuple):
+    restored: FilesRestored
+    lines: list[str]
+    """For the user and the model alike."""
+    complete: bool
+
+
+class Checkpoints:
+    """One for each host. `owner` is always the transcript of a session that has no owner itself."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        home: Path,
+        user_home: Path,
+        warn: Callable[[str], None],
+        *,
+        keep: bool,
+    ) -> None:
+        self._machine = machine
+        self._home = home
+        self._user_home = user_home
+        self._warn = warn
+        self._keep = keep
+        self.own_files = OwnFiles()
+        self._recorders: dict[str, Recorder] = {}
+
+    def _recorder(self, cwd: str) -> "Recorder":
+        if cwd not in self._recorders:
+            from coordinator.undo.coverage import covered_folder
+            from coordinator.undo.recorder import Recorder
+
+            user_home = self._user_home
+            top = covered_folder(Path(cwd).resolve(), user_home)
+            refusal = "it holds your whole home folder" if user_home.is_relative_to(top) else ""
+            same = (other for other in self._recorders.values() if other.top == top)
+            self._recorders[cwd] = next(same, None) or Recorder(
+                self._machine,
+                self._home,
+                top,
+                self.own_files,
+                self._warn,
+                keep=self._keep,
+                refusal=refusal,
+            )
+        return self._recorders[cwd]
+
+    @asynccontextmanager
+    async def watch(
+        self, cwd: str, owner: Transcript, agent: Transcript, path: str | None = None
+    ) -> AsyncIterator[None]:
+        """What changes inside the block can be undone. With a `path`, only that file may change."""
+        from coordinator.undo.recorder import WatchedCall
+
+        recorder = self._recorder(cwd)
+        self.own_files.add_session(owner.path)
+        paths = frozenset[str]() if path is None else self._reach(recorder.top, cwd, path)
+        # Only a walk learns that new ignore rules are not the user's.
+        anywhere = path is None or any(name.endswith(".gitignore") for name in paths)
+        watch = WatchedCall(owner.id, _last_prompt(owner), agent.id, paths, anywhere)
+        try:
+            await recorder.begin(watch)
+            yield
+        finally:
+            await recorder.end(watch)
+            # Without its session, the command that removed it could not be undone.
+            owner.rewrite_if_removed()
+            agent.rewrite_if_removed()
+            if watch.changed and agent is not owner and path is None:
+                here = os.path.realpath(cwd)
+                files = {
+                    _shown(os.path.relpath(recorder.top / name, here)): shared
+                    for name, shared in sorted(watch.changed.items())
+                }
+                overlapping = [name for name, shared in files.items() if shared]
+                agent.append_custom(CHANGED, {"files": list(files), "overlapping": overlapping})
+
+    def _reach(self, top: Path, cwd: str, path: str) -> frozenset[str]:
+        from coordinator.undo.scanner import with_folders
+
+        if path.startswith("~/"):
+            path = f"{self._user_home}{path[1:]}"
+        real = Path(os.path.realpath(os.path.join(cwd, path.replace("\0", ""))))
+        if not real.is_relative_to(top) or real == top:
+            return frozenset()
+        return frozenset(with_folders(str(real.relative_to(top))))
+
+    async def steps_since(self, cwd: str, owner: Transcript, entry_id: str) -> int:
+        """How many times `undo` must run for the files to be as they were before that entry."""
+        earlier = {entry["id"] for entry in owner.path_to(entry_id)[:-1]} | {""}
+        self.own_files.add_session(owner.path)
+        prompts = (await self._recorder(cwd).prompts(owner.id))[::-1]
+        return next((n for n, prompt in enumerate(prompts) if prompt in earlier), len(prompts))
+
+    async def step(self, cwd: str, owner: Transcript, *, back: bool) -> UndoResult | None:
+        """Undo or redo the changes of one prompt. None if there are none."""
+        recorder = self._recorder(cwd)
+        self.own_files.add_session(owner.path)
+        try:
+            if not recorder.storage.folder.exists():
+                return None
+            if not (outcome := await recorder.step(owner.id, back=back)):
+                return None
+        except OSError as error:
+            raise StorageError(f"Cannot restore files: {describe(error)}") from error
+        prompt, restored = outcome
+        after = ""
+        if (entry := owner.by_id.get(prompt)) and entry["message"]["role"] == "user":
+            after = f' after "{one_line(text_of(entry["message"]["content"]), 60)}"'
+        heading = f"{'Undid' if back else 'Redid'} what agents changed in {recorder.top}{after}."
+        paths = frozenset([*restored.written, *restored.removed, *restored.interleaved])
+        return UndoResult(
+            FilesRestored(back, prompt, paths), [heading, *_lines(restored)], restored.finished
+        )
+
+    async def prune(self, cwd: str, days: int | None, *, dry_run: bool) -> int:
+        """Hold all checkpoints to their limits, and with `days` those of `cwd` to that age."""
+        from coordinator.undo.storage import prune_checkpoints
+
+        top = None if days is None else self._recorder(cwd).top
+        return await prune_checkpoints(self._machine, self._home, top, days or 0, dry_run=dry_run)
+
+    def close(self) -> None:
+        for recorder in set(self._recorders.values()):
+            recorder.close()
+
+
+def _last_prompt(transcript: Transcript) -> str:
+    for entry in reversed(transcript.branch):
+        if entry["type"] == "message" and entry["message"]["role"] == "user":
+            return str(entry["id"])
+    return ""
+
+
+def _shown(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _lines(restored: "Restored") -> list[str]:
+    groups = {
+        "Restored": restored.written,
+        "Removed": restored.removed,
+        "Restored only as far as an edit between two tool calls": restored.interleaved,
+        "Left alone, edited since": restored.edited,
+        "Not restored, no copy was saved (an ignored folder, or too large)": restored.unsaved,
+        "Could not be changed": restored.failed,
+    }
+    lines = [f"{title}: {_listed(names)}" for title, names in groups.items() if names]
+    if restored.git:
+        lines.append(f"Not undone in git: {one_line(_shown('; '.join(restored.git)))}")
+    return lines
+
+
+def _listed(names: Sequence[str]) -> str:
+    holders = {os.path.dirname(name.rstrip("/")) + "/" for name in names}
+    names = _by_folder(sorted(set(names) - holders))
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(one_line(_shown(name)) for name in names[:_LISTED]) + more
+
+
+def _by_folder(names: list[str]) -> list[str]:
+    """Counts the fullest folders until the list fits, so that they hide no single file."""
+    counts = Counter(name.partition("/")[0] for name in names if "/" in name.rstrip("/"))
+    for folder, count in counts.most_common():
+        if len(names) <= _LISTED or count == 1:
+            break
+        names = [name for name in names if not name.startswith(f"{folder}/")]
+        names.append(f"{folder}/ ({count:,} files)")
+    return sorted(names)

@@ -1,0 +1,93 @@
+"""One session's changes, prompt by prompt, in an append-only file."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coordinator.disk import read_if_there
+from coordinator.transcript.messages import Json
+from coordinator.undo.git_position import GitPosition
+from coordinator.vcs.store import Change, Version
+
+
+@dataclass(slots=True)
+class PromptChanges:
+    """What agents changed between one prompt and the next."""
+
+    prompt: str
+    git: GitPosition | None = None
+    """As it was before the prompt's first call."""
+    changes: dict[str, Change] = field(default_factory=dict)
+    interleaved: set[str] = field(default_factory=set)
+    """The files that someone else edited between two of its changes."""
+
+    def add(self, change: Change) -> None:
+        if earlier := self.changes.pop(change.path, None):
+            if earlier.new == change.old:
+                change = change._replace(old=earlier.old)
+            else:  # going further back than that edit would overwrite it
+                self.interleaved.add(change.path)
+        if change.old != change.new:
+            self.changes[change.path] = change
+
+
+class ChangeJournal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def add(self, prompt: str, changes: Iterable[Change], git: GitPosition | None = None) -> None:
+        self._append({"prompt": prompt, "changes": list(changes), "git": git})
+
+    def mark(self, *, undone: bool) -> None:
+        self._append({"undone": undone})
+
+    def fails_again(self, failures: list[str]) -> bool:
+        """Note what an undo or redo could not write. True if the last try ended the same way."""
+        again = [*self._records()][-1].get("failed") == failures
+        self._append({"failed": failures})
+        return again
+
+    def steps(self) -> tuple[list[PromptChanges], list[PromptChanges]]:
+        """Those that can be undone, and those that can be redone. The next of each is last."""
+        done, undone = list[PromptChanges](), list[PromptChanges]()
+        for record in self._records():
+            if "undone" in record:
+                source, target = (done, undone) if record["undone"] else (undone, done)
+                if source:
+                    target.append(source.pop())
+                continue
+            if "failed" in record:
+                continue
+            if not done or done[-1].prompt != record["prompt"]:
+                git = record.get("git")
+                done.append(PromptChanges(record["prompt"], GitPosition(*git) if git else None))
+            for change in _changes_in(record):
+                done[-1].add(change)
+            if not done[-1].changes:
+                done.pop()
+            undone.clear()
+        return done, undone
+
+    def blobs(self) -> set[str]:
+        changes = (change for record in self._records() for change in _changes_in(record))
+        return {version.blob for change in changes for version in (change.old, change.new)}
+
+    def _records(self) -> Iterator[Json]:
+        for line in read_if_there(self._path).split(b"\n"):
+            with suppress(ValueError):  # cut off by a crash
+                yield json.loads(line)
+
+    def _append(self, record: Json) -> None:
+        # Not orjson, which refuses a file name that is not UTF-8.
+        with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w") as file:
+            file.write(f"\n{json.dumps(record)}")
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _changes_in(record: Json) -> Iterator[Change]:
+    for path, old, new in record.get("changes", ()):
+        yield Change(path, Version(*old), Version(*new))

@@ -1,0 +1,236 @@
+"""A git object store of our own, with the versions of files that a merge or an undo needs."""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from coordinator.disk import remove, replace_file
+from coordinator.vcs.git import CommandRunner, Git, GitError, joined, split
+
+ABSENT = "000000"
+# git 2.39 fails when one command both syncs in a batch and streams big files into a pack, so each
+# of these two allows only one of them.
+_DURABLE = {"core.fsync": "objects", "core.fsyncMethod": "batch", "core.bigFileThreshold": "1024g"}
+IN_ONE_PACK = {"core.fsyncMethod": "fsync", "core.bigFileThreshold": "1"}
+_FEW_OBJECTS = 100
+_MOST_REMEMBERED = 20_000
+_LARGEST_PACK = 1 << 30
+
+
+class Version(NamedTuple):
+    mode: str
+    blob: str
+
+
+class Change(NamedTuple):
+    path: str
+    old: Version
+    new: Version
+
+    @property
+    def adds(self) -> bool:
+        return self.old.mode == ABSENT
+
+    @property
+    def deletes(self) -> bool:
+        return self.new.mode == ABSENT
+
+
+class Store:
+    """No ref names its objects, and git never collects them.
+
+    It borrows only history. Its trees are complete, whatever the user's git collects.
+    """
+
+    def __init__(self, runner: CommandRunner, folder: Path, *, durable: bool) -> None:
+        """A `durable` store has each object on disk before anything can name it."""
+        self.folder = folder
+        self._settings = _DURABLE if durable else {}
+        self._runner = runner
+        self._git = self.over(folder, folder / "no-index")
+        self._commits: dict[tuple[str, str], str] = {}
+        self._trees: dict[bytes, str] = {}
+        self._changes: dict[tuple[str, str], list[Change]] = {}
+        self._remembered = 0
+        self.history: list[Path] = []
+        """Other folders of objects, with the commits that ours build on."""
+
+    @property
+    def _with_history(self) -> Git:
+        # Quoted as git wants it, since a colon would split the path.
+        quoted = (json.dumps(str(path), ensure_ascii=False) for path in self.history)
+        borrowed = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(quoted)}
+        return replace(self._git, env={**self._git.env, **borrowed})
+
+    def over(
+        self,
+        files: Path,
+        index: Path,
+        ignore: Path | None = None,
+        runner: CommandRunner | None = None,
+    ) -> Git:
+        """git with this store's objects, and `files` as its work tree."""
+        settings = self._settings | {"core.excludesFile": str(ignore or os.devnull)}
+        return Git.of_ours(runner or self._runner, self.folder, files, index, settings)
+
+    async def tree_of(self, git: Git, index: Path, known: str = "") -> str:
+        """The tree that an index holds. git is asked only about one that we have not seen."""
+        tree = known or self._trees.get(_checksum(index)) or await git.line("write-tree")
+        if checksum := _checksum(index):  # `write-tree` changes it
+            self._trees[checksum] = tree
+        return tree
+
+    async def commit(self, tree: str, parent: str = "") -> str:
+        if (tree, parent) not in self._commits:
+            parents = ["-p", parent] if parent else []
+            self._commits[tree, parent] = await self._with_history.line(
+                "commit-tree", "-m", "Changes that were not committed yet", *parents, tree
+            )
+        return self._commits[tree, parent]
+
+    async def changes(self, old: str, new: str) -> list[Change]:
+        if (old, new) in self._changes:  # a merge asks again what each report has asked
+            return self._changes[old, new]
+        fields = iter(await self._git.paths("diff-tree", "-r", "-z", "--no-renames", old, new))
+        found = []
+        for header, path in zip(fields, fields, strict=True):
+            old_mode, new_mode, old_blob, new_blob, _ = header[1:].split()
+            found.append(Change(path, Version(old_mode, old_blob), Version(new_mode, new_blob)))
+        if self._remembered > _MOST_REMEMBERED:
+            self._changes, self._remembered = {}, 0
+        self._changes[old, new] = found
+        self._remembered += len(found) + 1
+        return found
+
+    async def patch(self, old: str, new: str) -> bytes:
+        """For `git apply`."""
+        return await self._git("diff-tree", "-p", "--binary", old, new)
+
+    async def diff(self, old: str, new: str) -> str:
+        """For a person."""
+        return (await self._git("diff-tree", "-p", "-M", old, new)).decode(errors="replace")
+
+    async def summary(self, old: str, new: str) -> str:
+        return (await self._git.line("diff-tree", "-r", "-M", "--shortstat", old, new)).strip()
+
+    async def merge(self, base: str, parents: str, childs: str) -> tuple[str, list[str] | None]:
+        """Merge two trees that grew from a third: the result, and its conflicts if it has any.
+
+        Where a conflict has no markers, as in a binary file, the result has the child's version.
+        The caller holds the lock, since the two branches only serve to label the markers.
+        """
+        for name, tree in (("parent", parents), ("subagent", childs)):
+            commit = await self.commit(tree, await self.commit(base))
+            replace_file(self.folder / "refs/heads" / name, f"{commit}\n".encode())
+        clean, output = await self._git.attempt(
+            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "subagent", "parent"
+        )
+        if not output:
+            raise GitError(f"git could not merge: {self.folder} lacks some of its objects")
+        tree, *paths = split(output)
+        return tree, None if clean else paths
+
+    async def with_markers(self, tree: str, paths: Collection[str]) -> list[str]:
+        """Those of `paths` that still hold the conflict markers of `merge`."""
+        if not paths:
+            return []
+        pattern = "^(<<<<<<<+ subagent|>>>>>>>+ parent)"
+        _, output = await self._git.attempt("grep", "-lzE", pattern, tree)
+        return [path for name in split(output) if (path := name.partition(":")[2]) in paths]
+
+    async def write_out(self, versions: Iterable[Version], folder: Path) -> None:
+        """Write each version into `folder`, named by its position."""
+        git = self.over(folder, folder / "index")
+        entries = (f"{v.mode} {v.blob}\t{n}" for n, v in enumerate(versions) if v.mode != ABSENT)
+        await git("update-index", "-z", "--index-info", stdin=joined(entries))
+        await git("checkout-index", "--all")
+
+    async def present(self, objects: Iterable[str]) -> list[str]:
+        asked = "".join(f"{name}\n" for name in objects).encode()
+        answers = await self._with_history("cat-file", "--batch-check=%(objectname)", stdin=asked)
+        return [line for line in answers.decode().splitlines() if not line.endswith("missing")]
+
+    async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
+        """The objects that another store needs for `wanted`, if both have all of `shared`."""
+        revisions = "".join(f"{line}\n" for line in [*wanted, "--not", *shared]).encode()
+        # A partial clone lacks old versions of files, which a checkout does not need.
+        options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any"]
+        pack = await self._with_history("pack-objects", *options, stdin=revisions)
+        if len(pack) > _LARGEST_PACK:
+            raise GitError(f"Cannot send {len(pack) >> 20:,} MB of git objects; the limit is 1 GB")
+        return pack
+
+    async def unpack(self, pack: bytes) -> None:
+        few = int.from_bytes(pack[8:12]) < _FEW_OBJECTS
+        command = ["unpack-objects", "-q"] if few else ["index-pack", "--stdin"]
+        await self._git(*command, stdin=pack)
+
+    async def add(self, contents: Collection[bytes]) -> None:
+        """Save each under its `blob_name`."""
+        await self.unpack(await anyio.to_thread.run_sync(_pack_of, contents))
+
+    async def keep_only(self, blobs: Iterable[str]) -> None:
+        """Drop all other objects. Nobody else may be using the store."""
+        objects = self.folder / "objects"
+        wanted = "".join(f"{blob}\n" for blob in await self.present(blobs)).encode()
+        name = await self._git("pack-objects", "-q", str(objects / "pack/pack"), stdin=wanted)
+        for path in [*objects.glob("??"), *objects.glob("tmp_*"), *objects.glob("pack/*")]:
+            if path.stem != f"pack-{name.decode().strip()}":
+                remove(path)
+
+
+def blob_name(content: bytes) -> str:
+    """In a store that hashes with SHA-1."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+
+
+def _pack_of(contents: Collection[bytes]) -> bytes:
+    """See gitformat-pack(5). One pack costs one process and one sync, however many files."""
+    pack = bytearray(struct.pack(">4sII", b"PACK", 2, len(contents)))
+    for content in contents:
+        byte, size = 0x30 | len(content) & 0x0F, len(content) >> 4
+        while size:
+            pack.append(byte | 0x80)
+            byte, size = size & 0x7F, size >> 7
+        pack.append(byte)
+        pack += zlib.compress(content, 1)
+    return bytes(pack + hashlib.sha1(pack).digest())
+
+
+def _checksum(index: Path) -> bytes:
+    """git ends an index with a hash of its content."""
+    with suppress(OSError), index.open("rb") as file:
+        file.seek(-20, os.SEEK_END)
+        return file.read().strip(b"\0")
+    return b""
+
+
+async def differing(git: Git) -> list[str]:
+    """The files that are not as the index has them. A nested repository ends in a slash."""
+    return await git.paths("ls-files", "-z", "--others", "--modified", "--exclude-standard")
+
+
+async def scan(git: Git, *, skip_unreadable: bool = False) -> None:
+    """Bring the index up to date with all files that are not ignored."""
+    entered: set[str] = set()
+    while found := await differing(git):
+        if not (nested := {path for path in found if path.endswith("/")} - entered):
+            await git.attempt(
+                "add", "--all", "--ignore-errors", allow=[1] if skip_unreadable else []
+            )
+            return
+        # git would record only a nested repository's commit, and lose the files in it. It enters
+        # a folder that the index has an entry under, and `add` then drops that entry.
+        blob = await git.line("hash-object", "-w", "--stdin")
+        entries = (f"100644 {blob}\t{path}.subagents-entry" for path in nested)
+        await git("update-index", "-z", "--index-info", stdin=joined(entries))
+        entered |= nested

@@ -1,0 +1,71 @@
+"""Puts an item into a shell command, so that it is one word and stays text.
+
+A value with anything but plain characters travels in a variable, whose content a shell does not
+parse. So even quotes that are misread here cannot turn an item into a command.
+"""
+
+import re
+import shlex
+
+from coordinator import UsageError
+from subagents.items.templates import Item, fill
+
+_TOKEN = re.compile(r"\{[^{}\n]{1,200}\}|\$\(\(?|\$\{|\$'|<<<?|.", re.DOTALL)
+_PLAIN = re.compile(r"[\w./+-]+", re.ASCII)
+_KEYWORD = re.compile(
+    "if|then|elif|else|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc"
+)
+_EXTENDED_BEFORE = re.compile(r"(\$\w*|~|&)\Z")
+_OPENERS = {"$(": ")", "$((": "))", "${": "}", "`": "`", '"': '"'}
+_UNQUOTED_OPENERS = _OPENERS | {"(": ")", "'": "'", "$'": "$'"}
+_REFERENCES = {'"': "${%s}", "'": "'\"${%s}\"'", "$'": "'\"${%s}\"$'"}
+
+
+def command_for(template: str, item: Item) -> str:
+    filled, variables = "", dict[str, str]()
+    closers: list[str] = []
+    """What ends each open quote or bracket."""
+    at, after_heredoc = 0, False
+    while found := _TOKEN.match(template, at):
+        token, inside = found[0], closers[-1] if closers else ""
+        quoted = inside in _REFERENCES
+        if len(token) > 2 and token[0] == "{":
+            if (value := _value_of(token, item)) is not None:
+                if after_heredoc or "))" in closers:
+                    raise UsageError(
+                        f"In a check, {token} cannot stay text in a here-document or in $((...))"
+                    )
+                if not _reads_as_text(filled, value, template[found.end() :]):
+                    name = variables.setdefault(value, f"_item{len(variables) or ''}")
+                    value = _REFERENCES.get(inside, '"${%s}"') % name
+                filled, at = filled + value, found.end()
+                continue
+            token = "{"
+        if inside in ("'", "$'"):
+            token = template[at : at + (2 if token == "\\" and inside == "$'" else 1)]
+            if token == "'":
+                closers.pop()
+        elif token == "\\":
+            token = template[at : at + 2]
+        elif token == "#" and not quoted and inside != "}" and filled[-1:] in " \t\n;&|(":
+            token = template[at:].partition("\n")[0]
+        elif inside and template.startswith(inside, at):
+            token = closers.pop()
+        elif closer := (_OPENERS if quoted else _UNQUOTED_OPENERS).get(token):
+            closers.append(closer)
+        elif token == "<<" and not quoted and inside != "))":
+            after_heredoc = True
+        filled, at = filled + token, at + len(token)
+    settings = (f"{name}={shlex.quote(value)}; " for value, name in variables.items())
+    return "".join(settings) + filled
+
+
+def _reads_as_text(before: str, value: str, after: str) -> bool:
+    """Written out, it could be a keyword, the end of a variable's name or a descriptor's number."""
+    special = _KEYWORD.fullmatch(value) or _EXTENDED_BEFORE.search(before)
+    return bool(_PLAIN.fullmatch(value)) and not special and not after.startswith(("<", ">", "="))
+
+
+def _value_of(braces: str, item: Item) -> str | None:
+    """None for braces that name no field."""
+    return None if fill(braces, item, lambda _: "") else fill(braces, item)

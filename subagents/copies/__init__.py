@@ -1,0 +1,1 @@
+"""Private copies of a project: as overlay mounts, as real folders, or on a cluster's workers."""

@@ -1,0 +1,140 @@
+"""Tells exactly which files of a copy have changed, and copies files cheaply."""
+
+import ctypes
+import fcntl
+import os
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import anyio
+
+from coordinator.disk import remove
+
+Stamps: TypeAlias = dict[str, int]
+"""For each path below a folder, a number that changes with it. A folder's is negative."""
+
+_FICLONE = 0x40049409
+_CLONE_NOFOLLOW = 1
+
+
+def stamp_of(info: os.stat_result) -> int:
+    mode = info.st_mode
+    if stat.S_ISDIR(mode):
+        return -mode
+    return abs(hash((info.st_ino, info.st_ctime_ns, info.st_size, mode)))
+
+
+def is_folder(stamps: Stamps, path: str) -> bool:
+    return stamps.get(path, 0) < 0
+
+
+def walk(top: Path) -> Stamps:
+    """All of a copy but its `.git`. No link is followed."""
+    found: Stamps = {}
+    queue = [""]
+    for folder in queue:
+        # A running command can remove what was just listed.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            descriptor = _open_folder(f"{top}/{folder}".rstrip("/"))
+            try:
+                for name in os.listdir(descriptor):
+                    try:
+                        info = os.lstat(name, dir_fd=descriptor)
+                        if not info.st_mode & stat.S_IRUSR:  # or no save could read it
+                            os.chmod(name, info.st_mode | stat.S_IRUSR, dir_fd=descriptor)
+                            info = os.lstat(name, dir_fd=descriptor)
+                    except FileNotFoundError:
+                        continue
+                    if (path := folder + name) != ".git":
+                        found[path] = stamp = stamp_of(info)
+                        if stamp < 0:
+                            queue.append(f"{path}/")
+            finally:
+                os.close(descriptor)
+    return found
+
+
+def _open_folder(path: str) -> int:
+    mode = os.lstat(path).st_mode
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(path, mode | stat.S_IRWXU)  # or its files would pass for deleted
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+def differences(old: Stamps, new: Stamps) -> set[str]:
+    changed = {path for path, stamp in new.items() if old.get(path) != stamp}
+    added = sum(path not in old for path in changed)
+    return changed if len(new) - added == len(old) else changed | (old.keys() - new.keys())
+
+
+def parents_of(path: str) -> Iterator[str]:
+    """The nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def restamp(top: Path, paths: Iterable[str], stamps: Stamps) -> None:
+    for path in {each for name in paths for each in (name, *parents_of(name))}:
+        try:
+            stamps[path] = stamp_of(os.lstat(f"{top}/{path}"))
+        except (FileNotFoundError, NotADirectoryError):
+            stamps.pop(path, None)
+
+
+def mark_time(marker: Path) -> None:
+    """Return once the clock that stamps files has moved on, so that any later write shows."""
+    marker.touch()
+    began = marker.stat().st_ctime_ns
+    while marker.stat().st_ctime_ns == began:
+        time.sleep(0.001)
+        marker.touch()
+
+
+def clone(source: str, target: str) -> bool:
+    """Make `target` share the blocks of the regular file `source`, if the file system can."""
+    if sys.platform == "darwin":
+        names = os.fsencode(source), os.fsencode(target)
+        return bool(ctypes.CDLL(None).clonefile(*names, _CLONE_NOFOLLOW) == 0)
+    with open(source, "rb", 0) as old, open(target, "xb", 0) as new, suppress(OSError):
+        fcntl.ioctl(new, _FICLONE, old.fileno())
+        return True
+    return False
+
+
+def copy_file(source: str, target: str) -> None:
+    """With its mode and times. Never a hard link, through which a write would reach `source`."""
+    if not clone(source, target):
+        shutil.copyfile(source, target)
+    info = os.stat(source)
+    os.chmod(target, info.st_mode & 0o777)
+    os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+
+
+def clone_all(source: Path, target: Path, paths: Iterable[str]) -> bool:
+    """Clone the regular files among `paths` until one cannot be. Returns whether any was."""
+    cloned = False
+    for path in paths:
+        old, new = f"{source}/{path}", f"{target}/{path}"
+        with suppress(OSError):
+            if stat.S_ISREG(mode := os.lstat(old).st_mode):
+                os.makedirs(os.path.dirname(new), exist_ok=True)
+                if not clone(old, new):
+                    break
+                os.chmod(new, 0o755 if mode & stat.S_IXUSR else 0o644)
+                os.utime(new)
+                cloned = True
+    return cloned
+
+
+async def discard(folder: Path) -> None:
+    """Remove a folder of many files."""
+    with anyio.CancelScope(shield=True):
+        # It takes half the CPU of `remove`, which is left with what is read-only.
+        await anyio.run_process(["rm", "-rf", folder], check=False, env={})
+        await anyio.to_thread.run_sync(remove, folder)

@@ -1,0 +1,59 @@
+"""The ignored files that a child wrote on purpose. No merge brings them, so they are kept."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
+
+from coordinator import Json
+from coordinator.disk import remove
+from subagents.copies.environment import is_cache, is_dependency
+from subagents.copies.files import copy_file, is_folder, parents_of, walk
+
+_BY_PRODUCTS = (
+    *("/__pycache__", "/.git", "/.cache", "/.hypothesis", "/.tox", "/.nox", "/.gradle", "/.next"),
+    *("/.nuxt", "/.turbo", "/.coverage", "/.eslintcache", "/.DS_Store"),
+    *(".egg-info", ".pyc", ".o", ".class", ".tsbuildinfo"),
+)
+
+
+def named_by(calls: Iterable[tuple[str, Json]], root: str, subfolder: str) -> set[str]:
+    """The paths that these calls gave to `write` and `edit`, from the top of the copy."""
+    given = (str(arguments.get("path")) for tool, arguments in calls if tool in ("write", "edit"))
+    inside = (os.path.relpath(os.path.join(root, path), root) for path in given)
+    return {os.path.normpath(os.path.join(subfolder, path)) for path in inside}
+
+
+def on_purpose(files: Path, written: Iterable[str], named: Collection[str]) -> list[str]:
+    """All but dependencies, caches and the like, unless a file tool `named` the file."""
+
+    @cache
+    def is_generated(folder: str) -> bool:
+        path = files / folder
+        return f"/{folder}".endswith(_BY_PRODUCTS) or is_dependency(path) or is_cache(path)
+
+    def is_by_product(path: str) -> bool:
+        return f"/{path}".endswith(_BY_PRODUCTS) or any(map(is_generated, parents_of(path)))
+
+    wanted = (path for path in written if path in named or not is_by_product(path))
+    return sorted(p for p in wanted if (files / p).is_file() and not (files / p).is_symlink())
+
+
+def keep(files: Path, written: Iterable[str], named: Collection[str], folder: Path) -> list[str]:
+    """Move those written on purpose from `files` to `folder`."""
+    paths = on_purpose(files, written, named)
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(files / path, folder / path)
+    return paths
+
+
+def put_back(folder: Path, files: Path, tracked: Collection[str]) -> None:
+    kept = walk(folder)
+    for path in kept:
+        blocked = any(os.path.islink(files / p) or p in tracked for p in parents_of(path))
+        if not (is_folder(kept, path) or path in tracked or blocked):
+            (files / path).parent.mkdir(parents=True, exist_ok=True)
+            remove(files / path)
+            copy_file(str(folder / path), str(files / path))

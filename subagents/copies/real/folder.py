@@ -1,0 +1,260 @@
+"""A real folder of the project's files, which one child after another works in."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+
+from coordinator import Workspace
+from coordinator.disk import remove, replace_file
+from coordinator.tools.machine import Machine
+from coordinator.vcs.git import joined
+from coordinator.vcs.store import Change, Store
+from subagents.copies import files, outputs
+from subagents.copies.checkout import Checkout, retrying
+from subagents.copies.environment import Environment, IgnoredPath
+from subagents.copies.files import Stamps, differences, is_folder, parents_of
+from subagents.copies.git_view import GitView
+from subagents.copies.ways import CopyPlan, set_up
+
+T = TypeVar("T")
+_STARTUP = Path(__file__).parent / "startup/sitecustomize.py"
+_COARSEST_CLOCK = 2
+
+
+class RealCopy:
+    """It knows the stamp of each file that it wrote, so a reset rewrites only what has changed."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        store: Store,
+        folder: Path,
+        disk: anyio.CapacityLimiter,
+        plan: CopyPlan,
+    ) -> None:
+        self.checkout = Checkout(machine, store, folder)
+        self.plan = plan
+        """What its files were last made for."""
+        self._used = False
+        self._machine = machine
+        self._store = store
+        self._disk = disk
+        self._files = self.checkout.files
+        self._git = store.over(self._files, self.checkout.index)
+        self._built = time.time() - _COARSEST_CLOCK
+        self._tracked: set[str] = set()
+        self._brought: dict[str, IgnoredPath] = {}
+        self._pristine: Stamps = {}
+        """The tree's files, and those brought along."""
+        self._ready: Stamps = self._pristine
+        """The same after `setup`."""
+        self._seen: Stamps = {}
+        """All files at the last save."""
+        self._last: Stamps | None = None
+        """All files as the last child left them, if that is known."""
+        self._saved: tuple[dict[str, int | None], str, list[str]] = {}, "", []
+        """The stamps of the changed files at the last save, its tree, and the ignored ones."""
+        self._laid_out: tuple[GitView, Stamps] | None = None
+        self._saving = anyio.Lock()
+
+    async def _on_disk(self, work: Callable[..., T], *arguments: object) -> T:
+        return await anyio.to_thread.run_sync(work, *arguments, limiter=self._disk)
+
+    async def prepare(self, plan: CopyPlan) -> None:
+        """After a failure the copy is in no known state, and must be discarded."""
+        if environment := plan.environment:
+            await self._on_disk(lambda: environment.survey)
+        needs_setup = not self._used or await self._reset(self.plan, plan)
+        self._used = True
+        self.plan, self._last, self._saved = plan, None, ({}, plan.tree, [])
+        await self._lay_out_git(plan)
+        (self._files / plan.subfolder).mkdir(parents=True, exist_ok=True)
+        await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
+        if plan.setup and needs_setup:
+            whole = (*plan.confinement.writable, str(self._files))
+            await set_up(self._workspace(self.checkout.folder, False, whole), plan)
+            self._ready = await self._on_disk(files.walk, self._files)
+            await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
+        if plan.kept and plan.kept.exists():
+            await self._on_disk(outputs.put_back, plan.kept, self._files, self._tracked)
+
+    async def build(self) -> None:
+        """Once, before it is prepared for its first plan."""
+        self._files.mkdir(parents=True)
+        git, plan = self._git, self.plan
+        await git("read-tree", plan.tree)
+        self._tracked = set(paths := await git.paths("ls-files", "-z"))
+        cloned = False
+        if plan.environment:
+            cloned = await self._on_disk(files.clone_all, plan.environment.top, self._files, paths)
+        if cloned:
+            # The user's files may differ from the tree, so git compares each and mends those.
+            await git.attempt("update-index", "-q", "--refresh")
+            await git("read-tree", "--reset", "-u", plan.tree)
+            await self._read_tree(plan.tree)
+        else:
+            await git("checkout-index", "--all", "--force")
+        self._pristine.update(await self._on_disk(files.walk, self._files))
+        if environment := plan.environment:
+            replace_file(self.checkout.folder / "python" / _STARTUP.name, _STARTUP.read_bytes())
+            await self._on_disk(lambda: self._bring(environment, environment.survey.entries))
+
+    async def _read_tree(self, tree: str) -> None:
+        self.checkout.index.unlink()
+        await self._git("read-tree", tree)
+
+    async def _reset(self, old: CopyPlan, new: CopyPlan) -> bool:
+        """Returns whether what `setup` made is gone."""
+        last = self._last or await self._on_disk(files.walk, self._files)
+        entries = new.environment.survey.entries if new.environment else {}
+        same = entries == (old.environment.survey.entries if old.environment else {})
+        stale = differences(self._ready, last)
+        keeps_setup = (
+            same
+            and (old.tree, old.setup, old.subfolder) == (new.tree, new.setup, new.subfolder)
+            and all(self._is_unknown_to_setup(path) for path in stale)
+        )
+        if not keeps_setup:
+            self._ready = self._pristine
+            stale = differences(self._pristine, last)
+        if not same:
+            stale.update(path for path, had in self._brought.items() if entries.get(path) != had)
+        if old.tree != new.tree:
+            stale.update(self._follow(await self._store.changes(old.tree, new.tree)))
+            await self._read_tree(new.tree)
+        await self._on_disk(self._remove, stale)
+        if again := sorted(stale & self._tracked):
+            await self._git("checkout-index", "-z", "--force", "--stdin", stdin=joined(again))
+        files.restamp(self._files, again, self._pristine)
+        files.restamp(self._files, again, self._ready)
+        if new.environment:
+            few = same and old.tree == new.tree
+            missing = sorted(stale & entries.keys()) if few else entries
+            await self._on_disk(self._bring, new.environment, missing)
+        return not keeps_setup
+
+    def _is_unknown_to_setup(self, path: str) -> bool:
+        if path not in self._ready:
+            return path not in self._pristine
+        return path in self._tracked and self._ready[path] == self._pristine.get(path)
+
+    def _follow(self, changes: Iterable[Change]) -> set[str]:
+        """Take note of another tree. Returns the paths that it changes or needs as folders."""
+        stale = set()
+        for change in changes:
+            (self._tracked.discard if change.deletes else self._tracked.add)(change.path)
+            stale.add(change.path)
+            stale.update(p for p in parents_of(change.path) if self._pristine.get(p, -1) >= 0)
+        return stale
+
+    def _remove(self, stale: set[str]) -> None:
+        """Adds to `stale` whatever goes with a folder."""
+        if folders := {path for path in stale if is_folder(self._pristine, path)}:
+            stale.update(p for p in self._pristine if not folders.isdisjoint(parents_of(p)))
+        # Only the topmost, since a path below one of them may now lead through a link.
+        topmost = [path for path in stale if stale.isdisjoint(parents_of(path))]
+        for path in topmost:
+            remove(self._files / path)
+        for path in stale:
+            self._pristine.pop(path, None)
+            self._brought.pop(path, None)
+        for path in topmost:
+            with suppress(OSError):
+                for parent in parents_of(path) if path not in self._tracked else ():
+                    if parent in self._brought or self._ready is not self._pristine:
+                        break
+                    (self._files / parent).rmdir()
+                    self._pristine.pop(parent, None)
+
+    def _bring(self, environment: Environment, paths: Iterable[str]) -> None:
+        for path in paths:
+            entry, parent = environment.survey.entries[path], path.rpartition("/")[0]
+            if path in self._pristine or (parent and not is_folder(self._pristine, parent)):
+                continue
+            # The user may have removed it since, or may not be able to read it.
+            with suppress(FileNotFoundError, PermissionError, IsADirectoryError):
+                environment.place(path, self._files, self._built)
+                self._pristine[path] = files.stamp_of(os.lstat(f"{self._files}/{path}"))
+                self._brought[path] = entry
+
+    async def _lay_out_git(self, plan: CopyPlan) -> None:
+        own = self._files / ".git"
+        if not own.is_symlink() and self._laid_out == (plan.git, files.walk(own)):
+            return
+        replace_file(self.checkout.ignore, plan.git.ignore)
+        await self._on_disk(plan.git.lay_out, own, self._objects)
+        if plan.git.needs_index:
+            git = self._store.over(self._files, own / "index")
+            borrowed = {**git.env, "GIT_OBJECT_DIRECTORY": str(own / "objects")}
+            await replace(git, env=borrowed)("read-tree", plan.git.head)
+        self._laid_out = plan.git, files.walk(own)
+
+    @property
+    def _objects(self) -> list[Path]:
+        return [self._store.folder / "objects", *self._store.history]
+
+    def workspace(self, scratch: Path, *, readonly: bool) -> Workspace:
+        return self._workspace(scratch, readonly, self.plan.confinement.writable)
+
+    def _workspace(self, scratch: Path, readonly: bool, writable: tuple[str, ...]) -> Workspace:
+        given, environment = self.plan.confinement, self.plan.environment
+        readable = [self._files, *self._objects]
+        hidden, variables = [self.checkout.folder.parent], {}
+        if environment:
+            top, startup = environment.top, self.checkout.folder / "python"
+            hidden.append(top)
+            readable += [startup, *environment.git_folders]
+            readable += (top / path for path in environment.survey.in_place)
+            variables = environment.variables_for(self._files)
+            search = variables.get("PYTHONPATH") or environment.variables.get("PYTHONPATH")
+            variables |= {
+                "PYTHONPATH": os.pathsep.join(filter(None, [str(startup), search])),
+                "SUBAGENT_PROJECT": str(top),
+                "SUBAGENT_COPY": os.path.realpath(self._files),
+            }
+        confinement = replace(
+            given,
+            readonly=readonly,
+            writable=writable,
+            readable=(*given.readable, *map(str, readable)),
+            hidden=(*given.hidden, *map(str, hidden)),
+            env=(*given.env, *variables.items()),
+            private_git=str(self._files / ".git"),
+            copy=self.plan.child or str(scratch),
+        )
+        return self._machine.workspace(self._files / self.plan.subfolder, scratch, confinement)
+
+    async def save(self) -> str:
+        async with self._saving:
+            return await retrying(self._save)
+
+    async def _save(self) -> str:
+        now = self._seen = await self._on_disk(files.walk, self._files)
+        changed = {
+            path: now.get(path)
+            for path in differences(self._pristine, now)
+            if path in self._tracked or (path in now and not is_folder(now, path))
+        }
+        if changed != self._saved[0]:
+            # A write in the same tick as the last one would leave a stamp as it is.
+            await anyio.to_thread.run_sync(files.mark_time, self.checkout.folder / "saved")
+            environment = self.plan.environment
+            new = changed.keys() - self._tracked
+            brought = set(filter(environment.is_brought, new)) if environment else set()
+            tree, ignored = await self.checkout.save_paths(changed.keys() - brought, self._tracked)
+            self._saved = changed, tree or self.plan.tree, [*ignored, *brought]
+        return self._saved[1]
+
+    async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
+        changed, _, ignored = self._saved
+        written = [path for path in ignored if changed[path] != self._ready.get(path)]
+        self._last = self._seen
+        if folder.exists():  # what it held was put back, and is among these if it still exists
+            await self._on_disk(remove, folder)
+        return await self._on_disk(outputs.keep, self._files, written, named, folder)

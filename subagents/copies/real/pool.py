@@ -1,0 +1,107 @@
+"""The way that works everywhere: a few real copies, reset and reused from child to child."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+import anyio
+
+from coordinator import Workspace
+from coordinator.tools.machine import Machine
+from coordinator.vcs.store import Store
+from subagents.copies.files import discard
+from subagents.copies.real.folder import RealCopy
+from subagents.copies.ways import Copy, CopyPlan
+
+OWNER = "owner"
+"""The file that names the child whose unsaved work a copy may hold."""
+
+
+class CopyPool:
+    """It makes a copy only when none is idle, and keeps at most `size`."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        store: Store,
+        folder: Path,
+        size: int,
+        abandon: Callable[[Path], None],
+    ) -> None:
+        """`abandon` takes over the folder of a copy that could not be saved."""
+        self._abandon = abandon
+        self._machine = machine
+        self._store = store
+        self._folder = folder
+        self._size = size
+        self._idle: list[RealCopy] = []
+        self._lent = 0
+        self._numbers = itertools.count(1)
+        # Threads that only make system calls would spend their time passing the GIL around.
+        self._disk = anyio.CapacityLimiter(1)
+        self._building = anyio.Semaphore(2)
+
+    async def open(self, plan: CopyPlan) -> Copy:
+        copy = self._take(plan)
+        if not copy:
+            async with self._building:  # by its turn, one may have come back
+                if not (copy := self._take(plan)):
+                    folder = self._folder / str(next(self._numbers))
+                    copy = RealCopy(self._machine, self._store, folder, self._disk, plan)
+                    await self._or_discard(copy, copy.build())
+        await self._or_discard(copy, copy.prepare(plan))
+        if plan.child:
+            (copy.checkout.folder / OWNER).write_text(plan.child)
+        self._lent += 1
+        return _Loan(copy, self._take_back)
+
+    def _take(self, plan: CopyPlan) -> RealCopy | None:
+        """The one that this child had, if it can be, so that the paths it knows still hold."""
+        self._idle.sort(key=lambda copy: copy.plan.child == plan.child)
+        return self._idle.pop() if self._idle else None
+
+    async def _or_discard(self, copy: RealCopy, work: Awaitable[None]) -> None:
+        try:
+            await work
+        except BaseException:
+            await self._discard(copy)
+            raise
+
+    async def _take_back(self, copy: RealCopy, saved: bool) -> None:
+        self._lent -= 1
+        if not saved:
+            return self._abandon(copy.checkout.folder)
+        (copy.checkout.folder / OWNER).unlink(missing_ok=True)
+        if len(self._idle) + self._lent < self._size:
+            self._idle.append(copy)
+        else:
+            await self._discard(copy)
+        return None
+
+    async def _discard(self, copy: RealCopy) -> None:
+        await discard(copy.checkout.folder)
+
+    async def close(self) -> None:
+        async with anyio.create_task_group() as tasks:  # removal mostly waits for the disk
+            while self._idle:
+                tasks.start_soon(self._discard, self._idle.pop())
+
+
+class _Loan:
+    def __init__(
+        self, copy: RealCopy, give_back: Callable[[RealCopy, bool], Awaitable[None]]
+    ) -> None:
+        self._copy = copy
+        self._give_back = give_back
+
+    def workspace(self, scratch: Path, *, readonly: bool) -> Workspace:
+        return self._copy.workspace(scratch, readonly=readonly)
+
+    async def save(self) -> str:
+        return await self._copy.save()
+
+    async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
+        return await self._copy.keep(folder, named)
+
+    async def release(self, *, saved: bool = True) -> None:
+        await self._give_back(self._copy, saved)

@@ -1,0 +1,71 @@
+"""What a private copy is made from, and what every way of making one provides."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from coordinator import CoordinatorError, Workspace, text_of
+from coordinator.tools.workspace import Confinement
+from subagents.copies.environment import Environment
+from subagents.copies.git_view import GitView
+
+
+class SetupFailed(CoordinatorError):
+    """The `setup` command failed in a copy."""
+
+
+@dataclass(frozen=True, slots=True)
+class CopyPlan:
+    """It is plain data, since it travels to cluster workers."""
+
+    tree: str
+    """The files, in the store."""
+    git: GitView
+    subfolder: str
+    confinement: Confinement
+    """From the settings. A way adds what its copies need."""
+    setup: str | None
+    setup_timeout: float
+    environment: Environment | None = None
+    """The user's project and what git ignores in it. A worker has none."""
+    child: str = ""
+    """Whose work the copy holds, if a crash leaves it behind."""
+    kept: Path | None = None
+    """A folder of ignored files from the child's last run, to put back."""
+
+
+class Copy(Protocol):
+    """A private view of the project, until it is released."""
+
+    def workspace(self, scratch: Path, *, readonly: bool) -> Workspace:
+        """One for the child, and one for each child of its own."""
+
+    async def save(self) -> str:
+        """Put the present files into the store, and return their tree. Commands may be running."""
+
+    async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
+        """After the last `save`: `outputs.keep` for the ignored files that were written."""
+
+    async def release(self, *, saved: bool = True) -> None:
+        """Its workspaces are closed. If it could not be `saved`, its files must not be lost."""
+
+
+class Way(Protocol):
+    """One for each repository."""
+
+    async def open(self, plan: CopyPlan) -> Copy:
+        """A copy in which `setup` has run."""
+
+    async def close(self) -> None: ...
+
+
+async def set_up(workspace: Workspace, plan: CopyPlan) -> None:
+    """Run the plan's `setup` in a workspace that may write the whole copy, and close that."""
+    try:
+        arguments = {"command": plan.setup, "timeout": plan.setup_timeout}
+        result = await workspace.call("bash", arguments)
+    finally:
+        await workspace.close()
+    if result.get("isError"):
+        raise SetupFailed(f"subagents.setup failed: {text_of(result['content'])[-1500:]}")
