@@ -1,14 +1,14 @@
 """File operations that stay right when the process is killed, or another one runs beside it."""
 
-import fcntl
+import errno
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from coordinator.files import atomic_write
+from coordinator.files import atomic_write, make_private_folder
+from coordinator.locks import try_lock
 
 
 def save_file(path: Path, data: bytes) -> None:
@@ -19,11 +19,47 @@ def save_file(path: Path, data: bytes) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """For the many files of a copy that can be made again, and are not worth a sync each."""
+    """Replace a file in one step, without a sync. For files that can be made again."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    with atomic_write(path, 0o666, sync=False) as file:
+        file.write(data)
+
+
+def append_line(path: Path, line: bytes, *, sync: bool) -> None:
+    """Add `line` and a newline to a private file, which is made if it is missing.
+
+    Several processes may append at once. A line that a crash cut short is ended first, so that it
+    does not spoil this one. Readers must skip such lines, and empty ones.
+
+    With `sync`, this line and all before it survive a power cut.
+    """
+    new_folders = make_private_folder(path.parent)
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        data = line + b"\n"
+        size = os.fstat(descriptor).st_size
+        if size == 0:
+            # Also without `sync`: a later call with it cannot tell that these names are new.
+            for new in (*new_folders, path):
+                sync_path(new.parent)
+        elif os.pread(descriptor, 1, size - 1) != b"\n":
+            data = b"\n" + data
+        # A second write for the rest could land after another process's line.
+        if os.write(descriptor, data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        if sync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_path(path: Path) -> None:
+    """Make a file's content, or the names in a folder, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def read_if_there(path: Path) -> bytes:
@@ -46,20 +82,18 @@ def remove(path: Path) -> None:
 
 
 class FolderLock:
-    """A lock between processes. The kernel releases it with its holder, so it cannot go stale."""
+    """A lock on a folder, between processes, that a task can wait for."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._descriptor: int | None = None
 
     def try_acquire(self, *, shared: bool = False) -> bool:
-        descriptor = os.open(self._folder, os.O_RDONLY)
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            self._descriptor = descriptor
-            return True
-        os.close(descriptor)
-        return False
+        descriptor = try_lock(self._folder, shared=shared)
+        if descriptor is None:
+            return False
+        self._descriptor = descriptor
+        return True
 
     async def acquire(self, *, shared: bool = False) -> None:
         while not self.try_acquire(shared=shared):  # a blocking flock could not be cancelled

@@ -1,6 +1,7 @@
-"""Reading the files that people edit, and replacing files in one step."""
+"""Reading the files that people edit, replacing files in one step, and noticing their changes."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import BinaryIO
 from coordinator.errors import ConfigError
 
 MAX_FILE_BYTES = 8 << 20
+_TEMPORARY_NAME = r"\.coordinator-[0-9a-f]{12}\.tmp"
 
 
 def read_text(path: Path) -> str | None:
@@ -41,25 +43,35 @@ def atomic_write(
     path: Path | str,
     mode: int,
     *,
+    sync: bool = True,
     dir_fd: int | None = None,
     before_replace: Callable[[], None] = lambda: None,
 ) -> Iterator[BinaryIO]:
     """Yields a new file, which is synced and then takes the place of `path`.
 
     If the block or `before_replace` raises, `path` stays as it was and nothing is left behind.
+    Without `sync` it is faster, but a power cut may leave `path` empty or cut short.
     """
     temporary = os.path.join(os.path.dirname(path), f".coordinator-{os.urandom(6).hex()}.tmp")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=dir_fd)
     try:
         with open(descriptor, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(descriptor)
+            if sync:
+                file.flush()
+                os.fsync(descriptor)
         before_replace()
         os.replace(temporary, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
     except BaseException:
         os.unlink(temporary, dir_fd=dir_fd)
         raise
+
+
+def is_temporary(path: str) -> bool:
+    """Whether `path` is one of the new files of `atomic_write`, before it gets its real name."""
+    if not path.endswith(".tmp"):  # the quick answer, since a scan asks about every file
+        return False
+    return re.fullmatch(_TEMPORARY_NAME, os.path.basename(path)) is not None
 
 
 def write_private(path: Path, parts: Iterable[str]) -> None:
@@ -71,6 +83,25 @@ def write_private(path: Path, parts: Iterable[str]) -> None:
             file.writelines(part.encode() for part in parts)
     except OSError as error:
         raise ConfigError(f"Cannot save {path}: {error.strerror}") from error
+
+
+def stamp_of(info: os.stat_result) -> int:
+    """A number that changes when a file is written, replaced, renamed, linked or given a new mode.
+
+    No program can hide a write from it by setting the file's time back. Two writes within one
+    tick of the clock can get the same stamp; `is_settled` says when that is no longer possible.
+
+    Checkpoints save stamps, so a new formula makes the next one read every file again.
+    """
+    return hash((info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+
+
+def content_stamp_of(info: os.stat_result) -> int:
+    """Like `stamp_of`, but it stays the same when the file is renamed or gets a hard link.
+
+    It leaves out ctime, so it misses a write that keeps the size and sets the file's time back.
+    """
+    return hash((info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns))
 
 
 def is_settled(changed_ns: int, now_ns: int) -> bool:

@@ -2,12 +2,21 @@
 
 import os
 import stat
+import time
 
 import pytest
 from hypothesis import given, strategies as st
 
 from coordinator.errors import ConfigError
-from coordinator.files import MAX_FILE_BYTES, atomic_write, read_text, write_private
+from coordinator.files import (
+    MAX_FILE_BYTES,
+    atomic_write,
+    content_stamp_of,
+    is_settled,
+    read_text,
+    stamp_of,
+    write_private,
+)
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff"))))
@@ -62,3 +71,24 @@ def test_reading_drops_a_bom_and_names_what_is_wrong(tmp_path):
     os.truncate(path, MAX_FILE_BYTES + 1)
     with pytest.raises(ConfigError, match="over 8 MB"):
         read_text(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "changes_content_stamp"),
+    [
+        (lambda path: path.write_text("new"), True),
+        (lambda path: path.chmod(0o700), True),
+        (lambda path: os.link(path, f"{path}.link"), False),
+        (lambda path: path.rename(f"{path}.moved").rename(path), False),
+    ],
+)
+def test_which_changes_each_stamp_shows(tmp_path, change, changes_content_stamp):
+    path = tmp_path / "file"
+    path.write_text("old")
+    before = path.stat()
+    while not is_settled(before.st_ctime_ns, time.time_ns()):
+        time.sleep(0.005)
+    assert stamp_of(path.stat()) == stamp_of(before)
+    change(path)
+    assert stamp_of(path.stat()) != stamp_of(before)
+    assert (content_stamp_of(path.stat()) != content_stamp_of(before)) == changes_content_stamp

@@ -1,0 +1,59 @@
+"""Finds a repository's folders by reading its files, without running git.
+
+A repository's *top* is the folder that holds `.git`. Its *git folder* holds its HEAD and index.
+Its *common folder* holds the objects, branches and settings, which linked worktrees share.
+
+An agent may have written these files, so no content makes a function here raise or wait.
+"""
+
+import os
+from pathlib import Path
+
+_LONGEST_LINE = 4096
+
+
+def find_top(folder: Path) -> Path | None:
+    """The top of the nearest repository that holds `folder`, or None if there is none."""
+    for candidate in (folder, *folder.parents):
+        if is_top(candidate):
+            return candidate
+    return None
+
+
+def is_top(folder: Path) -> bool:
+    """Whether `folder` has a `.git` that leads to a repository. An empty `.git` does not."""
+    git = git_folder(folder)
+    has_objects = os.path.exists(git / "objects") or os.path.exists(git / "commondir")
+    return has_objects and os.path.lexists(git / "HEAD")
+
+
+def git_folder(top: Path) -> Path:
+    """The git folder of the repository at `top`. It may not exist, and links are not resolved.
+
+    It is `.git`, except in a linked worktree or a submodule, where `.git` is a file that names it.
+    """
+    link = first_line(top / ".git")
+    if link:
+        return top / link.removeprefix("gitdir: ")
+    return top / ".git"
+
+
+def common_folder(top: Path) -> Path:
+    """The common folder of the repository at `top`. It may not exist, and links are not resolved.
+
+    It is the git folder, except in a linked worktree.
+    """
+    git = git_folder(top)
+    return git / first_line(git / "commondir")
+
+
+def first_line(path: Path) -> str:
+    """The first line of one of git's small files, or "" if it is not a readable, regular file."""
+    if not os.path.isfile(path):  # opening a named pipe would wait
+        return ""
+    try:
+        with path.open("rb") as file:
+            line = file.readline(_LONGEST_LINE)
+    except OSError:
+        return ""
+    return os.fsdecode(line.rstrip(b"\r\n").replace(b"\0", b""))
