@@ -22,7 +22,8 @@ from subagents.isolation.repository import Repository, Snapshot
 from subagents.isolation.start_point import starting_point
 from subagents.isolation.storage import CopyRecord
 from subagents.settings import SubagentSettings
-from subagents.state.children import Child, Evidence, IsolationKind, Workflow
+from subagents.state.children import Child, Evidence, Workflow
+from subagents.state.spec import IsolationKind
 
 if TYPE_CHECKING:
     from subagents.copies.cluster.workspace import ClusterBackend
@@ -64,8 +65,8 @@ class Copies:
         locate: Callable[[str], None],
     ) -> tuple[Copy, Workspace]:
         """`transcript` is the child's, and `session` is the one that can merge its work."""
-        storage, kind = self._storage, child.spec.get("isolation", "worktree")
-        readonly = child.spec.get("readonly", False)
+        storage, kind = self._storage, child.spec.isolation or "worktree"
+        readonly = child.spec.readonly
         await self._release(child.id)  # if its last run failed to begin
         asked = self._repository.snapshots_begun
         async with storage.locked():
@@ -77,7 +78,7 @@ class Copies:
         self._opened.add(child.id)
         try:
             plan = await self._plan(snapshot, record.tree, record.base)
-            if "branch" in child.spec:
+            if child.spec.branch:
                 plan = replace(plan, git=plan.git.at(plan.git.head))
             plan = replace(plan, child=child.id, kept=storage.kept_folder(child.id))
             copy = await self._open(kind, plan, locate, readonly)
@@ -188,9 +189,9 @@ class Copies:
         storage, flags = self._storage, []
         if kept := await self._release(child.id, root):
             flags.append(messages.kept(storage.kept_folder(child.id), kept))
-        if child.spec.get("isolation") != "cluster":
+        if child.spec.isolation != "cluster":
             locate("")
-        if "branch" in child.spec:
+        if child.spec.branch:
             await convert_line_ends(self._repository, child.id)
         record = storage.read(child.id)
         if record and record.left_out:
@@ -200,7 +201,7 @@ class Copies:
         storage.patch_path(child.id).unlink(missing_ok=True)
         if record and (clone := storage.checkout(child.id)).has_history:
             flags.append(messages.stashed_or_committed(clone.files))
-        elif ended and not (record and record.after and "isolation" in child.spec):
+        elif ended and not (record and record.after and child.spec.isolation):
             await storage.forget(child.id)
             locate("")
         return {"flags": flags} if flags else {}

@@ -16,7 +16,7 @@ from subagents.isolation.lifecycle import Copies
 from subagents.isolation.repository import Repository, storage_folder, top_of
 from subagents.isolation.results import JOURNAL
 from subagents.settings import SubagentSettings
-from subagents.state.children import IsolationKind
+from subagents.state.spec import IsolationKind
 
 if TYPE_CHECKING:
     from subagents.copies.cluster.workspace import ClusterBackend

@@ -22,7 +22,7 @@ async def starting_point(
     head, start = snapshot.git.head, snapshot.tree
     if old and old.onto:
         start = old.onto
-    elif "branch" in child.spec:
+    elif child.spec.branch:
         start = await repository.tree_of(head)
     paths = str(repository.top), str(session)
     record = CopyRecord(child.id, child.label, *paths, head, start, start)

@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING
 from coordinator import AgentSession, Budget, Host, Transcript, UsageError, Workspace
 from subagents.isolation.results import JOURNAL, STORAGE_FOLDER
 from subagents.settings import SubagentSettings
-from subagents.state.children import (
-    Child,
-    Evidence,
-    IsolationKind,
-    Subagent,
-    children_of,
-    is_isolated,
-)
+from subagents.state.children import Child, Evidence, Subagent, children_of, is_isolated
+from subagents.state.spec import IsolationKind
 
 if TYPE_CHECKING:  # loaded only once a child is isolated
     from subagents.copies.ways import Copy
@@ -69,20 +63,20 @@ class Workspaces:
         locate: Callable[[str], None],
     ) -> Workspace:
         """Called each time a run gets its slot, also when it continues after a restart."""
-        folder, readonly = owner.workspace.root, child.spec.get("readonly", False)
+        folder, readonly = owner.workspace.root, child.spec.readonly
         if shared := self._private.get(owner.workspace):
             workspace = (await shared()).workspace(child.folder / "scratch", readonly=readonly)
             self._private[workspace] = shared
             return workspace
-        earlier = [c for each in after if "isolation" in each.spec for c in children_of(each)]
+        earlier = [c for each in after if each.spec.isolation for c in children_of(each)]
         # One that only reads has nothing to merge, so it can be shown their work in a copy unasked.
-        if "isolation" in child.spec or (readonly and earlier):
+        if child.spec.isolation or (readonly and earlier):
             from subagents.isolation.deferred import DeferredWorkspace
 
             session, copies = owner.top.transcript.path, await self.copies(owner)
             opening = partial(copies.open, child, earlier, transcript, session, locate)
             deferred = DeferredWorkspace(opening, str(child.folder / "copy"))
-            may_wait = _is_used_up(budget) and "runner" not in child.spec
+            may_wait = _is_used_up(budget) and not child.spec.runner
             workspace = deferred if may_wait else await deferred.opened()
             self._private[workspace] = deferred.copy
             self._own.add(child.id)
@@ -102,7 +96,7 @@ class Workspaces:
         """What the closed workspace shows. `ended` is False for a run that is left interrupted."""
         self._private.pop(workspace, None)
         # A copy's configuration is flagged from its changes, which saves a walk of its folders.
-        flags = [] if child.spec.get("isolation") == "worktree" else await workspace.late_flags()
+        flags = [] if child.spec.isolation == "worktree" else await workspace.late_flags()
         if child.id not in self._own:
             return {"flags": flags}
         self._own.discard(child.id)

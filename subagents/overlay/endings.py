@@ -61,7 +61,7 @@ def _cause_of(child: Child, error: str) -> str:
     text = error.strip().partition("\n")[0] or child.status
     if (check := child.run.check) and check["command"]:
         command = one_line(check["command"], 1000)
-        text = text.replace(f"`{command}`", f"`{child.spec.get('check', command)}`")
+        text = text.replace(f"`{command}`", f"`{child.spec.check or command}`")
     if child.item and not child.item.isdecimal():
         before, *after = text.split(child.item)
         for part in after:

@@ -143,18 +143,18 @@ def details(child: Subagent) -> str:
     spec, limits, check = child.spec, child.run.limits, child.run.check
     parts = [
         child.short_id,
-        child.model if "runner" in spec else f"{child.model}:{child.thinking}",
-        "agent" in spec and f"role {spec['agent']}",
-        spec.get("readonly") and "read-only",
-        spec.get("fork") and "forked",
+        child.model if spec.runner else f"{child.model}:{child.thinking}",
+        spec.agent and f"role {spec.agent}",
+        spec.readonly and "read-only",
+        spec.fork and "forked",
         "maxCost" in limits and f"max ${limits['maxCost']:g}",
         "maxTurns" in limits and f"max {limits['maxTurns']} turns",
         "timeout" in limits and f"max {format_duration(limits['timeout'])}",
-        "check" in spec and f"check `{check['command'] if check else spec['check']}`",
-        "after" in spec and f"after {', '.join(spec['after'])}",
+        spec.check and f"check `{check['command'] if check else spec.check}`",
+        spec.after and f"after {', '.join(spec.after)}",
         child.run.number > 1 and f"run {child.run.number}",
         child.run.unread and "report unread",
-        spec.get("isolation"),
+        spec.isolation,
         isinstance(child, Child) and child.location,
     ]
     return one_line(" · ".join(part for part in parts if isinstance(part, str) and part), 600)

@@ -122,7 +122,7 @@ class ListScreen(ActionScreen):
                 " ", labels.cell(status, 11), labels.figures(child, aligned=True)
             )
             return [spread(first, figures, width), spread(doing, state, width)]
-        state = state or Text(one_line(child.spec["model"], 18), "dim")
+        state = state or Text(one_line(child.spec.model, 18), "dim")
         return [
             spread(name, Text.assemble(status, " ", labels.figures(child)), width),
             spread(Text(f"{indent}  ") + task, state, width),

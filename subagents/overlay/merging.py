@@ -125,7 +125,7 @@ def merge_actions(
     unmerged = [each for each in children_of(child) if each.unmerged]
     good = [c for c in unmerged if c.status == "done" or (c is child and not c.checked)]
     if good and not isinstance(child, Workflow):
-        tested = child.spec.keys() & {"check", "mergeCheck"} or team.settings.merge_check
+        tested = child.spec.check or child.spec.merge_check or team.settings.merge_check
         message = "It is tested first, and what fails goes back to its child. " * bool(tested)
         title = f"Merge {whose(good)} into {target}?"
         actions["a"] = asking("merge", title, f"{message}It can be undone.")
@@ -143,9 +143,7 @@ def _ask(app: App[Any], title: str, message: str, then: Callable[[bool | None], 
 
 
 def _target_of(child: Subagent) -> str:
-    return (
-        f"branch {one_line(child.spec['branch'], 30)}" if "branch" in child.spec else "your files"
-    )
+    return f"branch {one_line(child.spec.branch, 30)}" if child.spec.branch else "your files"
 
 
 def _begin(app: App[Any], team: Team, child: Subagent, step: _Step) -> None:

@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
 
 def has_rows_below(child: Subagent) -> bool:
-    return isinstance(child, Batch) or TOOL in child.spec["tools"]
+    return isinstance(child, Batch) or TOOL in child.spec.tools
 
 
 class Outline:
@@ -92,7 +92,7 @@ class Outline:
             first, item = child.runs[0], isinstance(child, Child) and child.item
             # A batch's long task is found on its own row, and is not kept for each member.
             task = f"{first.task_start} {item}" if item else first.task
-            fixed = [child.id, child.label, child.model, child.spec.get("agent", ""), task]
+            fixed = [child.id, child.label, child.model, child.spec.agent or "", task]
             self._texts[child.id] = " ".join(fixed).lower()
         run, text = child.run, self._texts[child.id]
         merge = child.merge if isinstance(child, Child) and child.merge != "none" else ""

@@ -40,9 +40,9 @@ def build_report(run: Run, result: RunResult, entries: Sequence[Entry], late: Ev
     if result.error:
         asked = f" Its question was still open: {run.question}" if run.question else ""
         report["error"] = result.error + asked
-    if "schema" not in run.subagent.spec and (earlier := _earlier_text(entries, result.text)):
+    if not run.subagent.spec.schema and (earlier := _earlier_text(entries, result.text)):
         report["earlier"] = earlier
-    has_value = "schema" in run.subagent.spec or isinstance(run.subagent, Workflow)
+    has_value = run.subagent.spec.schema or isinstance(run.subagent, Workflow)
     if has_value and result.status == "done":
         report["value"] = result.value
     if isinstance(run.subagent, Child) and run.subagent.inbox:

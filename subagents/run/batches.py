@@ -38,7 +38,7 @@ def result_line(member: Child) -> Json:
         line["report"] = report["value"] if "value" in report else report["text"]
         if "error" in report:
             line["error"] = report["error"]
-    if "runner" in member.spec:
+    if member.spec.runner:
         line["cost_text"] = format_cost(member.usage)
     return line | {
         "cost": (cost := known_cost(member.usage)) and round(cost, 10),
@@ -75,7 +75,7 @@ def remarks_on(batch: Batch) -> list[str]:
     doubted = [m for m in batch.members if m.status == "done" and m.run.left_failing]
     lines = [f"{counted(len(doubted), 'item')} done with a command left failing:"] * bool(doubted)
     lines += [f"{_named(m)}: {m.run.left_failing[-1]}" for m in doubted[:_LISTED_FAILURES]]
-    if "escalate" in batch.spec:
+    if batch.spec.escalate:
         tried, done, cost = Counter[str](), Counter[str](), defaultdict[str, float](float)
         for member in batch.members:
             if moved := member.escalation:
@@ -122,7 +122,7 @@ async def summarize(batch: Batch, room: int = 0) -> str:
     lines = [progress_of(batch), *remarks_on(batch), *failures[:_LISTED_FAILURES]]
     if failures:
         lines.append(f"resume on this batch retries the {len(failures)} that are not done.")
-    if "isolation" in batch.spec and not batch.spec.get("readonly"):
+    if batch.spec.isolation and not batch.spec.readonly:
         lines.append("The changes are in private copies; merge applies those of the done items.")
     where = f"Each item's report is a line of {path}"
     fitting = _fitting(reports, room - len("\n".join([*lines, where])))

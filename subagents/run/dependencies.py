@@ -60,7 +60,7 @@ class Dependencies:
 
     def _needs(self, subagent: Subagent) -> list[Subagent]:
         reply_id = subagent.runs[0].reply_id
-        return [self._resolve(name, reply_id) for name in subagent.spec.get("after", ())]
+        return [self._resolve(name, reply_id) for name in subagent.spec.after]
 
     def _check_no_cycle(self, start: Subagent) -> None:
         paths, seen = [[start]], set()
@@ -79,9 +79,9 @@ def inputs_for(
     child: Child, needed: Sequence[Subagent], service: Service, owner: AgentSession
 ) -> TaggedText:
     window = _USUAL_WINDOW  # a runner does not tell its own
-    if "runner" not in child.spec:
+    if not child.spec.runner:
         window = service.host.models.get(*child.model.split("/", 1)).context_window
-    room = room_for_cards(window - owner.context_tokens * ("fork" in child.spec))
+    room = room_for_cards(window - owner.context_tokens * child.spec.fork)
     rest = child.path.with_suffix(".report-inputs.md")
     return _fitted(needed, service.settings.max_report_characters, room, rest)
 

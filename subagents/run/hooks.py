@@ -59,7 +59,7 @@ async def attach(service: Service, session: AgentSession) -> None:
 async def share_cache(session: AgentSession) -> None:
     """What a forked child takes over from its parent beyond the conversation."""
     team = team_of(session.owner) if session.owner else None
-    if team and (child := team.roster.by_id.get(session.id)) and child.spec.get("fork"):
+    if team and (child := team.roster.by_id.get(session.id)) and child.spec.fork:
         parent = team.session
         session.requester.share_cache(parent.requester, tuple(parent.tools.values()), TOOL)
 

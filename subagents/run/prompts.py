@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from coordinator.resources.system_prompt import date_line, system_line
-from subagents.state.children import Spec
+from subagents.state.spec import Spec
 
 CHILD = """\
 You are a subagent: another agent gave you one task, and sees only your final message.
@@ -65,10 +65,10 @@ SENDERS = {"parent": "[Message from the agent that started you]", "user": "[Mess
 def surroundings(spec: Spec, root: str, writable: Sequence[str]) -> str:
     """It names nothing of one child's own, so that siblings share a cached prompt."""
     lines = [date_line()]
-    if spec.get("isolation") != "cluster":  # a worker may have another
+    if spec.isolation != "cluster":  # a worker may have another
         lines.append(system_line())
-    lines.append(ISOLATED if "isolation" in spec else f"Working directory: {root}")
-    commits = ".git" in writable and "isolation" not in spec and not spec.get("readonly")
+    lines.append(ISOLATED if spec.isolation else f"Working directory: {root}")
+    commits = ".git" in writable and not spec.isolation and not spec.readonly
     if commits:
         lines.append("The user lets you write git too, so commit if your task says so.")
     if others := [path for path in writable if path != ".git"]:

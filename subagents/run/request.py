@@ -6,7 +6,8 @@ from typing import NamedTuple, TypedDict, cast
 
 from coordinator import Json, ThinkingLevel, UsageError
 from subagents.items.templates import Item
-from subagents.state.children import IsolationKind, Limits
+from subagents.state.children import Limits
+from subagents.state.spec import IsolationKind
 
 
 @dataclass(frozen=True)

@@ -159,13 +159,13 @@ class Scheduler:
     async def _work_as_child(self, execution: Execution, child: Child) -> RunResult | None:
         self._service.check_can_run(self._owner, child.spec)
         run, inputs, needed = execution.run, None, list[Subagent]()
-        if "after" in child.spec and not execution.has_inputs:
+        if child.spec.after and not execution.has_inputs:
             needed = await self._dependencies.of(child)
             if unmet := await self._first_unmet(run, needed):
                 cause = f"Not started: its dependency {unmet.label} ended as {unmet.status}"
                 return RunResult("failed", error=cause) if unmet.run.settled else None
             inputs = inputs_for(child, needed, self._service, self._session)
-        elif "after" in child.spec and (run.number == 1 or "escalate" in child.spec):
+        elif child.spec.after and (run.number == 1 or child.spec.escalate):
             # It may have no copy of their work yet.
             with suppress(UsageError):
                 needed = await self._dependencies.of(child)

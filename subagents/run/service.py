@@ -16,7 +16,8 @@ from coordinator.text import counted
 from subagents.isolation.workspaces import Workspaces
 from subagents.run.roles import load_roles, usable
 from subagents.settings import SubagentSettings
-from subagents.state.children import RUNNER, IsolationKind, RunResult, Spec, Workflow
+from subagents.state.children import RunResult, Workflow
+from subagents.state.spec import RUNNER, IsolationKind, Spec
 
 if TYPE_CHECKING:
     from subagents.reports.structured import ReportParser
@@ -40,7 +41,7 @@ class Owner:
 
     @property
     def readonly(self) -> bool:
-        return bool(self.spec and self.spec.get("readonly"))
+        return bool(self.spec and self.spec.readonly)
 
     @property
     def in_copy(self) -> bool:
@@ -95,9 +96,9 @@ class Service:
         return nullcontext() if isolation == "cluster" else self._cores
 
     def require_key(self, spec: Spec) -> None:
-        if spec["provider"] != RUNNER:
+        if spec.provider != RUNNER:
             models = self.host.models
-            models.require_key(models.get(spec["provider"], spec["model"]))
+            models.require_key(models.get(spec.provider, spec.model))
 
     def allows_commands(self, owner: Owner) -> bool:
         bash = self.tools_for_children(owner).get("bash")
@@ -106,7 +107,7 @@ class Service:
     def check_can_run(self, owner: Owner, spec: Spec) -> None:
         """What would stop a run later stops it before it waits for anything."""
         self.require_key(spec)
-        if owner.readonly and not spec.get("readonly"):
+        if owner.readonly and not spec.readonly:
             raise UsageError("Its parent is read-only now; resume it with readonly")
 
     async def ask_consent(self, title: str, message: str, occasion: object = None) -> None:

@@ -22,12 +22,10 @@ from subagents.run.scheduler import Scheduler
 from subagents.run.service import Owner, Service
 from subagents.state import anchors
 from subagents.state.children import (
-    RUNNER,
     Author,
     Child,
     Limits,
     Run,
-    Spec,
     Subagent,
     Workflow,
     batch_of,
@@ -36,6 +34,7 @@ from subagents.state.children import (
 )
 from subagents.state.entries import CONTINUE
 from subagents.state.roster import Roster
+from subagents.state.spec import RUNNER, Spec
 
 if TYPE_CHECKING:
     from subagents.run.merging.merger import Merger
@@ -119,8 +118,8 @@ class Team:
                 "out, or stop it and then resume it"
             )
         run, spec = subagent.run, specs.get(subagent, subagent.spec)
-        if not run.unfinished and spec["provider"] != RUNNER:
-            self.host.models.get(spec["provider"], spec["model"])
+        if not run.unfinished and spec.provider != RUNNER:
+            self.host.models.get(spec.provider, spec.model)
         batch = batch_of(subagent)
         kept = (batch.run.limits if batch else Limits()) | run.limits
         wanted = kept | of_role | (limits or {})
@@ -283,9 +282,7 @@ class Team:
 
     def _plan(self, request: StartRequest, caller: Caller) -> Plan:
         plan = self.planner.plan(request, caller)
-        self._dependencies.check_known(
-            plan.spec.get("after", ()), self.session.history.last_reply_id
-        )
+        self._dependencies.check_known(plan.spec.after, self.session.history.last_reply_id)
         return plan
 
     def _save(

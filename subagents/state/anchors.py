@@ -16,13 +16,13 @@ from subagents.state.children import (
     Limits,
     MergeState,
     Script,
-    Spec,
     Subagent,
     Workflow,
     batch_of,
 )
 from subagents.state.entries import Anchor, MemberAnchor
 from subagents.state.roster import Roster
+from subagents.state.spec import Spec
 
 CallKey: TypeAlias = tuple[str, ...]
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def save_start(
 ) -> Subagent:
     """A new child, or with `items` a batch. It stays `interrupted` until it is launched."""
     id, owner = str(uuid.uuid4()), roster.transcript.id
-    anchor = Anchor(owner=owner, child=id, run=1, task=task, by="parent", spec=spec)
+    anchor = Anchor(owner=owner, child=id, run=1, task=task, by="parent", spec=spec.to_json())
     if items:
         anchor["members"] = [{"child": str(uuid.uuid4()), "run": 1, "item": i} for i in items]
     if unvetted:
@@ -57,7 +57,8 @@ def save_workflow(
     roster: Roster, about: str, script: Script, spec: Spec, limits: Limits, call: CallKey
 ) -> Workflow:
     id, owner = str(uuid.uuid4()), roster.transcript.id
-    anchor = Anchor(owner=owner, child=id, run=1, task=about, by="parent", spec=spec, script=script)
+    anchor = Anchor(owner=owner, child=id, run=1, task=about, by="parent", script=script)
+    anchor["spec"] = spec.to_json()
     _save(roster, anchor, limits, call)
     return cast(Workflow, roster.by_id[id])
 
@@ -77,7 +78,7 @@ def save_call(
     if member:
         anchor["spent"] = member.cost
     else:
-        anchor["spec"] = spec
+        anchor["spec"] = spec.to_json()
     _save(roster, anchor, limits, (reply_id, key) if reply_id else ())
     return workflow.calls[key]
 
@@ -101,7 +102,7 @@ def save_next_run(
     anchor = Anchor(owner=owner, child=subagent.id, run=number, task=task, by=by)
     anchor["spent"] = subagent.cost
     if specs:
-        anchor["spec"] = specs[subagent]
+        anchor["spec"] = specs[subagent].to_json()
     batch = batch_of(subagent)
     if isinstance(batch, Workflow) and batch.run.unfinished:
         anchor["workflow"] = batch.id  # so it is under that one's cap, and in its one report
@@ -127,7 +128,7 @@ def _list_retried(
         if member in retried and not counted:
             listed = MemberAnchor(child=member.id, run=number, spent=member.cost)
             if has_own_spec:
-                listed["spec"] = spec
+                listed["spec"] = spec.to_json()
             anchor.setdefault("members", []).append(listed)
     for start, end, run in _stretches(unbegun):
         anchor.setdefault("unbegun", []).append({"start": start, "end": end, "run": run})

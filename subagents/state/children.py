@@ -10,50 +10,16 @@ from coordinator.transcript.store import folder_of
 from coordinator.transcript.usage import empty_usage
 from subagents.checks.outcome import CheckOutcome
 from subagents.items.templates import Item, fill, task_for
+from subagents.state.spec import Spec
 
 Ending: TypeAlias = Literal["done", "failed", "stopped", "limited"]
 Status: TypeAlias = Literal["queued", "running", "asking", "interrupted"] | Ending
 Author: TypeAlias = Literal["parent", "user"]
-IsolationKind: TypeAlias = Literal["worktree", "cluster"]
 Delay: TypeAlias = Literal["dependency", "rate_limit", "outage", "retry", "check"]
 MergeState: TypeAlias = Literal["none", "unmerged", "refused", "merged", "discarded"]
 """`refused` is unmerged too: it conflicted, or failed together with the rest of the project."""
-RUNNER = "runner"
-"""The provider in the spec of work that needs no model of ours."""
 UNFINISHED = ("queued", "running", "asking")
 _NO_USAGE = empty_usage()
-
-
-class Spec(TypedDict):
-    """What a child is. It holds until a `resume` replaces it, and is never changed in place."""
-
-    provider: str
-    model: str
-    thinking: ThinkingLevel
-    tools: list[str]
-    askedTools: NotRequired[list[str]]
-    """The caller's own choice, which outlasts a change of role."""
-    namedTools: NotRequired[list[str]]
-    """Those from extensions and servers that its role or its caller asked for."""
-    runner: NotRequired[str]
-    """The other agent that does the work. Then `model` has this name too."""
-    name: NotRequired[str]
-    agent: NotRequired[str]
-    instructions: NotRequired[str]
-    readonly: NotRequired[bool]
-    isolation: NotRequired[IsolationKind]
-    fork: NotRequired[bool]
-    schema: NotRequired[Json]
-    after: NotRequired[list[str]]
-    check: NotRequired[str]
-    """A command, in which an item is still to be filled in."""
-    protect: NotRequired[list[str]]
-    escalate: NotRequired[str]
-    """The model for a fresh attempt, as `provider/id`."""
-    escalateThinking: NotRequired[ThinkingLevel]
-    mergeCheck: NotRequired[str]
-    branch: NotRequired[str]
-    """Where its work lands, if not in its owner's files. It then starts from HEAD."""
 
 
 class Limits(TypedDict, total=False):
@@ -250,19 +216,19 @@ class _Identity:
     @property
     def model(self) -> str:
         """Its spec's, or the one that it was escalated to from that."""
-        own = f"{self.spec['provider']}/{self.spec['model']}"
+        own = f"{self.spec.provider}/{self.spec.model}"
         moved = self.escalation
         return moved["model"] if moved and moved["first"] == own else own
 
     @property
     def checked(self) -> bool:
         """Its work counts only once the host has judged it."""
-        return "check" in self.spec or "protect" in self.spec
+        return bool(self.spec.check or self.spec.protect)
 
     @property
     def thinking(self) -> ThinkingLevel:
-        escalated = self.escalation and self.model == self.spec.get("escalate")
-        return (self.spec.get("escalateThinking") if escalated else None) or self.spec["thinking"]
+        escalated = self.escalation and self.model == self.spec.escalate
+        return (self.spec.escalate_thinking if escalated else None) or self.spec.thinking
 
     @property
     def cost(self) -> float:
@@ -303,7 +269,7 @@ class Child(_Identity):
         """The command that checks its work, with its item filled in."""
         from subagents.checks.quoting import command_for
 
-        template, item = self.spec.get("check"), self.whole_item
+        template, item = self.spec.check, self.whole_item
         return command_for(template, item) if template and item else template
 
     @property
@@ -361,4 +327,4 @@ def batch_of(subagent: Subagent) -> Batch | None:
 
 def is_isolated(subagent: Subagent) -> bool:
     """Whether any of its work is done in a private copy."""
-    return any("isolation" in child.spec for child in children_of(subagent))
+    return any(child.spec.isolation for child in children_of(subagent))

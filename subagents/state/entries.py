@@ -12,7 +12,7 @@ from coordinator import Entry, Json, SessionError, Transcript, custom_data
 from coordinator.transcript.entries import read_last_entry
 from coordinator.transcript.messages import tool_calls
 from coordinator.transcript.usage import empty_usage, is_usage
-from subagents.state.children import Author, Ending, Limits, Report, Run, Script, Spec
+from subagents.state.children import Author, Ending, Limits, Report, Run, Script
 
 ANCHOR = "subagents.run"
 SCRIPT = "subagents.script"
@@ -45,7 +45,7 @@ class MemberAnchor(TypedDict):
     child: str
     run: int
     item: NotRequired[str | Json]
-    spec: NotRequired[Spec]
+    spec: NotRequired[Json]
     """Only where a change makes it differ from the batch's new one."""
     spent: NotRequired[float]
 
@@ -65,8 +65,8 @@ class Anchor(TypedDict):
     run: int
     task: str
     by: Author
-    spec: NotRequired[Spec]
-    """For the first run, and for each that changes it."""
+    spec: NotRequired[Json]
+    """A `Spec` as JSON. The first run has one, and so has each run that changes it."""
     call: NotRequired[list[str]]
     """The entry of the reply that made the call, and the call's ID."""
     limits: NotRequired[Limits]

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from coordinator import Transcript, UsageError
+from coordinator import Json, Transcript, UsageError
 from subagents.items.templates import item_text
 from subagents.state import entries
-from subagents.state.children import Batch, Child, Limits, Run, Spec, Subagent, Workflow, batch_of
+from subagents.state.children import Batch, Child, Limits, Run, Subagent, Workflow, batch_of
 from subagents.state.entries import Anchor
+from subagents.state.spec import Spec
 
 Kind = TypeVar("Kind", Child, Batch, Workflow)
 _SHORT = 8
@@ -61,7 +62,8 @@ class SubagentRegistry:
             if "spec" not in data or data["run"] > 1:
                 return  # its first anchor is lost
             subagent = self._add_anchored(data)
-        subagent.spec = data.get("spec", subagent.spec)
+        elif "spec" in data:
+            subagent.spec = Spec.from_json(data["spec"])
         limits, reply_id = data.get("limits", Limits()), call[0] if call else None
         task, by, spent = data["task"], data["by"], data.get("spent", 0)
         run = Run(subagent, data["run"], task, entry_id, by, reply_id, limits, spent)
@@ -79,8 +81,11 @@ class SubagentRegistry:
         run, limits = batch.run, batch.run.limits.copy()
         limits.pop("maxCost", None)  # it bounds the batch as a whole
 
-        def add_run(member: Child, number: int, spec: Spec | None = None, spent: float = 0) -> None:
-            member.spec = spec or data.get("spec", member.spec)
+        def add_run(member: Child, number: int, spec: Json | None = None, spent: float = 0) -> None:
+            if spec:
+                member.spec = Spec.from_json(spec)
+            elif "spec" in data:
+                member.spec = batch.spec
             own = Run(member, number, run.template, run.anchor, run.by, run.reply_id, limits, spent)
             own.batch_run, own.has_item = run, True
             member.runs.append(own)
@@ -95,7 +100,7 @@ class SubagentRegistry:
                 add_run(member, unbegun["run"])
 
     def _add_anchored(self, data: Anchor) -> Subagent:
-        id, spec = data["child"], data["spec"]
+        id, spec = data["child"], Spec.from_json(data["spec"])
         if "script" in data:
             added = self._add(Workflow, id, spec)
             added.script = data["script"]
@@ -104,7 +109,7 @@ class SubagentRegistry:
             return self._add(Batch, id, spec)
         if not isinstance(workflow := self.by_id.get(data.get("workflow", "")), Workflow):
             return self._add(Child, id, spec)
-        name = spec.get("name") or f"{workflow.label}-{len(workflow.members) + 1}"
+        name = spec.name or f"{workflow.label}-{len(workflow.members) + 1}"
         member = workflow.calls[data["key"]] = self._add(Child, id, spec, name)
         member.batch = workflow
         workflow.members.append(member)
@@ -124,7 +129,7 @@ class SubagentRegistry:
         digits, length = id.replace("-", ""), _SHORT
         while digits[:length] in self._by_short:
             length += 1
-        added = kind(id, digits[:length], spec, self._folder, name or spec.get("name"))
+        added = kind(id, digits[:length], spec, self._folder, name or spec.name)
         self.by_id[id] = self._by_short[added.short_id] = added
         if added.name:
             self.by_name.setdefault(added.name, []).append(added)

@@ -16,7 +16,7 @@ from subagents.run.request import StartRequest, limits_of, refuse_empty
 from subagents.run.service import TOOL
 from subagents.run.team import Team
 from subagents.state import anchors
-from subagents.state.children import Child, Limits, Run, Spec, Workflow
+from subagents.state.children import Child, Limits, Run, Workflow
 from subagents.state.entries import CONTINUE, read_report
 from subagents.workflows.journal import LIMITS, Journal, Keys
 from subagents.workflows.language import MAX_OUTPUT
@@ -54,7 +54,7 @@ class Calls:
         self._keys = Keys()
         self._plans: dict[str, Plan] = {}
         """Calls that differ only in their task share one, as a batch's items do."""
-        self._branch = next(filter(None, (m.spec.get("branch") for m in workflow.members)), None)
+        self._branch = next(filter(None, (m.spec.branch for m in workflow.members)), None)
         # What a model has written gains no rights when the user replays it.
         reply_id = next(filter(None, (run.reply_id for run in reversed(workflow.runs))), None)
         self._caller: Caller = ModelCaller(reply_id) if reply_id else ProgramCaller()
@@ -89,7 +89,7 @@ class Calls:
             plan = await self._plan(key, arguments)
             await anyio.lowlevel.checkpoint_if_cancelled()
             # Each must exist by now, so that no two can wait for each other.
-            if self.workflow in map(team.roster.find, plan.spec.get("after", ())):
+            if self.workflow in map(team.roster.find, plan.spec.after):
                 raise UsageError("A child cannot come after its own workflow")
             if member is None or member.run.settled:  # the user may have resumed it meanwhile
                 task = CONTINUE if member else plan.task
@@ -180,10 +180,11 @@ class Calls:
             raise UsageError("timeout must be greater than 0")
         arguments = {"command": command, "timeout": timeout}
         await self._vet(key, "bash", arguments)
-        spec: Spec = {**workflow.spec, "tools": ["bash"], "readonly": True}
+        spec = replace(workflow.spec, tools=("bash",), readonly=True)
         unsandboxed = not (self._host.machine.sandboxed or team.settings.allow_unsandboxed)
-        await self._get_consent(Plan(command, spec, Limits(), None, unsandboxed=unsandboxed))
-        if not spec["tools"]:
+        plan = Plan(command, spec, Limits(), None, unsandboxed=unsandboxed)
+        await self._get_consent(plan)
+        if not plan.spec.tools:
             raise UsageError("shell needs a sandbox, or subagents.allowUnsandboxed")
         # The workspace that a read-only child would get, with the workflow's folder for scratch.
         reader = Child(workflow.id, workflow.short_id, spec, workflow.owner_folder)

@@ -227,8 +227,8 @@ def _note_evidence(team: Team, workflow: Workflow, journal: Journal) -> None:
     asked = [member for key, member in workflow.calls.items() if key in journal.told]
     changed, flags = dict[str, None](), []
     for member in workflow.members:
-        in_folder = member.merge == "merged" or "isolation" not in member.spec
-        if member.run.settled and in_folder and not member.spec.keys() & {"readonly", "branch"}:
+        in_folder = member.merge == "merged" or not member.spec.isolation
+        if member.run.settled and in_folder and not (member.spec.readonly or member.spec.branch):
             changed |= dict.fromkeys(result_of(member)["files"])
     unmerged = [m.short_id for m in workflow.members if m.unmerged and m.status == "done"]
     if failed := [member.short_id for member in asked if member.status != "done"]:

@@ -8,7 +8,8 @@ from subagents.reports.cards import progress_of
 from subagents.run.runners.choosing import model_for
 from subagents.run.team import Team
 from subagents.state import anchors
-from subagents.state.children import Limits, Script, Spec, Subagent, Workflow
+from subagents.state.children import Limits, Script, Subagent, Workflow
+from subagents.state.spec import Spec
 from subagents.workflows.interpreter import ScriptCall, ScriptError, open_interpreter
 from subagents.workflows.journal import Journal, Keys
 from subagents.workflows.library import Source
@@ -41,9 +42,8 @@ async def start_workflow(
     opening = await _check(script)
     if not request.may_repeat:
         _refuse_repeat(team, script, opening)
-    spec = Spec(provider=model.provider, model=model.id, thinking=session.thinking, tools=[])
-    if name := " ".join((request.name or source.name or "").split()):
-        spec["name"] = name[:_MAX_NAME]
+    name = " ".join((request.name or source.name or "").split())[:_MAX_NAME]
+    spec = Spec(model.provider, model.id, session.thinking, tools=(), name=name or None)
     call = anchors.call_key(caller, call_id)
     workflow = anchors.save_workflow(
         team.roster, source.summary, script, spec, request.limits, call

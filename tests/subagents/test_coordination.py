@@ -195,7 +195,7 @@ async def test_a_role_written_for_another_agent_works_unchanged(place, tools):
         auditor = child(session, "a")
     assert '- Auditor: Use when: the user says "audit"' in systems["parent"]
     assert systems["a"].endswith("Audit everything.")
-    assert auditor.spec["tools"] == ["read", "find", "ask_parent"]
+    assert auditor.spec.tools == ("read", "find", "ask_parent")
     assert (auditor.model, auditor.run.limits) == ("scripted/model", {"maxTurns": 7})
     assert any("broken.md" in notice and "maxturns" in notice for notice in ui.notices)
 

@@ -342,7 +342,7 @@ async def test_without_a_sandbox_a_child_has_bash_only_if_the_user_agrees(place,
     for answer in (False, True):
         async with place.session(Cast(), ui=RecordingUI(answer)) as session:
             await session.call_tool(*start("a"))
-            assert ("bash" in child(session, "a").spec["tools"]) is answer
+            assert ("bash" in child(session, "a").spec.tools) is answer
 
 
 async def test_a_child_is_confined_and_the_user_hears_how_to_allow_more(place):

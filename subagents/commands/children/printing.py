@@ -23,7 +23,7 @@ def _as_json(child: Child) -> Json:
         "status": child.status,
         "merge": child.merge,
         "model": child.model,
-        "thinking": child.spec["thinking"],
+        "thinking": child.spec.thinking,
         "usage": child.usage,
         "file": str(child.path),
     }

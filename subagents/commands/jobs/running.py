@@ -116,7 +116,7 @@ class _JobRun:
 
     async def _batch(self, batch: Subagent | None) -> Batch:
         job, session, client = self._job, self._session, self._client
-        if batch and job.merge and "isolation" not in batch.spec:
+        if batch and job.merge and not batch.spec.isolation:
             raise UsageError(
                 f"The job for {job.out} works in this folder, so it has nothing to merge"
             )
@@ -165,7 +165,7 @@ class _JobRun:
         if revised == spec:
             return {}
         self._client.team.service.require_key(revised)
-        if done and any(revised.get(name) != spec.get(name) for name in ("check", "protect")):
+        if done and (revised.check, revised.protect) != (spec.check, spec.protect):
             self._host.ui.notify(f"Done before, and not checked again: {counted(done, 'item')}.")
         return changes
 
@@ -194,7 +194,7 @@ class _JobRun:
 
         notify, settings = self._host.ui.notify, self._client.team.settings
         at_once = settings.max_active
-        if "runner" in batch.spec:
+        if batch.spec.runner:
             at_once = min(at_once, settings.max_runners)
         tried = [m for m in batch.members if m.run.settled and (m.run.ended or 0) >= self._began]
         failed = [member for member in tried if member.status != "done"]
@@ -227,9 +227,7 @@ class _JobRun:
         if left:
             how = "-c and a higher --max-cost" if self._session.budget.reached else "-c"
             notify(f"Add {how} to retry {counted(len(left), 'item')}.")
-        waiting = (
-            "isolation" in batch.spec and not self._job.merge and not batch.spec.get("readonly")
-        )
+        waiting = batch.spec.isolation and not self._job.merge and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
         if unmerged:

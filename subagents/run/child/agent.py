@@ -52,7 +52,7 @@ class ChildAgent:
         self._jobs_ended = 0
 
     async def take_slot(self) -> None:
-        if "runner" in self.child.spec and not self._has_runner_slot:
+        if self.child.spec.runner and not self._has_runner_slot:
             await self._service.runner_slots.acquire()  # first, or its wait would take a slot
             self._has_runner_slot = True
         if not self._has_slot:
@@ -86,7 +86,7 @@ class ChildAgent:
         session = self.session = await self._open(transcript, budget, after)
         session.state[AGENT], session.state[MAILBOX] = self, self.mailbox
         session.in_place = self._works_in_place()
-        if "runner" in self.child.spec:
+        if self.child.spec.runner:
             from subagents.run.runners.runner import Runner
 
             told = self._instructions(prompts.RUNNER, session.workspace.root)
@@ -146,12 +146,12 @@ class ChildAgent:
     ) -> AgentSession:
         service, owner, child, spec = self._service, self._owner, self.child, self.child.spec
         host = service.host
-        runner = spec.get("runner")
+        runner = spec.runner
         model = model_for(runner) if runner else host.models.get(*child.model.split("/", 1))
         await host.tools_ready(owner.session)
         pool = service.tools_for_children(owner) | child_tools()
         pool = {name: tool for name, tool in pool.items() if permitted(tool, spec, owner)}
-        if owner.spec and owner.spec.get("isolation") == "cluster":
+        if owner.spec and owner.spec.isolation == "cluster":
             raise UsageError("A subagent on a cluster cannot have subagents; do the work yourself")
         workspace = await service.workspaces.open(
             owner.session, child, after, transcript, budget, self._locate
@@ -162,7 +162,7 @@ class ChildAgent:
                 transcript,
                 model=model,
                 thinking=model.clamp_thinking(child.thinking),
-                tools=[pool[name] for name in [*spec["tools"], *_ALWAYS] if name in pool],
+                tools=[pool[name] for name in [*spec.tools, *_ALWAYS] if name in pool],
                 workspace=workspace,
                 budget=budget,
                 label=child.label,
@@ -175,13 +175,13 @@ class ChildAgent:
     def _instructions(self, lead: str, root: str) -> list[str]:
         spec = self.child.spec
         where = prompts.surroundings(spec, root, self._service.settings.writable)
-        readonly = prompts.READONLY if spec.get("readonly") else ""
-        return [lead, where, readonly, spec.get("instructions", "")]
+        readonly = prompts.READONLY if spec.readonly else ""
+        return [lead, where, readonly, spec.instructions or ""]
 
     def _works_in_place(self) -> bool:
         spec = self.child.spec
-        confined = spec.get("readonly") and self._service.host.machine.sandboxed
-        return self._owner.session.in_place and "isolation" not in spec and not confined
+        confined = spec.readonly and self._service.host.machine.sandboxed
+        return self._owner.session.in_place and not spec.isolation and not confined
 
     async def _checked_answer(self, session: AgentSession) -> RunResult:
         while True:
@@ -208,7 +208,7 @@ class ChildAgent:
         return RunResult("failed", "", f"It gave up: {reason}", own_fault=True) if reason else None
 
     async def _answer(self, session: AgentSession) -> RunResult:
-        schema = self.child.spec.get("schema")
+        schema = self.child.spec.schema
         while True:
             outcome = await (self._runner or session).run()
             result = self._given_up(session) or self._result_of(outcome)

@@ -42,7 +42,7 @@ class Checker:
             return RunResult("failed", answer.text, failure)
         if failures >= self._service.settings.check_retries:
             return RunResult("failed", answer.text, failure, own_fault=True)
-        by_runner = "runner" in self._child.spec
+        by_runner = self._child.spec.runner
         notice = prompts.RUNNER_CHECK_FAILED if by_runner else prompts.CHECK_FAILED
         text = notice.format(failure=failure)
         session.add_message(custom_message(CHECK_FAILED, text, {"check": outcome}))
@@ -64,13 +64,13 @@ class Checker:
         if reason := await service.host.extensions.veto(call):
             return unrunnable(command, reason)
         self._roster.set_activity(run, "waiting to be checked", "check")
-        async with service.core_for(self._child.spec.get("isolation")):
+        async with service.core_for(self._child.spec.isolation):
             self._roster.set_activity(run, f"checking: {command}", "check")
             async with session.checkpoint() if session.in_place else nullcontext():
                 return await run_check(session.workspace, command, service.settings.check_timeout)
 
     async def _violation(self, command: str) -> CheckOutcome | None:
-        if not (globs := self._child.spec.get("protect")) or "isolation" not in self._child.spec:
+        if not (globs := self._child.spec.protect) or not self._child.spec.isolation:
             return None
         from subagents.checks.protecting import protected_among
 

@@ -13,7 +13,7 @@ _TOLD = 5000
 
 def is_due(child: Child, result: RunResult) -> bool:
     """Only for the model's own failure. A provider's or a limit would meet the next model too."""
-    if "escalate" not in child.spec or child.model == child.spec["escalate"]:
+    if not child.spec.escalate or child.model == child.spec.escalate:
         return False
     return result.status == "failed" and result.own_fault
 
@@ -23,7 +23,7 @@ def save(transcript: Transcript, child: Child, result: RunResult) -> Escalation:
     later = [run.task for run in child.runs[1:] if run.task not in ("", CONTINUE)]
     later += [note["text"] for note in notes_read_in(transcript.entries)]
     # Work that has passed once is not thrown away for a later task's failure.
-    discards = "isolation" in child.spec and all(run.status != "done" for run in child.runs)
+    discards = bool(child.spec.isolation) and all(run.status != "done" for run in child.runs)
     notice = prompts.ESCALATED.format(
         error=result.error[:_TOLD],
         answer=one_line(result.text, 1000) or "(none)",
@@ -31,7 +31,8 @@ def save(transcript: Transcript, child: Child, result: RunResult) -> Escalation:
     )
     if later:
         notice += "\n\nThese instructions came after the task:\n" + "\n\n".join(later)
-    escalation = Escalation(first=child.model, model=child.spec["escalate"], spent=child.cost)
+    assert child.spec.escalate
+    escalation = Escalation(first=child.model, model=child.spec.escalate, spent=child.cost)
     data = {"run": child.run.number, "escalation": escalation}
     transcript.move_to(None)
     transcript.append_custom(ESCALATED, data | {"notice": notice, "discards": discards})

@@ -47,22 +47,22 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
     if first and not entries:
         if run.subagent.name:
             transcript.append("session_info", lazy=True, name=run.subagent.name)
-        if spec.get("fork") and isinstance(run.subagent, Child):
+        if spec.fork and isinstance(run.subagent, Child):
             _copy_conversation(transcript, owner, run.subagent.runs[0])
     has_task = any(details_of(entry).get("subagentRun") for entry in entries)
     needs_task = bool(task) and not has_task and not isinstance(run.subagent, Workflow)
     transcript.append_custom(RUN_START, {"run": run.number}, lazy=needs_task)
     if needs_task:
-        parts = [prompts.FORKED] if first and spec.get("fork") else []
+        parts = [prompts.FORKED] if first and spec.fork else []
         parts.append(task)
-        if "check" in spec and isinstance(run.subagent, Child):
+        if spec.check and isinstance(run.subagent, Child):
             parts.append(prompts.CHECKED.format(command=run.subagent.check_command))
-        if "protect" in spec:
-            parts.append(prompts.PROTECTED.format(globs=", ".join(spec["protect"])))
-        if "schema" in spec:
+        if spec.protect:
+            parts.append(prompts.PROTECTED.format(globs=", ".join(spec.protect)))
+        if spec.schema:
             from subagents.reports.structured import request_for
 
-            parts.append(request_for(spec["schema"]))
+            parts.append(request_for(spec.schema))
         message = user_message("\n\n".join(parts))
         message["details"] = {"subagentRun": run.number}
         transcript.append_message(message)

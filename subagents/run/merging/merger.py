@@ -94,7 +94,7 @@ class Merger:
         self, subagent: Subagent, request: MergeRequest, command: str, progress: "_Progress"
     ) -> None:
         settings, copies = self._service.settings, await self._copies()
-        check = request.check or subagent.spec.get("mergeCheck") or settings.merge_check
+        check = request.check or subagent.spec.merge_check or settings.merge_check
         target = self._target(copies, subagent)
         queue = MergeQueue(
             self._service, self._session, self._roster, copies, target, check, command
@@ -180,7 +180,7 @@ class Merger:
         if isinstance(subagent, Workflow):  # some may be on its branch, and some in the files
             by_target: dict[str | None, list[Child]] = {}
             for member in (member for member in subagent.members if member.merge == "merged"):
-                by_target.setdefault(member.spec.get("branch"), []).append(member)
+                by_target.setdefault(member.spec.branch, []).append(member)
             if by_target:
                 return "\n".join([await self._undo(each[0], each) for each in by_target.values()])
         children = children_of(subagent) if subagent else merged
@@ -231,7 +231,7 @@ class Merger:
         return await self._service.workspaces.copies(self._session)
 
     def _target(self, copies: Copies, subagent: Subagent) -> Target:
-        if not (name := subagent.spec.get("branch")):
+        if not (name := subagent.spec.branch):
             return FilesTarget(copies.merges, self._path)
         owner = batch_of(subagent) or subagent
         branch = copies.merges.branch(name, owner.id, self._path)

@@ -45,7 +45,7 @@ class MergeQueue:
         self._command = command
 
     def tests(self, subagent: Subagent) -> bool:
-        own = any("check" in child.spec for child in children_of(subagent))
+        own = any(child.spec.check for child in children_of(subagent))
         return bool(self._merge_check or own or self._earlier_checks(subagent))
 
     async def ask(self, subagent: Subagent) -> Approved:
@@ -139,7 +139,7 @@ class MergeQueue:
             child.check_command
             for child in self._roster.children
             if child.merge == "merged"
-            and child.spec.get("branch") == subagent.spec.get("branch")
+            and child.spec.branch == subagent.spec.branch
             and ((batch and child.batch is batch) or child.merge_changed >= began)
         )
         return list(dict.fromkeys(filter(None, checks)))

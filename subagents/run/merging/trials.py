@@ -25,7 +25,7 @@ class Trials:
         self._service = service
         self._session = session
         self._copies = copies
-        self._kind = subagent.spec["isolation"]
+        self._kind = subagent.spec.isolation or "worktree"
         self._scratch = subagent.folder / "merge" / "scratch"
         self._known: dict[tuple[str, str], CheckOutcome] = {}
         self._has_failed: set[str] = set()

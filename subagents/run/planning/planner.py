@@ -1,6 +1,6 @@
 """Turns a start or a resume into a child's spec, with the user's consent where that is needed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from coordinator import Model, ModelError, ThinkingLevel, UsageError
 from coordinator.session.callers import Caller, ModelCaller
@@ -11,8 +11,9 @@ from subagents.run.request import Changes, StartRequest, limits_of, vet_merge_ch
 from subagents.run.roles import Role, suggest_roles
 from subagents.run.runners import choosing as runners
 from subagents.run.service import Owner, Service
-from subagents.state.children import Limits, Spec
+from subagents.state.children import Limits
 from subagents.state.entries import ASK
+from subagents.state.spec import Spec
 
 _MAX_NAME = 80
 _UNSANDBOXED = "Let subagents run commands without a sandbox?"
@@ -60,25 +61,25 @@ class Planner:
         items = None if request.items is None else _vet_items(request.items)
         require_fields(request.task, items or ())
         if request.check or request.protect or role.check or self._service.settings.check:
-            self._add_check(spec, request, role, items)
+            spec = self._with_checks(spec, request, role, items)
         if runner:
             caps = [cap.name for cap in self._session.account.caps]
             caps += ["max_cost"] * ("maxCost" in limits)
             runners.require_allowed(self._service, self._owner, spec, caps)
         elif isinstance(caller, ModelCaller):  # a program would never answer
-            spec["tools"].append(ASK)
+            spec = replace(spec, tools=(*spec.tools, ASK))
         plan = Plan(request.task, spec, limits, items)
         return self._with_needs(plan, model, bool(request.model), request.escalate)
 
     def revise(self, saved: Spec, changes: Changes, items: list[Item] | None) -> Plan:
         """A later run's spec, by the rules of a start. Its task is the caller's to give."""
-        spec, agent = saved.copy(), changes.get("agent", "")
-        role = _NO_ROLE if agent.lower() == saved.get("agent", "").lower() else self.role(agent)
-        if role.isolation and "isolation" not in saved:
+        agent = changes.get("agent", "")
+        role = _NO_ROLE if agent.lower() == (saved.agent or "").lower() else self.role(agent)
+        if role.isolation and not saved.isolation:
             raise UsageError(
                 f"Role {role.name} needs a private copy, and this child has none; start a new one"
             )
-        runner = saved.get("runner")
+        runner = saved.runner
         if role.runner not in (None, runner):
             raise UsageError(
                 f"Role {role.name} has another runner than this child; start a new one"
@@ -90,34 +91,34 @@ class Planner:
             if runner
             else self._named_model(changes.get("model"), role)
         )
-        model = model or self._models.get(saved["provider"], saved["model"])
-        level = changes.get("thinking") or level or role.thinking or saved["thinking"]
-        spec["provider"], spec["model"] = model.provider, model.id
-        spec["thinking"] = model.clamp_thinking(level)
+        model = model or self._models.get(saved.provider, saved.model)
+        level = changes.get("thinking") or level or role.thinking or saved.thinking
+        thinking = model.clamp_thinking(level)
+        spec = replace(saved, provider=model.provider, model=model.id, thinking=thinking)
         if role.name:
-            spec["agent"], spec["instructions"] = role.name, role.body
-            spec.pop("readonly", None)
+            spec = replace(spec, agent=role.name, instructions=role.body, readonly=False)
         if changes.get("readonly") or role.readonly or self._owner.readonly:
-            spec["readonly"] = True
+            spec = replace(spec, readonly=True)
         if "tools" in changes:
-            spec["askedTools"] = changes["tools"]
+            spec = replace(spec, asked_tools=tuple(changes["tools"]))
         if role.name or "tools" in changes:
-            self._choose_tools(spec, self.role(spec.get("agent")))
-            spec["tools"] += [ASK] if ASK in saved["tools"] else []
+            spec = self._choose_tools(spec, self.role(spec.agent))
+            if ASK in saved.tools:
+                spec = replace(spec, tools=(*spec.tools, ASK))
         else:
             pool = self._service.tools_for_children(self._owner)
             barred = [name for name, tool in pool.items() if not permitted(tool, spec, self._owner)]
-            spec["tools"] = [name for name in saved["tools"] if name not in barred]
-        if (check := changes.get("check") or role.check) or "check" not in spec:
+            spec = replace(spec, tools=tuple(name for name in saved.tools if name not in barred))
+        if (check := changes.get("check") or role.check) or not spec.check:
             from subagents.run.planning.checks import choose_check
 
-            choose_check(spec, check, items, self._service)
+            spec = choose_check(spec, check, items, self._service)
         if "protect" in changes:
-            if "isolation" not in saved:
+            if not saved.isolation:
                 raise UsageError("protect needs a private copy, which only a start can give")
-            self._protect(spec, changes["protect"])
+            spec = self._protect(spec, changes["protect"])
         limits = Limits(maxTurns=role.max_turns) if role.max_turns else Limits()
-        named = "model" in changes and model.ref != f"{saved['provider']}/{saved['model']}"
+        named = "model" in changes and model.ref != f"{saved.provider}/{saved.model}"
         return self._with_needs(Plan("", spec, limits, None), model, named, changes.get("escalate"))
 
     def approve(self, name: str | None) -> None:
@@ -135,21 +136,23 @@ class Planner:
         rule = "" if free else " (one that costs more than yours needs the user's approval)"
         return f"Models for the subagent tool's optional `model` field{rule}: {names}"
 
-    def _add_check(
+    def _with_checks(
         self, spec: Spec, request: StartRequest, role: Role, items: list[Item] | None
-    ) -> None:
-        from subagents.run.planning.checks import choose_check, isolate_for_checks
+    ) -> Spec:
+        from subagents.run.planning.checks import choose_check, needs_copy_for_checks
 
-        choose_check(spec, request.check or role.check, items, self._service)
+        spec = choose_check(spec, request.check or role.check, items, self._service)
         if request.protect:
-            self._protect(spec, request.protect)
-        if isolate_for_checks(spec, self._service, self._owner, batch=bool(items)):
-            self._choose_tools(spec, role)  # a copy rules some out
+            spec = self._protect(spec, request.protect)
+        if needs_copy_for_checks(spec, self._service, self._owner, batch=bool(items)):
+            # A copy rules some tools out.
+            spec = self._choose_tools(replace(spec, isolation="worktree"), role)
+        return spec
 
-    def _protect(self, spec: Spec, globs: list[str]) -> None:
+    def _protect(self, spec: Spec, globs: list[str]) -> Spec:
         from subagents.checks.protecting import clean_globs
 
-        spec["protect"] = clean_globs(globs, self._session.workspace.root)
+        return replace(spec, protect=tuple(clean_globs(globs, self._session.workspace.root)))
 
     def _with_needs(
         self, plan: Plan, model: Model, named_by_caller: bool, escalate: str | None
@@ -160,13 +163,11 @@ class Planner:
         if stronger:
             self._models.require_key(stronger)
             named.append(stronger)
-            plan.spec["escalate"] = stronger.ref
-            plan.spec["escalateThinking"] = stronger.clamp_thinking(level or plan.spec["thinking"])
+            thinking = stronger.clamp_thinking(level or plan.spec.thinking)
+            plan.spec = replace(plan.spec, escalate=stronger.ref, escalate_thinking=thinking)
         if not settings.allow_expensive_models:
             plan.expensive_models = list(filter(self._costs_more, named))
-        if (
-            "bash" in plan.spec["tools"] or "check" in plan.spec
-        ) and not settings.allow_unsandboxed:
+        if ("bash" in plan.spec.tools or plan.spec.check) and not settings.allow_unsandboxed:
             plan.unsandboxed = not self._service.host.machine.sandboxed
         return plan
 
@@ -187,9 +188,10 @@ class Planner:
                     "subagents.allowExpensiveModels."
                 )
         if plan.unsandboxed and not self._service.granted(_UNSANDBOXED):
-            if "check" in plan.spec:
+            if plan.spec.check:
                 raise UsageError(_NO_CHECK)
-            plan.spec["tools"].remove("bash")
+            kept = tuple(name for name in plan.spec.tools if name != "bash")
+            plan.spec = replace(plan.spec, tools=kept)
             self._service.warn_once(
                 "Subagents have no bash, since this system has no sandbox; "
                 "set subagents.allowUnsandboxed to allow it"
@@ -214,40 +216,32 @@ class Planner:
         return role
 
     def _spec(self, request: StartRequest, role: Role, model: Model, level: ThinkingLevel) -> Spec:
-        readonly = bool(request.readonly or role.readonly or self._owner.readonly)
-        spec: Spec = {
-            "provider": model.provider,
-            "model": model.id,
-            "thinking": model.clamp_thinking(level),
-            "tools": [],
-        }
-        if runner := request.runner or role.runner:
-            spec["runner"] = runner
-        if request.name:
-            spec["name"] = " ".join(request.name.split())[:_MAX_NAME]
-        if role.name:
-            spec["agent"], spec["instructions"] = role.name, role.body
-        if readonly:
-            spec["readonly"] = True
-        if request.merge_check:
-            spec["mergeCheck"] = vet_merge_check(request.merge_check)
-        if request.branch:
-            spec["branch"] = request.branch
         to_merge = request.merge_check or request.branch
-        if isolation := request.isolation or role.isolation or ("worktree" if to_merge else None):
-            spec["isolation"] = isolation
+        isolation = request.isolation or role.isolation or ("worktree" if to_merge else None)
+        spec = Spec(
+            provider=model.provider,
+            model=model.id,
+            thinking=model.clamp_thinking(level),
+            tools=(),
+            asked_tools=tuple(request.tools or ()),
+            runner=request.runner or role.runner,
+            name=" ".join((request.name or "").split())[:_MAX_NAME] or None,
+            agent=role.name or None,
+            instructions=role.body if role.name else None,
+            readonly=bool(request.readonly or role.readonly or self._owner.readonly),
+            isolation=isolation,
+            fork=bool(request.fork),
+            after=tuple(name.strip() for name in request.after or ()),
+            merge_check=vet_merge_check(request.merge_check) if request.merge_check else None,
+            branch=request.branch or None,
+        )
+        if isolation:
             self._service.workspaces.check(self._session, isolation)
-        if request.tools:
-            spec["askedTools"] = request.tools
-        self._choose_tools(spec, role)
-        if request.fork:
-            spec["fork"] = True
-        if request.after:
-            spec["after"] = [name.strip() for name in request.after]
+        spec = self._choose_tools(spec, role)
         if request.schema:
             from subagents.reports.structured import check_schema
 
-            spec["schema"] = check_schema(request.schema)
+            spec = replace(spec, schema=check_schema(request.schema))
         return spec
 
     def _named_model(
@@ -282,9 +276,9 @@ class Planner:
             return False  # it cannot spend anything, and its run will say why
         return costs_more(model, parent)
 
-    def _choose_tools(self, spec: Spec, role: Role) -> None:
+    def _choose_tools(self, spec: Spec, role: Role) -> Spec:
         pool = self._service.tools_for_children(self._owner)
-        choose_tools(spec, role, pool, self._owner, self._service.warn_once)
+        return choose_tools(spec, role, pool, self._owner, self._service.warn_once)
 
 
 def _vet_items(given: list[Item]) -> list[Item]:

@@ -7,7 +7,8 @@ from coordinator.session.callers import Caller
 from coordinator.transcript.codec import dumps
 from subagents.run.planning.planner import Plan, Planner
 from subagents.run.request import Changes
-from subagents.state.children import Limits, Spec, Subagent, children_of
+from subagents.state.children import Limits, Subagent, children_of
+from subagents.state.spec import Spec
 
 
 class Revision(NamedTuple):
@@ -28,7 +29,7 @@ async def revise(
     for spec in before.values():
         if id(spec) in plans:
             continue
-        if (key := dumps(spec)) not in by_content:
+        if (key := dumps(spec.to_json())) not in by_content:
             plan = by_content[key] = planner.revise(spec, changes, items)
             plan.task = subagent.task
             await planner.ask_consent(plan, caller, max(1, len(before) - 1))

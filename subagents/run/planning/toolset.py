@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from coordinator import Tool, UsageError
 from coordinator.resources.selection import is_builtin
 from subagents.run.roles import Role, tool_name
 from subagents.run.service import TOOL, Owner
-from subagents.state.children import Spec
 from subagents.state.entries import ASK, GIVE_UP
+from subagents.state.spec import Spec
 
 _LONGEST_NAME, _KEPT_OF_NAME = 64, 55
 
@@ -21,41 +22,43 @@ def permitted(tool: Tool, spec: Spec, owner: Owner) -> bool:
     """
     if tool.readonly or tool.name in (TOOL, ASK, "report_progress"):
         return True
-    if spec.get("readonly"):
+    if spec.readonly:
         return tool.name == "bash" and is_builtin(tool)  # the sandbox keeps it from writing
-    isolated = "isolation" in spec or owner.in_copy
-    return not isolated or is_builtin(tool) or tool.name in spec.get("namedTools", ())
+    isolated = spec.isolation or owner.in_copy
+    return not isolated or is_builtin(tool) or tool.name in (spec.named_tools or ())
 
 
 def choose_tools(
     spec: Spec, role: Role, pool: Mapping[str, Tool], owner: Owner, warn: Callable[[str], None]
-) -> None:
-    """Set the spec's `tools` and `namedTools` from the role and its `askedTools`."""
+) -> Spec:
+    """The spec, with `tools` and `named_tools` chosen from the role and its `asked_tools`."""
     names = list(pool) if role.tools is None else _matching(pool, role.tools)
     denied = _matching(names, role.disallowed or ())
     names = [name for name in names if name not in denied]
     _check_spelling(role, pool, names)
-    if asked := spec.get("askedTools"):
+    if asked := spec.asked_tools:
         wanted = {name if name in pool else tool_name(name) for name in asked}
         if unknown := ", ".join(sorted(wanted - {*names, "report_progress", ASK, GIVE_UP})):
             raise UsageError(f"A child cannot have {unknown}; it can have: {', '.join(names)}")
         names = [name for name in names if name in wanted]
-    spec.pop("namedTools", None)
+    named = None
     if asked or role.tools is not None:
-        spec["namedTools"] = [name for name in names if not is_builtin(pool[name])]
-    spec["tools"] = [name for name in names if permitted(pool[name], spec, owner)]
+        named = tuple(name for name in names if not is_builtin(pool[name]))
+    spec = replace(spec, named_tools=named)
+    spec = replace(spec, tools=tuple(name for name in names if permitted(pool[name], spec, owner)))
 
     left_out = [*role.left_out]
     if missing := missing_tools(role, pool):
         left_out.append(f"{', '.join(missing)} (children have no such tool here)")
-    if role.tools and (writing := [name for name in names if name not in spec["tools"]]):
+    if role.tools and (writing := [name for name in names if name not in spec.tools]):
         left_out.append(f"{', '.join(writing)} (it is read-only)")
     if left_out:
         warn(f"Role {role.name} goes without {'; '.join(left_out)}")
-    if pool and not spec["tools"] and (names if asked else role.tools or role.narrowed):
+    if pool and not spec.tools and (names if asked else role.tools or role.narrowed):
         who = f"Role {role.name}" if role.name else "The child"
         why = "; ".join(left_out) or f"{', '.join(names or denied)} (not allowed to it)"
         raise UsageError(f"{who} would have no tool, as it goes without {why}")
+    return spec
 
 
 def missing_tools(role: Role, pool: Mapping[str, Tool]) -> list[str]:

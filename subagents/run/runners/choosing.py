@@ -7,7 +7,7 @@ from coordinator import Model, UsageError
 from subagents.run.roles import Role
 from subagents.run.service import Owner, Service
 from subagents.settings import RunnerSettings, SubagentSettings
-from subagents.state.children import RUNNER, Spec
+from subagents.state.spec import RUNNER, Spec
 
 _OWN_CHOICE = "a runner chooses its own"
 _CANNOT_APPLY = {
@@ -44,11 +44,11 @@ def refuse_what_cannot_apply(name: str, asked: Mapping[str, object], role: Role)
 
 def require_allowed(service: Service, owner: Owner, spec: Spec, caps: Sequence[str]) -> None:
     """Asked at the start, and again before each prompt. `caps` names the cost limits over it."""
-    name = spec["runner"]
+    name = spec.runner or ""
     runner = find_runner(service.settings, name)
     if not service.allows_commands(owner):
         raise UsageError(f"Runner {name} runs commands, and children have no bash here")
-    if spec.get("isolation") == "cluster":
+    if spec.isolation == "cluster":
         raise UsageError(f"Runner {name} works only on this machine; use isolation worktree")
     if not service.host.machine.sandboxed:
         raise UsageError(f"Runner {name} cannot be confined, since this system has no sandbox")

@@ -5,7 +5,7 @@ import math
 from coordinator import Transcript, Usage
 from coordinator.transcript.usage import add_usage, empty_usage
 from subagents.run.runners.calls import dig
-from subagents.state.children import RUNNER
+from subagents.state.spec import RUNNER
 
 _TOKENS = {
     "input": "inputTokens",

@@ -42,8 +42,8 @@ from subagents.run.runners.cost import CostLog
 from subagents.run.runners.link import SIGNED_OUT, PromptEnd, RunnerLink
 from subagents.run.runners.steps import RunnerStep
 from subagents.run.service import Owner, Service
-from subagents.state.children import Spec
 from subagents.state.entries import GIVE_UP
+from subagents.state.spec import Spec
 
 _OVERTAKEN_SECONDS = 5
 _GIVING_UP = re.compile(r"^[#*_` ]*GIVE UP[*_`]*(?::[*_`]*(?=\s|$)|:|$)", re.MULTILINE)
@@ -65,7 +65,7 @@ class Runner:
         self._started = service.started_runners
         self._session = session
         self._model = session.require_model()
-        self._settings = find_runner(service.settings, spec["runner"])
+        self._settings = find_runner(service.settings, spec.runner or "")
         self._instructions = "\n\n".join(filter(None, told))
         self._require_allowed = partial(require_allowed, service, owner, spec)
         self._link: RunnerLink | None = None

@@ -28,7 +28,7 @@ async def test_review_reports_only_what_a_second_child_confirms(place):
             "Not reviewed: new file.py (out of order)",
             "Files: 2. Findings: 2. Dismissed: 1.",
         ]
-        assert all(child.spec["readonly"] for child in team_of(agents.session).roster.children)
+        assert all(child.spec.readonly for child in team_of(agents.session).roster.children)
         assert "Cannot list the changes" in (await agents.workflow("review", "nowhere")).error
 
 

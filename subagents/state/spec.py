@@ -1,0 +1,69 @@
+"""What a child is: its model, tools and checks. The owner's transcript saves this as JSON."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, TypeAlias
+
+from coordinator import Json, ThinkingLevel
+
+IsolationKind: TypeAlias = Literal["worktree", "cluster"]
+RUNNER = "runner"
+"""The provider in the spec of work that needs no model of ours."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """A child keeps its spec until a `resume` replaces it. A batch's members mostly share one."""
+
+    provider: str
+    model: str
+    thinking: ThinkingLevel
+    tools: tuple[str, ...]
+    asked_tools: tuple[str, ...] = ()
+    """The caller's own choice, which outlasts a change of role."""
+    named_tools: tuple[str, ...] | None = None
+    """The tools from extensions and servers that its role or its caller asked for."""
+    runner: str | None = None
+    """The other agent that does the work. Then `model` has this name too."""
+    name: str | None = None
+    agent: str | None = None
+    instructions: str | None = None
+    readonly: bool = False
+    isolation: IsolationKind | None = None
+    fork: bool = False
+    schema: Json | None = None
+    after: tuple[str, ...] = ()
+    check: str | None = None
+    """A command, in which an item is still to be filled in."""
+    protect: tuple[str, ...] = ()
+    escalate: str | None = None
+    """The model for a fresh attempt, as `provider/id`."""
+    escalate_thinking: ThinkingLevel | None = None
+    merge_check: str | None = None
+    branch: str | None = None
+    """Where its work lands, if not in its owner's files. It then starts from HEAD."""
+
+    def to_json(self) -> Json:
+        """The saved form. Its keys are in camel case, and it leaves out what has its default."""
+        saved: Json = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default:
+                saved[_KEYS[field.name]] = list(value) if isinstance(value, tuple) else value
+        return saved
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Spec":
+        """Read the saved form. Keys that this version does not know are ignored."""
+        values: Json = {}
+        for name, key in _KEYS.items():
+            if key in saved:
+                values[name] = tuple(saved[key]) if isinstance(saved[key], list) else saved[key]
+        return cls(**values)
+
+
+def _camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+_KEYS = {field.name: _camel_case(field.name) for field in fields(Spec)}
