@@ -22,6 +22,7 @@ class Failure(Exception):
         blocking: bool | None = None,
         retry_after: float | None = None,
         status: int | None = None,
+        provider_message: str = "",
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -34,6 +35,8 @@ class Failure(Exception):
         is the default for one that cannot get through, as with an untrusted certificate."""
         self.retry_after = retry_after
         self.status = status
+        self.provider_message = provider_message
+        """The provider's own words, with nothing added. Empty if the provider gave no error."""
 
 
 _OVERFLOW = (
@@ -114,6 +117,7 @@ def read_failure(
         blocking=blocking,
         retry_after=delay,
         status=status,
+        provider_message=message,
     )
 
 

@@ -114,7 +114,7 @@ class Draft:
         builder.sent = False
         options = self.prompt.options(self._level, builder.limit, request.allow_tool_calls)
         refusal = RefusedRequest(
-            str(failure), failure.status, head, request.messages, dict(options)
+            failure.provider_message, failure.status, head, request.messages, dict(options)
         )
         if failure.kind != "transient" and (limit := refusal.output_limit(builder.limit)):
             self._limit = limit[0], anyio.current_time() + limit[1]
@@ -135,8 +135,10 @@ class Draft:
             learned.output_limits[ref] = self._limit
         for change, effect, cause in self._changes:
             learned.repairs[ref] = learned.repairs.get(ref, NO_REPAIRS).plus(change)
-            topic = ref + (re.sub(r"[\d,]+", "", effect) if change is NO_REPAIRS else effect)
-            topic += str(sorted(change.images))  # each lost image is news
+            if change is NO_REPAIRS:  # announced once, although the number may keep changing
+                topic = f"{ref} output limit"
+            else:  # each lost image is news
+                topic = f"{ref} {effect} {sorted(change.images)}"
             learned.say_once(f"{ref} refused a request, so {effect}. It said: {cause}", topic)
 
     def _encode(self, repairs: Repairs) -> None:

@@ -76,7 +76,10 @@ class Proposal(NamedTuple):
 
 
 class RefusedRequest:
-    """One refused request. A proposal is a guess: it is kept only if the next try is accepted."""
+    """One refused request. Only a part that the provider names is changed.
+
+    A proposal is kept only if the next try is accepted.
+    """
 
     def __init__(
         self,
@@ -87,14 +90,14 @@ class RefusedRequest:
         options: Json,
     ) -> None:
         self._message, self._text, self._status = message, message[:4000].lower(), status
-        if re.match(r"(http \d+: )?<(!doctype|html)", self._text):
+        if self._text.startswith(("<!doctype", "<html")):
             self._text = ""  # a proxy's page says nothing about the request
         self._head, self._repairs = head, head.repairs
         self._messages, self._options = messages, options
 
     def output_limit(self, asked: int) -> tuple[int, float] | None:
         """A lower limit that the provider names, and for how many seconds it will hold."""
-        text = re.sub(r"^http \d+|(?<=\d),(?=\d{3}\b)|https?://\S+", "", self._text)
+        text = re.sub(r"(?<=\d),(?=\d{3}\b)|https?://\S+", "", self._text)
         if match := re.search(r"can only afford (\d+)", text):
             limit, seconds, least = int(match[1]), 300.0, _SMALLEST_REPLY  # until a top-up
         elif "context" in text:
@@ -151,10 +154,6 @@ class RefusedRequest:
         yield self._named_field()
         if self._says(r"schema|function.declarations"):
             yield self._plain_tools([tool.name for tool in self._head.offered.specs])
-        if self._status:  # no part is named, so the least loss is tried first
-            yield self._without_thinking()
-            yield self._plain_tools([t.name for t in self._head.offered.specs if "__" in t.name])
-            yield from self._image_steps()
 
     def _named_field(self) -> Proposal | None:
         # Without these a request could pass its cap, or go where the user did not allow it.

@@ -54,7 +54,6 @@ async def test_the_21st_large_image_gets_them_all_shrunk():
     ("status", "error", "left"),
     [
         (400, "You uploaded an unsupported image", 2),
-        (400, "Request contains an invalid argument", 2),
         (413, "Request exceeds the maximum size", None),
         (404, "No endpoints found that support image input", 0),
         (500, "image input is not supported - hint: provide the mmproj", 0),
@@ -176,14 +175,21 @@ async def test_routing_and_the_output_limit_are_never_dropped(word):
         assert (await client.ask())["stopReason"] == "error"
 
 
-async def test_a_guess_that_does_not_help_is_forgotten_and_costs_nothing():
+async def test_a_change_that_does_not_help_is_forgotten_and_costs_nothing():
     messages = [user_message("Look", [block_of(picture())])]
-    no = Reply(status=400, error="No")
+    no = Reply(status=400, error="Bad image")
     async with serving(in_turn(no, no, "Fine")) as client:
         failed = await client.ask(messages)
         await client.ask(messages)
-    assert (failed["errorMessage"], failed["usage"]["totalTokens"]) == ("HTTP 400: No", 0)
+    assert (failed["errorMessage"], failed["usage"]["totalTokens"]) == ("HTTP 400: Bad image", 0)
     assert [r.last.images for r in client.server.requests] == [1, 0, 1] and not client.notices
+
+
+async def test_a_refusal_that_names_no_part_is_not_sent_again():
+    error = "Request contains an invalid argument"
+    async with serving(Reply(status=400, error=error)) as client:
+        failed = await client.ask([user_message("Look", [block_of(picture())])])
+    assert failed["errorMessage"] == f"HTTP 400: {error}" and len(client.server.requests) == 1
 
 
 async def test_an_error_result_keeps_its_image_outside():
