@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 
 from coordinator.tools.sandbox.layers import access_to
 from coordinator.tools.sandbox.policy import GIT_CURE, Sandbox
@@ -11,16 +12,32 @@ _DENIAL = r"(?:[Pp]ermission denied|[Oo]peration not permitted|[Rr]ead-only file
 _ANY_DENIAL = re.compile(rf"{_DENIAL}(?! \(publickey)|EACCES|EROFS|readonly database")
 _TOOL_DENIAL = re.compile(rf"^[\w./-]{{1,80}}: .{{1,500}}: {_DENIAL}$")
 _MISSING = re.compile(r"No such file or directory|ENOENT")
-_WRAPPER = re.compile(r"^sandbox: .{1,80} is refused: ", re.MULTILINE)
+_KILL = re.compile(r"(?<![\w./-])(p?kill|killall)[: ]")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+/[\w./@+-]{1,200}")
+_NOT_EXECUTABLE = 126
+
+_WRAPPER_RULE = re.compile(r"^sandbox\[([a-z-]+)\]: ", re.MULTILINE)
+_CURES = {
+    "git-data": GIT_CURE,
+    "container-mount": (
+        "A child tried to mount its private copy into a container, which would have got your own "
+        'files instead. To allow it, set "namespaces": false in the subagents settings.'
+    ),
+}
+"""The advice for each rule that `wrapper.sh` names when it refuses a command."""
 
 
 def refusal_in(
     output: str, code: int | None, sandbox: Sandbox, enforced: bool
 ) -> SandboxRefusal | None:
-    """Its message is empty if the output explains itself."""
-    if _WRAPPER.search(output):
-        return SandboxRefusal("", GIT_CURE)
+    """Find what the sandbox refused. The message is empty if the output explains itself.
+
+    Our wrappers name their rule. The operating system does not, so for its refusals this reads
+    the error that the program printed.
+    """
+    for rule in reversed(_WRAPPER_RULE.findall(output)):
+        if rule in _CURES:
+            return SandboxRefusal("", _CURES[rule])
     if not enforced:
         return None
     lines = output.split("\n")[::-1]
@@ -31,9 +48,10 @@ def refusal_in(
     real = os.path.realpath(named[0]) if named else None
     if real and access_to(real, (visibility := sandbox.visibility()).layers) == "none":
         return visibility.refusal(real)
-    if not denial:
+    # No setting of the sandbox makes a file executable, or lets the user connect to a socket.
+    if not denial or code == _NOT_EXECUTABLE or (real and _is_socket(real)):
         return None
-    if "kill" in denial and not real:
+    if _KILL.search(denial) and not real:
         return SandboxRefusal(
             "You can signal only the processes that you started",
             "The sandbox kept a child from signalling a process that is not its own.",
@@ -43,3 +61,10 @@ def refusal_in(
         "If the task needs another place, say so in your report",
         sandbox.cure(real),
     )
+
+
+def _is_socket(path: str) -> bool:
+    try:
+        return stat.S_ISSOCK(os.stat(path).st_mode)
+    except OSError:
+        return False

@@ -20,8 +20,11 @@ find_program() {
     exit 127
 }
 
+# Fails with a message. $1 names the rule, by which refusals.py chooses its advice for the user.
 refuse() {
-    printf 'sandbox: %s\n' "$*" >&2
+    rule=$1
+    shift
+    printf 'sandbox[%s]: %s\n' "$rule" "$*" >&2
     exit 1
 }
 
@@ -167,11 +170,13 @@ check_git() {
     fi
     if [ "$folder" = "$SANDBOX_PRIVATE_GIT" ]; then
         git_stages "$@" && return
-        refuse "git $1 is refused: a subagent may not change commits, branches, stashes or git's" \
+        refuse git-data \
+            "git $1 is refused: a subagent may not change commits, branches, stashes or git's" \
             "configuration. Leave your changes in the files; they are merged for you." \
             "git add, mv, rm and restore work."
     fi
-    refuse "git $1 is refused: a subagent may read git (status, diff, log, show, blame) but not" \
+    refuse git-data \
+        "git $1 is refused: a subagent may read git (status, diff, log, show, blame) but not" \
         "write it. Leave your changes in the files; plain mv and rm work. Uncommitted edits and" \
         "untracked files that you did not make are others' work: keep them. To take back an edit" \
         "of your own, edit the file again."
@@ -181,7 +186,8 @@ check_removal() {
     for word; do
         case /$word/ in */.git/*)
             among "$(resolve "$word")" "$SANDBOX_GIT" &&
-                refuse "$name is refused: $word is git's data, which a subagent may not change."
+                refuse git-data \
+                    "$name is refused: $word is git's data, which a subagent may not change."
             ;;
         esac
     done
@@ -214,7 +220,8 @@ check_mounts() {
         source=${source%%[:,]*}
         case $source in /* | .*) source=$(readlink -m -- "$source") ;; *) continue ;; esac
         if among "$source" "$top" || among "$top" "$source"; then
-            refuse "$name is refused: a container would get the user's own files, and not your" \
+            refuse container-mount \
+                "$name is refused: a container would get the user's own files, and not your" \
                 "private copy. Use docker build or docker cp, or say in your report that this" \
                 'task needs "namespaces": false in the subagents settings.'
         fi

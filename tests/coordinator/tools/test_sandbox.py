@@ -1,4 +1,5 @@
 import os
+import socket
 import sys
 
 import anyio
@@ -43,6 +44,19 @@ async def test_the_refusal_names_the_folder(child, outside):
     assert "subagents.writable" not in home["details"]["refused"]
     quoted = await child.call("bash", command="echo 'raise Error(\"Permission denied\")'")
     assert "refused" not in quoted["details"]
+
+
+async def test_a_denial_with_another_cause_gets_no_wrong_advice(child, outside, monkeypatch):
+    script = await child.call("bash", command="touch run.sh; ./run.sh")
+    assert "Permission denied" in script["text"] and "refused" not in script["details"]
+    monkeypatch.chdir(outside)  # the whole path may be too long for a socket
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("server.sock")
+        error = f"docker: dial unix {outside}/server.sock: connect: permission denied"
+        connection = await child.call("bash", command=f"echo {error}; false")
+    assert "refused" not in connection["details"]
+    write = await child.call("bash", command="touch ../outside/skill.md")
+    assert "subagents.writable" in write["details"]["refused"]
 
 
 async def test_what_is_writable(new_agent, new_child, child, outside):

@@ -13,6 +13,7 @@ from coordinator.tools.processes.overlays import Overlay
 from subagents.copies import environment
 from subagents.copies.overlay import mounts
 from tests.subagents.worktrees.test_merging import random_files
+from tests.support.place import RecordingUI
 from tests.support.repositories import commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, calls
 
@@ -212,8 +213,11 @@ async def test_docker_is_not_asked_to_mount_the_projects_path(place):
         "compose config",
     ]
     cast = Cast(a=[sh(f"docker {words}") for words in [*refused, *allowed]])
-    async with place.session(cast) as session:
+    ui = RecordingUI()
+    async with place.session(cast, ui=ui) as session:
         await isolated(session, "a")
     ran = ["\nran " in said.rpartition("docker ")[2] for said in cast.requests["a"][1:]]
     assert ran == [False] * len(refused) + [True] * len(allowed)
     assert "the user's own files" in cast.requests["a"][1]
+    advice = "\n".join(ui.notices)
+    assert '"namespaces": false' in advice and "subagents.writable" not in advice
