@@ -55,11 +55,15 @@ def append_line(path: Path, line: bytes, *, sync: bool) -> None:
 
 def sync_path(path: Path) -> None:
     """Make a file's content, or the names in a folder, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        if not path.is_dir():  # some file systems cannot sync a folder
+            raise
 
 
 def read_if_there(path: Path) -> bytes:

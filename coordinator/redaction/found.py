@@ -11,13 +11,15 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from coordinator.files import stamp_of
+from coordinator.generated import LIKELY_GENERATED_NAMES
 from coordinator.redaction.recognising import secrets_in
+from coordinator.vcs.repository import common_folder
 
 _MOST_BYTES = 1 << 20
 _MOST_ENTRIES = 3000
 _DEEPEST = 3
 _GIT_SECONDS = 3
-_SKIPPED = frozenset({"node_modules", "__pycache__", "venv", "vendor", "target", "build", "dist"})
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 _WITH_ADDRESSES = (
     ".gitconfig", ".config/git/config", ".config/pip/pip.conf", ".pip/pip.conf",
@@ -41,7 +43,7 @@ class FoundSecrets:
         """Those that git has not been asked about."""
         self._seen: set[str] = set()
         self._repository: Path | None = None
-        self._stamps: dict[str, tuple[int, int] | None] = {}
+        self._stamps: dict[str, int | None] = {}
         """The files with secrets, and the folders in which new `.env` files are looked for."""
         self._lock = threading.RLock()  # `edit` redacts in a thread
         self._asking = threading.Lock()
@@ -60,7 +62,7 @@ class FoundSecrets:
         for start in {cwd, top} - {Path(home)}:
             self._watch(*filter(_is_env_file, islice(_files_below(str(start)), _MOST_ENTRIES)))
         settings = [f"{home}/{name}" for name in _WITH_ADDRESSES]
-        settings += [self._env.get("PIP_CONFIG_FILE", ""), _git_config(top)]
+        settings += [self._env.get("PIP_CONFIG_FILE", ""), str(common_folder(top) / "config")]
         self._watch(*filter(os.path.isfile, settings))
 
     def add_variables(self, env: Mapping[str, str]) -> None:
@@ -126,7 +128,8 @@ class FoundSecrets:
     def _refresh(self, path: str) -> None:
         try:
             info = os.stat(path)
-            if self._stamps.get(path) == (stamp := (info.st_ctime_ns, info.st_size)):
+            stamp = stamp_of(info)
+            if self._stamps.get(path) == stamp:
                 return
             self._stamps[path] = stamp
             if stat.S_ISDIR(info.st_mode):
@@ -157,14 +160,6 @@ def _is_env_file(path: str) -> bool:
     return named and not name.endswith(_TEMPLATES)
 
 
-def _git_config(top: Path) -> str:
-    with suppress(OSError, ValueError):  # in a linked worktree, `.git` is a file that points there
-        if (top / ".git").is_file():
-            own = top / (top / ".git").read_text().removeprefix("gitdir:").strip()
-            return str((own.parent.parent if (own / "commondir").exists() else own) / "config")
-    return f"{top}/.git/config"
-
-
 def _files_below(top: str) -> Iterator[str]:
     """Every entry, the nearest first."""
     queue = [(top, 0)]
@@ -172,7 +167,8 @@ def _files_below(top: str) -> Iterator[str]:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 yield entry.path
-                wanted = depth < _DEEPEST and entry.name[0] != "." and entry.name not in _SKIPPED
+                skipped = entry.name.startswith(".") or entry.name in LIKELY_GENERATED_NAMES
+                wanted = depth < _DEEPEST and not skipped
                 if wanted and entry.is_dir(follow_symlinks=False):
                     queue.append((entry.path, depth + 1))
 

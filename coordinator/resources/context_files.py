@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from coordinator.generated import NODE_MODULES
 from coordinator.resources.configuration import Configuration
 from coordinator.resources.folders import repository_root
 from coordinator.resources.imports import ImportExpander
@@ -92,7 +93,7 @@ def _worked_in(messages: Sequence[Message], root: str) -> Iterator[str]:
             named += map("".join, _CHANGE_FOLDER.findall(command))
         for name in named:
             full = os.path.normpath(os.path.join(root, name[:4096]))
-            if full.startswith(start) and "node_modules" not in full.split("/"):
+            if full.startswith(start) and NODE_MODULES not in full.split("/"):
                 parts = full[len(start) :].split("/")
                 yield from ("/".join(parts[: n + 1]) for n, part in enumerate(parts) if part)
 

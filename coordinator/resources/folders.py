@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from coordinator.generated import NODE_MODULES
+
 PROJECT_FOLDER = ".coordinator"
 SHARED_SKILLS = ".agents/skills"
 CLAUDE_SKILLS = ".claude/skills"
@@ -23,6 +25,13 @@ def walk(top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
         yield Path(folder), subfolders, sorted(names)
 
 
+def walk_visible(top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like `walk`, but it skips hidden folders and `node_modules`."""
+    for folder, subfolders, names in walk(top):
+        subfolders[:] = [name for name in subfolders if name[0] != "." and name != NODE_MODULES]
+        yield folder, subfolders, names
+
+
 def files_at(path: Path, suffix: str) -> list[Path]:
     """The file itself, or those with this suffix that lie directly in the folder.
 
@@ -36,6 +45,7 @@ def files_at(path: Path, suffix: str) -> list[Path]:
 
 
 def repository_root(folder: Path) -> Path | None:
+    """The nearest folder with a `.git`. Even a broken one ends the search for a project's files."""
     return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from coordinator.errors import ConfigError
 from coordinator.extensions.api import Command
-from coordinator.resources.folders import walk
+from coordinator.resources.folders import walk_visible
 from coordinator.resources.front_matter import read_front_matter
 from coordinator.resources.listing import fit_list
 from coordinator.resources.templates import make_up_for
@@ -56,8 +56,7 @@ def skill_files(top: Path) -> Iterator[Path]:
     """Each `SKILL.md` at any depth, but none inside another skill; and loose files at the top."""
     if os.path.isfile(top):
         yield top
-    for folder, subfolders, names in walk(top):
-        subfolders[:] = [name for name in subfolders if name[0] != "." and name != "node_modules"]
+    for folder, subfolders, names in walk_visible(top):
         if own := next(filter(_is_main, names), None):
             subfolders.clear()
             names = [own]

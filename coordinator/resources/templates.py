@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.errors import ConfigError
 from coordinator.extensions.api import Command
-from coordinator.resources.folders import files_at, walk
+from coordinator.resources.folders import files_at, walk_visible
 from coordinator.resources.front_matter import read_front_matter
 from coordinator.session.agent import AgentSession
 from coordinator.text import one_line
@@ -25,8 +25,7 @@ def template_files(place: Path) -> Iterator[Path]:
     if place.name != "commands":
         yield from files_at(place, ".md")
         return
-    for folder, subfolders, _ in walk(place):
-        subfolders[:] = [name for name in subfolders if name[0] != "." and name != "node_modules"]
+    for folder, _, _ in walk_visible(place):
         yield from files_at(folder, ".md")
 
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from coordinator.errors import UsageError
+from coordinator.files import content_stamp_of
 
 SMALL_FILE = 256 << 10
 
@@ -16,7 +17,7 @@ def version(info: os.stat_result, data: bytes) -> Hashable:
     """A small file is known by its content, so a mere `touch` is no change."""
     if info.st_size <= SMALL_FILE:
         return hash(data)
-    return info.st_ino, info.st_size, info.st_mtime_ns
+    return content_stamp_of(info)
 
 
 class FileTracker:

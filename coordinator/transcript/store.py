@@ -1,7 +1,6 @@
 """An append-only JSONL file that holds a tree of entries."""
 
 import contextlib
-import fcntl
 import os
 import random
 import re
@@ -13,6 +12,7 @@ from typing import Any, Self
 
 from coordinator.errors import SessionError, SessionInUse, StorageError
 from coordinator.files import make_private_folder
+from coordinator.locks import try_lock
 from coordinator.text import counted
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.entries import (
@@ -294,7 +294,7 @@ def holds_entries(path: Path) -> bool:
 def has_writer(path: Path) -> bool:
     """Whether some process has the session open for writing."""
     try:
-        os.close(_acquire(path, fcntl.LOCK_SH))
+        os.close(_acquire(path, shared=True))
     except SessionInUse:
         return True
     return False
@@ -322,21 +322,20 @@ def _is_child(path: Path) -> bool:
     return line.endswith(b"\n") and re.fullmatch(r"[0-9a-f-]{36}", path.stem) is not None
 
 
-def _acquire(path: Path, mode: int = fcntl.LOCK_EX) -> int:
-    """Lock a session. The kernel releases the lock with the process, so it cannot go stale."""
+def _acquire(path: Path, *, shared: bool = False) -> int:
+    """Lock a session. Returns the descriptor that holds the lock."""
     # A child's file is written by whoever holds the session that owns it.
     while owner := _owner_of(path):
         path = owner
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = try_lock(path, shared=shared)
+        if descriptor is None and not shared:
+            # `has_writer` holds the lock for an instant, which must not turn a writer away.
+            time.sleep(0.02)
+            descriptor = try_lock(path)
     except OSError as error:
         raise SessionError(f"Cannot read {path}: {error.strerror}") from error
-    # `has_writer` holds the lock for an instant, which must not turn a writer away.
-    for pause in (0, 0.02) if mode == fcntl.LOCK_EX else (0,):
-        time.sleep(pause)
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            return descriptor
-    os.close(descriptor)
+    if descriptor is not None:
+        return descriptor
     cure = "close it there first, or if it is detached, end it with `subagents stop`"
     raise SessionInUse(f"Session {path} is already in use by another process; {cure}")

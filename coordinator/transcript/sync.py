@@ -1,11 +1,11 @@
 """Syncs transcripts to disk in groups, off the event loop."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
 
+from coordinator.disk import sync_path
 from coordinator.errors import StorageError
 from coordinator.transcript.store import Transcript
 
@@ -58,11 +58,6 @@ class Syncer:
 def _sync_paths(group: _Group) -> None:
     for path in group.paths:
         try:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_path(path)
         except OSError as error:
-            if not path.is_dir():  # some file systems cannot sync a folder
-                group.errors[path] = error
+            group.errors[path] = error

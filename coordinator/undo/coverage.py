@@ -7,12 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coordinator.generated import is_generated
+
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _EXCLUDE = ".git/info/exclude"
-_GENERATED = frozenset({"node_modules", "__pycache__"})
-_MARKS_OF_GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG")
 _LONGEST_RULES = 1 << 20
 
 
@@ -52,11 +52,7 @@ class IgnoreRules:
         return by_user
 
     def leaves_out(self, folder: str) -> bool:
-        return (
-            os.path.basename(folder) in _GENERATED
-            or any(os.path.exists(f"{self._top}/{folder}/{mark}") for mark in _MARKS_OF_GENERATED)
-            or self.ignores(folder, "/")
-        )
+        return is_generated(Path(self._top, folder)) or self.ignores(folder, "/")
 
     def ignores(self, path: str, suffix: str = "") -> bool:
         parts = path.split("/")

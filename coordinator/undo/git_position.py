@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from coordinator.vcs.repository import common_folder, first_line, git_folder
+
 _ENOUGH = 8192
 
 
@@ -16,13 +18,10 @@ class GitPosition(NamedTuple):
 
 def git_position(top: Path) -> GitPosition:
     """From the logs, which costs no process. A part that cannot be read is empty."""
-    own = top / ".git"
-    if link := _last_line(own):  # a linked worktree
-        own = top / link.removeprefix("gitdir: ")
-    common = own / _last_line(own / "commondir")
+    own, common = git_folder(top), common_folder(top)
     logs = (own / "logs/HEAD", common / "logs/refs/stash")
     commit, stash = (_last_line(log).partition(" ")[2].partition(" ")[0] for log in logs)
-    return GitPosition(_last_line(own / "HEAD"), commit, stash)
+    return GitPosition(first_line(own / "HEAD"), commit, stash)
 
 
 def moves(old: GitPosition, new: GitPosition) -> list[str]:

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from coordinator.files import is_temporary
 from coordinator.transcript.store import folder_of
 
-_PARTIAL = r"/\.coordinator-[0-9a-f]{12}\.tmp$"
 _IN_SESSION_FOLDER = r"[0-9a-f-]{36}([./]|$)|scratch($|/[0-9a-f]{8}\.)"
 
 
@@ -25,7 +25,7 @@ class OwnFiles:
             self._folders[path] = f"{os.path.realpath(folder_of(path))}/"
 
     def __contains__(self, real: str) -> bool:
-        if real in self._files or (real.endswith(".tmp") and re.search(_PARTIAL, real)):
+        if real in self._files or is_temporary(real):
             return True
         # A session's folder may hold files of the user's as well.
         names = (real[len(f) :] for f in self._folders.values() if real.startswith(f))

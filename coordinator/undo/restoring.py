@@ -14,6 +14,7 @@ from pathlib import Path
 import anyio
 
 from coordinator.disk import remove
+from coordinator.files import stamp_of
 from coordinator.undo.scanner import (
     NOTHING,
     UNDO_STAGE,
@@ -21,7 +22,6 @@ from coordinator.undo.scanner import (
     Scanner,
     is_folder,
     look_at,
-    stamp_of,
 )
 from coordinator.vcs.applying import keep_owner, make_folders
 from coordinator.vcs.store import Change, Store

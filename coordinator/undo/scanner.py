@@ -15,7 +15,8 @@ from typing import TypeAlias
 import anyio
 
 from coordinator.errors import CoordinatorError
-from coordinator.files import is_settled
+from coordinator.files import is_settled, stamp_of
+from coordinator.generated import PYTHON_CACHE
 from coordinator.transcript.messages import Json
 from coordinator.undo.coverage import IgnoreRules
 from coordinator.undo.own_files import OwnFiles
@@ -48,10 +49,6 @@ class TooLarge(CoordinatorError):
 
 def is_folder(version: Version) -> bool:
     return stat.S_ISDIR(int(version.mode, 8))
-
-
-def stamp_of(info: os.stat_result) -> int:
-    return hash((info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
 
 
 def with_folders(path: str) -> Iterator[str]:
@@ -236,5 +233,5 @@ class Scanner:
 
 def _matters(change: Change) -> bool:
     if change.old == LEFT_OUT:  # its loss is worth a word, though nothing can bring it back
-        return change.deletes and "__pycache__" not in change.path
+        return change.deletes and PYTHON_CACHE not in change.path
     return change.old != change.new and not (change.adds and change.new == LEFT_OUT)

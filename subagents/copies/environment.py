@@ -11,7 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from subagents.copies.files import copy_file, parents_of, stamp_of
+from coordinator.files import stamp_of
+from coordinator.generated import PYTHON_CACHE, is_cache, is_dependency
+from subagents.copies.files import copy_file, parents_of
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20
@@ -58,7 +60,7 @@ class Environment:
     def survey(self) -> Survey:
         """It reads the disk, so ask for it in a thread."""
         survey, files, size = Survey({}, [], set()), MOST_FILES, MOST_BYTES
-        roots = [root for root in self.ignored if not root.endswith(("__pycache__", ".pyc"))]
+        roots = [root for root in self.ignored if not root.endswith((PYTHON_CACHE, ".pyc"))]
         for root in sorted(roots, key=self._urgency):
             dependency = is_dependency(self.top / root)
             cache = not dependency and is_cache(self.top / root)
@@ -176,15 +178,6 @@ class Environment:
         if entry and entry.kind != "folder":
             return True
         return not self.survey.generated.isdisjoint(parents_of(path))
-
-
-def is_dependency(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", "conda-meta")
-    return folder.name == "node_modules" or any(os.path.exists(folder / mark) for mark in marks)
-
-
-def is_cache(folder: Path) -> bool:
-    return os.path.exists(folder / "CACHEDIR.TAG")
 
 
 def _is_opened(folder: str, root: str) -> bool:

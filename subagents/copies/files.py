@@ -15,6 +15,7 @@ from typing import TypeAlias
 import anyio
 
 from coordinator.disk import remove
+from coordinator.files import stamp_of
 
 Stamps: TypeAlias = dict[str, int]
 """For each path below a folder, a number that changes with it. A folder's is negative."""
@@ -23,11 +24,11 @@ _FICLONE = 0x40049409
 _CLONE_NOFOLLOW = 1
 
 
-def stamp_of(info: os.stat_result) -> int:
-    mode = info.st_mode
-    if stat.S_ISDIR(mode):
-        return -mode
-    return abs(hash((info.st_ino, info.st_ctime_ns, info.st_size, mode)))
+def signed_stamp(info: os.stat_result) -> int:
+    """A path's entry in `Stamps`. A folder's is only its mode, since its files have their own."""
+    if stat.S_ISDIR(info.st_mode):
+        return -info.st_mode
+    return abs(stamp_of(info))
 
 
 def is_folder(stamps: Stamps, path: str) -> bool:
@@ -52,7 +53,7 @@ def walk(top: Path) -> Stamps:
                     except FileNotFoundError:
                         continue
                     if (path := folder + name) != ".git":
-                        found[path] = stamp = stamp_of(info)
+                        found[path] = stamp = signed_stamp(info)
                         if stamp < 0:
                             queue.append(f"{path}/")
             finally:
@@ -82,7 +83,7 @@ def parents_of(path: str) -> Iterator[str]:
 def restamp(top: Path, paths: Iterable[str], stamps: Stamps) -> None:
     for path in {each for name in paths for each in (name, *parents_of(name))}:
         try:
-            stamps[path] = stamp_of(os.lstat(f"{top}/{path}"))
+            stamps[path] = signed_stamp(os.lstat(f"{top}/{path}"))
         except (FileNotFoundError, NotADirectoryError):
             stamps.pop(path, None)
 

@@ -8,14 +8,8 @@ from pathlib import Path
 
 from coordinator import Json
 from coordinator.disk import remove
-from subagents.copies.environment import is_cache, is_dependency
+from coordinator.generated import is_by_product, is_generated
 from subagents.copies.files import copy_file, is_folder, parents_of, walk
-
-_BY_PRODUCTS = (
-    *("/__pycache__", "/.git", "/.cache", "/.hypothesis", "/.tox", "/.nox", "/.gradle", "/.next"),
-    *("/.nuxt", "/.turbo", "/.coverage", "/.eslintcache", "/.DS_Store"),
-    *(".egg-info", ".pyc", ".o", ".class", ".tsbuildinfo"),
-)
 
 
 def named_by(calls: Iterable[tuple[str, Json]], root: str, subfolder: str) -> set[str]:
@@ -29,14 +23,17 @@ def on_purpose(files: Path, written: Iterable[str], named: Collection[str]) -> l
     """All but dependencies, caches and the like, unless a file tool `named` the file."""
 
     @cache
-    def is_generated(folder: str) -> bool:
-        path = files / folder
-        return f"/{folder}".endswith(_BY_PRODUCTS) or is_dependency(path) or is_cache(path)
+    def is_made_by_tools(folder: str) -> bool:
+        return is_by_product(os.path.basename(folder)) or is_generated(files / folder)
 
-    def is_by_product(path: str) -> bool:
-        return f"/{path}".endswith(_BY_PRODUCTS) or any(map(is_generated, parents_of(path)))
+    def is_wanted(path: str) -> bool:
+        if path in named:
+            return True
+        if is_by_product(os.path.basename(path)):
+            return False
+        return not any(map(is_made_by_tools, parents_of(path)))
 
-    wanted = (path for path in written if path in named or not is_by_product(path))
+    wanted = filter(is_wanted, written)
     return sorted(p for p in wanted if (files / p).is_file() and not (files / p).is_symlink())
 
 

@@ -5,13 +5,14 @@ from collections import Counter
 from pathlib import PurePath
 
 from coordinator import Reply, Request, text_of
+from coordinator.generated import GENERATED_NAMES
 from coordinator.text import counted, table
 from coordinator.transcript.codec import dumps, loads
 from subagents.demo import check
 
 _TASK = "Count the files and the TODO notes in this folder: "
 _LABEL = "Scripted demo: no model was called. The subagents and their tools are real."
-_SKIPPED = ("node_modules/", "__pycache__/")
+_SKIPPED = {f"{name}/" for name in GENERATED_NAMES}
 _MOST = 1000
 _REPORT = re.compile(r"<subagent [^>]*>(\{.*?\})</subagent>")
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from coordinator import UsageError
 from coordinator.disk import read_if_there, replace_file
 from coordinator.files import make_private_folder
+from coordinator.generated import is_dependency
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import Git, GitError, init_git_folder, joined
 from coordinator.vcs.store import IN_ONE_PACK, differing, scan
-from subagents.copies.environment import Environment, is_dependency
+from subagents.copies.environment import Environment
 from subagents.copies.git_view import GitView, head_of, read_view
 from subagents.isolation.results import STORAGE_FOLDER
 from subagents.isolation.storage import CopyStorage

@@ -5,7 +5,6 @@ the pipe says whether it lives and takes its orders, and no process ID is ever t
 """
 
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -14,7 +13,8 @@ from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, cast
 
 from coordinator.errors import SessionInUse
-from coordinator.files import make_private_folder
+from coordinator.files import atomic_write, make_private_folder
+from coordinator.locks import try_lock
 from coordinator.transcript.codec import dumps, loads
 
 State: TypeAlias = Literal[
@@ -100,9 +100,8 @@ class JobFiles:
         return True
 
     def save(self, record: JobRecord) -> None:
-        partial = self._record.with_suffix(".partial")
-        partial.write_bytes(dumps(record))
-        partial.replace(self._record)
+        with atomic_write(self._record, 0o600, sync=False) as file:
+            file.write(dumps(record))
 
     def read(self) -> JobRecord | None:
         record = self._read()
@@ -124,7 +123,7 @@ class JobFiles:
         return None
 
     def remove(self) -> None:
-        for path in (self._record, self._record.with_suffix(".partial"), self.pipe, self.log):
+        for path in (self._record, self.pipe, self.log):
             path.unlink(missing_ok=True)
 
 
@@ -149,24 +148,25 @@ def claim(path: Path, refusal: str) -> Iterator[None]:
     """Hold a lock file, which exists no longer than that. Raises SessionInUse if another does."""
     make_private_folder(path.parent)
     while True:
-        with open(path, "ab") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SessionInUse(refusal) from None
-            if not os.fstat(file.fileno()).st_nlink:
-                continue  # its last holder removed it between the opening and the locking
-            try:
-                yield
-                return
-            finally:
-                path.unlink(missing_ok=True)
+        descriptor = try_lock(path, create=True)
+        if descriptor is None:
+            raise SessionInUse(refusal)
+        if os.fstat(descriptor).st_nlink:
+            break
+        os.close(descriptor)  # its last holder removed it between the opening and the locking
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
 
 
 def is_claimed(path: Path) -> bool:
     try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+        descriptor = try_lock(path, shared=True)
+    except OSError:
+        return False
+    if descriptor is None:
+        return True
+    os.close(descriptor)
     return False

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import anyio
 
 from coordinator.errors import UsageError
-from coordinator.files import atomic_write
+from coordinator.files import atomic_write, content_stamp_of
 from coordinator.redaction import MARK, Secrets
 from coordinator.tools.context import ToolContext
 from coordinator.tools.output import decode
@@ -69,7 +69,8 @@ async def change_file(
         if context.sandbox:
             root = context.view.resolve(context.root)
             if within(real, root) and config_changes.configuration_among([name], root, root):
-                result["details"]["flags"] = [f"{name} was {'changed' if found else 'added'}"]
+                verb = "added" if found is None else "changed"
+                result["details"]["flags"] = [f"{name} was {verb}"]
         return result
 
     async with context.shared.files.lock(real):
@@ -109,15 +110,14 @@ def _open_folder(view: View, real: str, create: bool) -> Iterator[int]:
         os.close(folder)
 
 
-def _stamp(folder: int, name: str) -> tuple[int, ...]:
+def _stamp(folder: int, name: str) -> int | None:
     with suppress(FileNotFoundError):
-        info = os.lstat(name, dir_fd=folder)
-        return info.st_ino, info.st_size, info.st_mtime_ns
-    return ()
+        return content_stamp_of(os.lstat(name, dir_fd=folder))
+    return None
 
 
 def _replace(
-    folder: int, name: str, data: bytes, existing: int | None, found: tuple[int, ...]
+    folder: int, name: str, data: bytes, existing: int | None, found: int | None
 ) -> os.stat_result:
     def check_unchanged() -> None:
         # The sync takes long enough for an editor, a command or a merge to come between.

@@ -8,45 +8,53 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
+from coordinator.files import stamp_of
+from coordinator.generated import GENERATED_MARKS, GENERATED_NAMES
 from coordinator.tools.sandbox.layers import within
 from coordinator.tools.sandbox.policy import AGENT_CONFIGURATION
 
-Snapshot: TypeAlias = dict[str, tuple[int, ...]]
+Snapshot: TypeAlias = dict[str, int]
 
 _GIT = ("hooks", "config", "config.worktree", "commondir")
 _HISTORY = ("HEAD", "packed-refs", "refs/heads", "refs/stash", "refs/tags")
 _CONFIGURATION = (".husky", ".githooks", *AGENT_CONFIGURATION)
-_STATE = frozenset({"sessions", "worktrees", "projects", "node_modules", "__pycache__"})
+_STATE = GENERATED_NAMES | {"sessions", "worktrees", "projects"}
 """Folders that agents fill as they run."""
 _MOST_ENTRIES = 2000
 _MOST_FOLDERS = 5000
 _MOST_FLAGS = 20
 _MARKS = frozenset({".git", *_CONFIGURATION})
-_GENERATED = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
-"""A folder with one of these is a virtual environment or a cache."""
 
 
 def snapshot(root: str, history: bool = False) -> Snapshot:
-    """With `history`, also of git's branches, tags and stash."""
+    """The stamps of the configuration. With `history`, also of git's branches, tags and stash."""
+    return stamps_of(root, _watched_names(root, history))
+
+
+def stamps_of(root: str, names: Iterable[str]) -> Snapshot:
+    """The stamps of the files with these names, and of those beneath."""
+    return {name: stamp_of(info) for name, info in _files_at(root, names).items()}
+
+
+def _watched_names(root: str, history: bool = False) -> list[str]:
     modules = glob.glob(".git/modules/*", root_dir=root)
     git = [f"{folder}/{name}" for folder in (".git", *modules) for name in _GIT]
     if history:
         git += [f".git/{name}" for name in _HISTORY]
     if os.path.isfile(f"{root}/.git"):
         git.append(".git")
-    return stamps_of(root, (*git, *_CONFIGURATION))
+    return [*git, *_CONFIGURATION]
 
 
-def stamps_of(root: str, names: Iterable[str]) -> Snapshot:
-    """Of the files with these names, and of those beneath."""
-    found: Snapshot = {}
+def _files_at(root: str, names: Iterable[str]) -> dict[str, os.stat_result]:
+    found = {}
     for top in names:
         queue = [top]
         for name in queue:
             with suppress(OSError):
                 info = os.stat(f"{root}/{name}")
                 if not stat.S_ISDIR(info.st_mode):
-                    found[name] = (info.st_ino, info.st_size, info.st_mode, info.st_ctime_ns)
+                    found[name] = info
                 elif len(queue) < _MOST_ENTRIES:
                     entries = sorted(set(os.listdir(f"{root}/{name}")) - _STATE)
                     queue += (f"{name}/{e}" for e in entries if not e.endswith(".sample"))
@@ -69,12 +77,13 @@ def file_time(folder: str) -> int:
 
 def nested_flags(root: str, since: int) -> list[str]:
     """What was written in subfolders from `since` on. Going by time saves a walk beforehand."""
-    return _capped(
-        f"{folder}{name} was written"
-        for folder in _marked_subfolders(root)
-        for name, stamp in sorted(snapshot(f"{root}/{folder}").items())
-        if stamp[-1] >= since
-    )
+    written = []
+    for folder in _marked_subfolders(root):
+        inner = f"{root}/{folder}"
+        for name, info in sorted(_files_at(inner, _watched_names(inner)).items()):
+            if info.st_ctime_ns >= since:
+                written.append(f"{folder}{name} was written")
+    return _capped(written)
 
 
 def _marked_subfolders(root: str) -> Iterator[str]:
@@ -84,8 +93,8 @@ def _marked_subfolders(root: str) -> Iterator[str]:
             is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
             if folder and not _MARKS.isdisjoint(is_folder):
                 yield folder
-            if not folder or _GENERATED.isdisjoint(is_folder):
-                names = is_folder.keys() - _MARKS - {"node_modules", "__pycache__"}
+            if not folder or GENERATED_MARKS.isdisjoint(is_folder):
+                names = is_folder.keys() - _MARKS - GENERATED_NAMES
                 queue += sorted(f"{folder}{name}/" for name in names if is_folder[name])
 
 

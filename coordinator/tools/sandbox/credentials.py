@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from coordinator.files import is_settled
+from coordinator.files import is_settled, stamp_of
 from coordinator.tools.sandbox.layers import within
 
 _IN_HOME = (
@@ -46,7 +46,7 @@ _IN_NAMED_FOLDER = {
 _SETTINGS = (".npmrc", ".yarnrc.yml", ".m2/settings.xml", ".gradle/gradle.properties")
 """Builds need these for their mirrors, so they count only if they hold a secret."""
 _SECRET = re.compile(rb"(?i)(?:auth|authIdent|token|password)[\"']?[ \t]*[=:>][ \t\"']*[^\s$<\"']")
-_Stamp: TypeAlias = tuple[int, int] | None
+_Stamp: TypeAlias = int | None
 
 
 class CredentialFiles:
@@ -70,9 +70,10 @@ class CredentialFiles:
         real = (p for p in map(os.path.realpath, [*present, *links]) if not within(self._home, p))
         found = tuple(path for path in real if os.path.isfile(path) or os.path.isdir(path))
         watched = {*map(_nearest_entry, [*self._candidates, *self._settings]), *links}
-        stamps = {path: _stamp(path) for path in watched}
+        infos = {path: _stat(path) for path in watched}
+        stamps = {path: _stamp(info) for path, info in infos.items()}
         above = {str(folder) for path in found for folder in Path(path).parents}
-        sure = all(is_settled(stamp[1], began) for stamp in stamps.values() if stamp)
+        sure = all(is_settled(info.st_ctime_ns, began) for info in infos.values() if info)
         self._last = _Search(found, stamps, above) if sure else None
         return found
 
@@ -82,7 +83,7 @@ class _Search:
         self.found, self._stamps, self._above = found, stamps, above
 
     def still_holds(self) -> bool:
-        same = all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+        same = all(_stamp(_stat(path)) == stamp for path, stamp in self._stamps.items())
         return same and not any(map(os.path.islink, self._above))
 
 
@@ -111,12 +112,15 @@ def _nearest_entry(path: str) -> str:
     return path
 
 
-def _stamp(path: str) -> _Stamp:
+def _stat(path: str) -> os.stat_result | None:
     try:
-        info = os.stat(path)
+        return os.stat(path)
     except OSError:
         return None
-    return info.st_ino, info.st_ctime_ns
+
+
+def _stamp(info: os.stat_result | None) -> _Stamp:
+    return None if info is None else stamp_of(info)
 
 
 def _holds_secret(path: str) -> bool:

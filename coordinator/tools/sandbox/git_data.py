@@ -4,6 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from coordinator.generated import GENERATED_NAMES
+from coordinator.vcs.repository import common_folder, git_folder
+
 FIXED_IN_A_COPY = ("HEAD", "config", "packed-refs", "refs", "logs", "hooks", "info")
 _MOST_FOLDERS = 200
 
@@ -12,20 +15,13 @@ def git_paths(top: str) -> list[str]:
     """`top`'s `.git`, and the folders that it points to in a linked worktree or a submodule."""
     if not os.path.exists(f"{top}/.git"):
         return []
-    paths = [f"{top}/.git"]
-    with suppress(OSError):
-        paths.append(os.path.join(top, _line(paths[-1]).removeprefix("gitdir: ")))
-        paths.append(os.path.join(paths[-1], _line(f"{paths[-1]}/commondir")))
-    return [os.path.realpath(path) for path in paths if os.path.exists(f"{path}/HEAD")] + [
-        os.path.realpath(path) for path in paths[:1] if os.path.isfile(path)
-    ]
-
-
-def _line(path: str) -> str:
-    if not os.path.isfile(path):
-        raise FileNotFoundError(path)
-    with open(path, "rb") as file:
-        return os.fsdecode(file.readline(4096).rstrip(b"\r\n").replace(b"\0", b""))
+    dot_git = os.path.realpath(f"{top}/.git")
+    if not os.path.isfile(dot_git):
+        # A `commondir` here is not followed: an agent that may commit could have written it.
+        return [dot_git] if os.path.exists(f"{dot_git}/HEAD") else []
+    folders = [git_folder(Path(top)), common_folder(Path(top))]
+    found = [os.path.realpath(folder) for folder in folders if os.path.exists(folder / "HEAD")]
+    return [*found, dot_git]
 
 
 def enclosing(root: str) -> list[str]:
@@ -49,6 +45,6 @@ def _subfolders(folder: str) -> list[str]:
             for entry in found
             if entry.is_dir(follow_symlinks=False)
             and not entry.name.startswith(".")
-            and entry.name != "node_modules"
+            and entry.name not in GENERATED_NAMES
         )
     return []

@@ -180,7 +180,7 @@ class RealCopy:
             # The user may have removed it since, or may not be able to read it.
             with suppress(FileNotFoundError, PermissionError, IsADirectoryError):
                 environment.place(path, self._files, self._built)
-                self._pristine[path] = files.stamp_of(os.lstat(f"{self._files}/{path}"))
+                self._pristine[path] = files.signed_stamp(os.lstat(f"{self._files}/{path}"))
                 self._brought[path] = entry
 
     async def _lay_out_git(self, plan: CopyPlan) -> None:
