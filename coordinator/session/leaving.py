@@ -2,7 +2,6 @@
 
 from coordinator.providers.admission.drain import Reason
 from coordinator.session.agent import AgentSession
-from coordinator.tools.workspace import END_JOBS
 from coordinator.transcript.entries import custom_data
 from coordinator.transcript.messages import custom_message
 
@@ -46,6 +45,6 @@ async def tell_of_ended_jobs(session: AgentSession) -> None:
     messages = session.history.conversation.messages
     ran_commands = any(message.get("toolName") == "bash" for message in messages)
     if ran_commands and (session.owner is None or has_turn_to_finish(session)):
-        result = await session.workspace.call("bash", {"command": END_JOBS})
-        if result.get("details", {}).get("jobs"):
+        ended = await session.workspace.end_background_jobs()
+        if ended:
             session.add_message(custom_message(_JOBS_ENDED, _NOTICE))

@@ -7,14 +7,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from coordinator.errors import UsageError, describe
+from coordinator.errors import CoordinatorError, UsageError, describe
 from coordinator.redaction import Secrets
 from coordinator.tools import ls, read, specs
 from coordinator.tools.context import SharedState, ToolContext
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox.visibility import SandboxRefusal
 from coordinator.tools.schema import parse_arguments
-from coordinator.tools.workspace import Confinement, OnUpdate, ToolResult, redacted, text_result
+from coordinator.tools.workspace import (
+    CommandResult,
+    Confinement,
+    OnUpdate,
+    ShellCommand,
+    ToolResult,
+    redacted,
+    text_result,
+)
 from coordinator.transcript.messages import Json, text_block, text_of
 
 if TYPE_CHECKING:
@@ -178,6 +186,22 @@ class LocalWorkspace:
         if tool == "find":
             return await find.find(context, self._shell, parse_arguments(specs.FindArgs, arguments))
         raise UsageError(f"Unknown tool: {tool}")
+
+    async def run_command(self, command: ShellCommand) -> CommandResult:
+        from coordinator.tools import bash
+
+        secrets = self._context.shared.secrets
+        try:
+            secrets.notice(self.root, command.text)
+            await self._shell.watch()  # the next tool call, or `late_flags`, reports what changed
+            result = await bash.run_command(self._context, self._shell, command)
+        except OSError as error:
+            raise CoordinatorError(f"Cannot run the command: {error.strerror or error}") from error
+        await secrets.prepare(result.output)
+        return result.redacted(secrets)
+
+    async def end_background_jobs(self) -> int:
+        return await self._started.end_jobs() if self._started else 0
 
     async def run(
         self,

@@ -1,7 +1,7 @@
 """The seam between thinking and doing: plain data in, plain data out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NotRequired, Protocol, TypeAlias, TypedDict
 
 from coordinator.redaction import Secrets
@@ -16,10 +16,6 @@ class ToolResult(TypedDict):
 
 
 OnUpdate: TypeAlias = Callable[[ToolResult], None]
-
-END_JOBS = "\0end jobs"
-"""As `bash`'s command, which no real one can be, it ends the background jobs. The result's details
-count them in `jobs`. So it reaches a workspace wherever that lies, as any command does."""
 
 
 def text_result(text: str, *, details: Json | None = None, is_error: bool = False) -> ToolResult:
@@ -58,6 +54,61 @@ class Confinement:
     """Absolute paths that stay read-only beneath `writable`, where the system can do that."""
 
 
+@dataclass(frozen=True, slots=True)
+class ShellCommand:
+    """A command line, and how to run it."""
+
+    text: str
+    timeout: float | None = None
+    """In seconds. None means no limit."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that are added to the workspace's own."""
+    shell_options: tuple[str, ...] = ()
+    """Arguments for the shell itself, such as `("-o", "pipefail")`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Truncation:
+    """What became of an output that was too long to return whole."""
+
+    size: int
+    """Of the whole output, in bytes."""
+    path: str | None
+    """The file in which it was saved."""
+    problem: str
+    """Why there is no such file, or why the file holds only a part."""
+
+    def describe(self) -> str:
+        saved = f"the full output is in {self.path}" if self.path else ""
+        where = ", but ".join(filter(None, [saved, self.problem]))
+        return f"This is the end of {self.size:,} bytes; {where}"
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    """How a command ended, and what it printed."""
+
+    exit_code: int | None
+    """None if it timed out. After a signal it is 128 plus the signal's number, as in a shell."""
+    output: str
+    """Its stdout and stderr together, with nothing added. Only the end, if there is a lot."""
+    truncation: Truncation | None = None
+    signal: int | None = None
+    """The signal that ended it, if one did."""
+    hints: tuple[str, ...] = ()
+    """For the agent: how a hidden variable or the sandbox may have made it fail."""
+    cure: str = ""
+    """For the user: what to do about something that the sandbox refused."""
+
+    def redacted(self, secrets: Secrets) -> "CommandResult":
+        return replace(
+            self,
+            output=secrets.redact(self.output),
+            hints=tuple(secrets.redact(hint) for hint in self.hints),
+            cure=secrets.redact(self.cure),
+        )
+
+
 class Workspace(Protocol):
     """One agent's hands. It knows what that agent has read, and owns its processes."""
 
@@ -68,6 +119,18 @@ class Workspace(Protocol):
         self, tool: str, arguments: Json, on_update: OnUpdate | None = None
     ) -> ToolResult:
         """Run a built-in tool. Failures are results; only cancellation is raised."""
+
+    async def run_command(self, command: ShellCommand) -> CommandResult:
+        """Run a command as the `bash` tool does, but return data in place of text for a model.
+
+        Raises CoordinatorError if the command cannot be started, or if its outcome is unknown.
+        """
+
+    async def end_background_jobs(self) -> int:
+        """End the processes that earlier commands left running, and return how many jobs that was.
+
+        Only cancellation is raised.
+        """
 
     async def late_flags(self) -> list[str]:
         """After `close`: changes to hooks or configuration that no call's result has flagged."""

@@ -2,14 +2,14 @@
 
 import re
 
-from coordinator import Workspace, text_of
+from coordinator import CoordinatorError, Workspace
+from coordinator.errors import describe
 from coordinator.text import one_line
+from coordinator.tools.workspace import CommandResult, ShellCommand
 from subagents.checks.outcome import CheckOutcome
 
-_END_JOBS = {"command": "\0end jobs"}
 _ATTEMPTS = 3
 _TAIL = 4000
-_NOTES_FOR_MODELS = re.compile(r"\n*^\[(Exit code \d+|Timed out after .*)\]$", re.MULTILINE)
 _NOT_FOUND = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$|command not found: ([\w.+-]+)$")
 _BAD_SYNTAX = re.compile(
     r"\A\S*sh: (-c: line \d+: (syntax error|unexpected EOF)|\d+: Syntax error)"
@@ -18,23 +18,23 @@ _NO_MODULE = re.compile(r"\A\S*python[\d.]*: No module named ")
 
 
 async def run_check(workspace: Workspace, command: str, timeout: float) -> CheckOutcome:
-    """In the workspace's sandbox, with no other process of that workspace before or after it.
+    """Run a check in the workspace's sandbox, and end its other processes before and after.
 
     The caller holds `Service.core_for` meanwhile.
     """
-    for _ in range(_ATTEMPTS):  # a cluster's worker can be lost under it
-        result = await workspace.call("bash", _END_JOBS)
-        if not result.get("isError"):
-            result = await workspace.call("bash", {"command": command, "timeout": timeout})
-        if "exitCode" in (details := result.get("details", {})):
-            break
-    else:
-        return unrunnable(command, text_of(result["content"]))
-    await end_background_jobs(workspace)
-    if (code := details["exitCode"]) == 0:
+    try:
+        result = await _run_alone(workspace, ShellCommand(command, timeout))
+    except (CoordinatorError, OSError) as error:
+        return unrunnable(command, describe(error))
+    code, output = result.exit_code, result.output.strip()
+    if code == 0:
         return {"status": "passed", "command": command}
-    output = _NOTES_FOR_MODELS.sub("", text_of(result["content"])).strip()
     outcome: CheckOutcome = {"status": "failed", "command": command, "output": _end_of(output)}
+    hints = list(result.hints)
+    if result.truncation:
+        hints.insert(0, result.truncation.describe())
+    if hints:
+        outcome["hints"] = hints
     if code is None:
         outcome["reason"] = f"timed out after {timeout:g} s"
     elif fault := _fault_of_command(command, code, output):
@@ -48,10 +48,19 @@ def unrunnable(command: str, reason: str) -> CheckOutcome:
     return {"status": "unrunnable", "command": command, "reason": one_line(reason, 300)}
 
 
-async def end_background_jobs(workspace: Workspace) -> int:
-    """Returns how many there were."""
-    count: int = (await workspace.call("bash", _END_JOBS)).get("details", {}).get("jobs", 0)
-    return count
+async def _run_alone(workspace: Workspace, command: ShellCommand) -> CommandResult:
+    attempt = 1
+    while True:
+        await workspace.end_background_jobs()
+        try:
+            result = await workspace.run_command(command)
+        except CoordinatorError:  # a cluster's worker can be lost under it
+            if attempt == _ATTEMPTS:
+                raise
+            attempt += 1
+        else:
+            await workspace.end_background_jobs()
+            return result
 
 
 def found_no_program(outcome: CheckOutcome) -> bool:
@@ -61,10 +70,12 @@ def found_no_program(outcome: CheckOutcome) -> bool:
 
 
 def describe_failure(outcome: CheckOutcome) -> str:
-    """One line, and then the end of the output."""
+    """Say in one line why a check did not pass, followed by the end of its output."""
     verb = "cannot run" if outcome["status"] == "unrunnable" else "failed"
     named = f" `{one_line(outcome['command'], 1000)}`" if outcome["command"] else ""
-    return f"The check{named} {verb}: {outcome['reason']}.\n{outcome.get('output', '')}".rstrip()
+    lines = [f"The check{named} {verb}: {outcome['reason']}.", outcome.get("output", "")]
+    lines += [f"[{hint}]" for hint in outcome.get("hints", ())]
+    return "\n".join(filter(None, lines))
 
 
 def _fault_of_command(command: str, code: int, output: str) -> str | None:

@@ -14,7 +14,9 @@ class CheckOutcome(TypedDict):
     """Why it did not pass, in one line."""
     exitCode: NotRequired[int]
     output: NotRequired[str]
-    """The end of it, unless it passed."""
+    """The end of what the command printed, unless it passed."""
+    hints: NotRequired[list[str]]
+    """Our own notes on a failure, such as what the sandbox may have refused."""
 
 
 def verdict_of(outcome: CheckOutcome | None) -> Literal["passed", "failed"] | None:

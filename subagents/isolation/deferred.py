@@ -7,6 +7,7 @@ import anyio
 
 from coordinator import CoordinatorError, Json, OnUpdate, ToolResult, Workspace, text_result
 from coordinator.errors import describe
+from coordinator.tools.workspace import CommandResult, ShellCommand
 from subagents.copies.ways import Copy
 
 
@@ -44,6 +45,13 @@ class DeferredWorkspace:
         except (CoordinatorError, OSError) as error:
             return text_result(describe(error), is_error=True)
         return await workspace.call(tool, arguments, on_update)
+
+    async def run_command(self, command: ShellCommand) -> CommandResult:
+        workspace = await self.opened()
+        return await workspace.run_command(command)
+
+    async def end_background_jobs(self) -> int:
+        return await self._found[1].end_background_jobs() if self._found else 0
 
     async def late_flags(self) -> list[str]:
         return await self._found[1].late_flags() if self._found else []

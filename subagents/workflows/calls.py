@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from coordinator import Budget, Call, Json, ToolResult, UsageError, text_of
+from coordinator import Budget, Call, Json, UsageError
 from coordinator.session.callers import Caller, ModelCaller, ProgramCaller
 from coordinator.text import one_line
+from coordinator.tools.workspace import CommandResult, ShellCommand
 from coordinator.transcript.usage import known_cost
 from subagents.run.planning.planner import Plan
 from subagents.run.request import StartRequest, limits_of, refuse_empty
@@ -189,18 +190,12 @@ class Calls:
         # The workspace that a read-only child would get, with the workflow's folder for scratch.
         reader = Child(workflow.id, workflow.short_id, spec, workflow.owner_folder)
         workspaces, owner = team.service.workspaces, team.session
-        output = ""
-
-        def on_update(so_far: ToolResult) -> None:
-            nonlocal output
-            output = text_of(so_far["content"])  # the result has notes for a model in its text
-
         async with team.service.core_for(None):
             journal = self.journal.transcript
             workspace = await workspaces.open(owner, reader, (), journal, self.budget, _nowhere)
             try:
-                result = await workspace.call("bash", arguments, on_update)
-                return _output_of(command, result, output)
+                result = await workspace.run_command(ShellCommand(command, timeout))
+                return _output_of(command, result)
             finally:
                 with anyio.CancelScope(shield=True):
                     await workspace.close()
@@ -259,16 +254,13 @@ def _limits_in(arguments: Json) -> Limits:
     return limits_of(*map(arguments.get, LIMITS))
 
 
-def _output_of(command: str, result: ToolResult, output: str) -> Json:
-    details = result.get("details", {})
-    if "exitCode" not in details:
-        raise UsageError(text_of(result["content"]))
-    if details["truncated"]:
-        if "fullOutputPath" not in details:
+def _output_of(command: str, result: CommandResult) -> Json:
+    output, code = result.output, result.exit_code
+    if result.truncation:
+        if not result.truncation.path:
             raise UsageError(f"The output of `{one_line(command)}` could not be saved")
-        with Path(details["fullOutputPath"]).open(encoding="utf-8", errors="replace") as file:
+        with Path(result.truncation.path).open(encoding="utf-8", errors="replace") as file:
             output = _whole(file.read(MAX_OUTPUT + 1), f"The output of `{one_line(command)}`")
-    code = details["exitCode"]
     return {"code": _TIMED_OUT if code is None else code, "text": output}
 
 

@@ -12,6 +12,7 @@ from coordinator.disk import remove
 from coordinator.errors import describe
 from coordinator.text import counted
 from coordinator.tools.machine import Machine
+from coordinator.tools.workspace import CommandResult, ShellCommand
 from coordinator.vcs.git import init_git_folder
 from coordinator.vcs.store import Store
 from subagents.copies import outputs
@@ -118,6 +119,21 @@ class WorkerCopies:
         else:
             result = await found.workspace.call(tool, arguments)
         return result, await found.save(known) if known else None
+
+    async def run_command(
+        self, copy: str, command: ShellCommand, known: str | None
+    ) -> tuple[CommandResult, SavedTree | None]:
+        found = self._copies[copy]
+        async with self._slots:
+            result = await found.workspace.run_command(command)
+        return result, await found.save(known) if known else None
+
+    async def end_background_jobs(
+        self, copy: str, known: str | None
+    ) -> tuple[int, SavedTree | None]:
+        found = self._copies[copy]
+        count = await found.workspace.end_background_jobs()
+        return count, await found.save(known) if known else None
 
     async def close(self, copy: str, known: str) -> Closed:
         if not (found := self._copies.pop(copy, None)):

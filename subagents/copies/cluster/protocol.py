@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from coordinator import ToolResult
 
-_REVISION = 3
+_REVISION = 4
 VERSION = f"{version('subagent-coordinator')} (protocol {_REVISION})"
 
 

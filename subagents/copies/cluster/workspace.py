@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -12,6 +13,7 @@ from coordinator import CoordinatorError, Host, Json, OnUpdate, ToolResult, text
 from coordinator.disk import replace_file
 from coordinator.errors import describe
 from coordinator.redaction import MARK
+from coordinator.tools.workspace import CommandResult, ShellCommand
 from coordinator.transcript.codec import dumps
 from coordinator.vcs.store import Store
 from subagents.copies.cluster.link import WorkerLink, WorkerLost
@@ -128,18 +130,52 @@ class RemoteWorkspace:
         if changing:
             self._keep_keys(arguments)
         copy = await self._present_copy()
-        known = self._plan.tree if changing and not self._readonly else None
         output = RemoteOutput(self._pool.secrets, on_update)
         update = on_update and output.update
         try:
-            result, saved = await copy.link.run(
-                "call", copy.id, tool, arguments, known, on_update=update
+            result = await self._on_worker(
+                copy, "call", tool, arguments, changing=changing, on_update=update
             )
-            if problem := await self._save(copy, saved):
-                self._notes.append(f"[Until this is mended, {problem}]")
         except WorkerLost:
             return text_result(_UNKNOWN, is_error=True)
         return output.finish(result)
+
+    async def run_command(self, command: ShellCommand) -> CommandResult:
+        secrets = self._pool.secrets
+        self._keep_keys({"command": command.text})
+        try:
+            copy = await self._present_copy()
+            result: CommandResult = await self._on_worker(copy, "run_command", command)
+        except CoordinatorError as error:  # a failed setup's output can hold a key
+            raise CoordinatorError(secrets.redact_cut(str(error), truncated=False)) from None
+        output = secrets.redact_cut(result.output, truncated=result.truncation is not None)
+        return replace(result, output=output).redacted(secrets)
+
+    async def end_background_jobs(self) -> int:
+        count = 0
+        if self._copy:
+            with suppress(CoordinatorError, OSError):  # a lost worker's jobs are gone with it
+                count = await self._on_worker(self._copy, "end_background_jobs")
+        return count
+
+    async def _on_worker(
+        self,
+        copy: _RemoteCopy,
+        operation: str,
+        *arguments: object,
+        changing: bool = True,
+        on_update: OnUpdate | None = None,
+    ) -> Any:
+        """Call a method of `WorkerCopies`. If that is `changing` files, save them here too."""
+        known = self._plan.tree if changing and not self._readonly else None
+        value, saved = await copy.link.run(
+            operation, copy.id, *arguments, known, on_update=on_update
+        )
+        problem = await self._save(copy, saved)
+        note = f"[Until this is mended, {problem}]"
+        if problem and note not in self._notes:
+            self._notes.append(note)
+        return value
 
     def _keep_keys(self, arguments: Json) -> None:
         """A worker knows no key, so it cannot tell when the mark would overwrite one."""

@@ -198,10 +198,8 @@ class ChildAgent:
 
     async def _end_jobs(self, session: AgentSession) -> None:
         if self._ran_commands:
-            from subagents.checks.command import end_background_jobs
-
             with self._limits.clock.paused(), self._service.host.providers.drain.busy():
-                self._jobs_ended += await end_background_jobs(session.workspace)
+                self._jobs_ended += await session.workspace.end_background_jobs()
 
     def _given_up(self, session: AgentSession) -> RunResult | None:
         reason = gave_up(entries_of_run(session.transcript, self._run.number))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from coordinator.tools.workspace import Confinement
-from subagents.checks.command import run_check
+from coordinator.tools.workspace import Confinement, ShellCommand
+from subagents.checks.command import describe_failure, run_check
 from tests.support.place import alive
 
 
@@ -43,6 +43,32 @@ async def test_one_that_hangs_fails(workspace):
 async def test_a_failure_keeps_the_end_of_its_output(workspace):
     output = (await run_check(workspace, "seq 1500; echo why >&2; false", 60))["output"]
     assert output.endswith("1500\nwhy") and "\n5\n" not in output
+
+
+@pytest.mark.parametrize("output", ["", "[Exit code 7]", "a\n[Timed out after 1 s]\nb"])
+async def test_the_output_is_exactly_what_the_command_printed(workspace, output):
+    assert (await run_check(workspace, f"printf '{output}'; false", 60))["output"] == output
+
+
+async def test_hints_reach_the_child_but_are_no_part_of_the_output(workspace):
+    outcome = await run_check(workspace, "touch ../outside", 60)
+    assert outcome["output"].startswith("touch: ") and "\n" not in outcome["output"]
+    assert "The sandbox may have refused a write" in describe_failure(outcome)
+
+
+async def test_a_hook_that_a_passing_check_adds_is_flagged(workspace):
+    await workspace.run_command(ShellCommand("mkdir sub; echo {} >sub/.mcp.json"))
+    await workspace.close()
+    assert await workspace.late_flags() == ["sub/.mcp.json was written"]
+
+
+@pytest.mark.parametrize("padding", [0, 200_000])
+async def test_a_command_can_have_its_own_variables_and_shell_options(workspace, padding):
+    text = "echo $CI; false | true #" + "x" * padding
+    own = await workspace.run_command(ShellCommand(text, 60, {"CI": "yes"}, ("-o", "pipefail")))
+    plain = await workspace.run_command(ShellCommand(text, 60))
+    assert (own.exit_code, own.output) == (1, "yes\n")
+    assert (plain.exit_code, plain.output) == (0, "\n")
 
 
 async def test_no_process_outlives_a_check_or_is_there_for_it(place, workspace):
