@@ -1,17 +1,28 @@
-"""Has a released commit save a job, trust, a key and a supervisor's folder; then opens them."""
+"""Runs the code of earlier releases, to check that what they save still opens.
+
+check   each release saves a job, trust, a key and a supervisor's folder, which are then opened
+save    makes the archives that tests/subagents/saved/ lacks
+kill    kills the opening of each archive at every step, and compares what follows
+"""
 
 import argparse
 import json
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from integration import released_cases
 from tests.support.model_server import ModelServer, Reply
 from tests.support.place import Place
+from tests.support.reopened import KilledOpenings
 from tests.support.repositories import commit
+from tests.support.saved import SAVED, obey, pack
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASES = {"0.1": "54322d3", "0.2": "1058a86"}
 KEY = "dummy-saved-key"
 JOB = ["--out", "../out.jsonl", "--model", "local/model"]
 
@@ -124,21 +135,71 @@ def compare(place, released, model, server):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit", nargs="?", default="54322d3", help="by default release 0.1.0")
-    archive = ["git", "-C", ROOT, "archive", parser.parse_args().commit]
+@contextmanager
+def source_of(release):
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASES[release]])
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        yield folder
+
+
+@contextmanager
+def new_place():
+    with tempfile.TemporaryDirectory() as root:
+        yield Place(root)
+
+
+def check(release):
     model = Model()
-    with (
-        tempfile.TemporaryDirectory() as released,
-        tempfile.TemporaryDirectory() as root,
-        ModelServer(model) as server,
-    ):
-        subprocess.run(["tar", "-xC", released], input=subprocess.check_output(archive), check=True)
-        found = compare(Place(root), released, model, server)
+    with source_of(release) as source, new_place() as place, ModelServer(model) as server:
+        found = compare(place, source, model, server)
     for claim, holds in found.items():
-        print(f"{'ok' if holds else 'FAILED'}: {claim}")
-    return int(not all(found.values()))
+        print(f"{'ok' if holds else 'FAILED'}: {release}: {claim}")
+    return all(found.values())
+
+
+def save(release):
+    (SAVED / release).mkdir(exist_ok=True)
+    with source_of(release) as source:
+        for case in released_cases.CASES[release]:
+            archive = SAVED / release / f"{case.__name__.replace('_', '-')}.tar.gz"
+            if archive.exists():
+                continue
+            with new_place() as place, ModelServer(released_cases.Model()) as server:
+                case(released_cases.Release(source, place, server))
+                pack(place, archive)
+            print(f"Saved {archive.relative_to(ROOT)}")
+    return True
+
+
+def kill(release, names):
+    passed = True
+    for archive in sorted((SAVED / release).glob("*.tar.gz")):
+        case = f"{release}/{archive.name.removesuffix('.tar.gz')}"
+        if names and case not in names:
+            continue
+        with tempfile.TemporaryDirectory() as root, ModelServer(obey) as server:
+            kills = KilledOpenings(Path(root), case, server)
+            steps = range(1, kills.steps + 1)
+            bad = [step for step in steps if kills.future_after_kill(step) != kills.expected]
+        if bad:
+            print(f"FAILED: {case} differs after a kill at the steps {bad} of {kills.steps}")
+            passed = False
+        else:
+            print(f"ok: {case} is the same after a kill at each of {kills.steps} steps", flush=True)
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("action", nargs="?", choices=["check", "save", "kill"], default="check")
+    parser.add_argument("cases", nargs="*", help="for kill, such as 0.2/branch; by default all")
+    args = parser.parse_args()
+    actions = {"check": check, "save": save, "kill": partial(kill, names=args.cases)}
+    passed = [actions[args.action](release) for release in RELEASES]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -1,29 +1,17 @@
 """Unmerged work as release 0.1 left it: a finished child, one that stashed, and one cut off."""
 
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from subagents.isolation.repository import storage_folder
 from tests.support.repositories import clones, contents, must, sh
+from tests.support.saved import unpack
 from tests.support.scripts import Cast
-
-SAVED = Path(__file__).parents[1] / "saved/0.1/worktrees.tar.gz"
 
 
 @pytest.fixture
 def saved(place):
-    subprocess.run(["tar", "-xzof", SAVED, "-C", place.root], check=True)
-    (old,) = place.home.glob("worktrees/*")
-    new = old.rename(storage_folder(place.home, place.cwd))
-    for path in place.home.rglob("*"):
-        if path.is_file() and b"/ROOT" in (data := path.read_bytes()):
-            data = data.replace(old.name.encode(), new.name.encode())
-            path.write_bytes(data.replace(b"/ROOT", bytes(place.root)))
-    (session,) = place.home.glob("sessions/*/*.jsonl")
-    return session
+    return unpack(place, "0.1/worktrees")
 
 
 def texts(place):
