@@ -13,7 +13,7 @@ from coordinator.resources import context_files
 from coordinator.resources.discovery import ResourceDiscovery
 from coordinator.resources.folders import project_folders
 from coordinator.resources.mcp import read_servers
-from coordinator.resources.selection import NO_MODEL, choose_model
+from coordinator.resources.selection import NoKeyFound, choose_model
 from coordinator.resources.system_prompt import prompt_file
 from coordinator.session.dialogs import UI, NoticeLevel
 from coordinator.text import one_line
@@ -109,7 +109,7 @@ def _models(host: Host) -> Iterator[str]:
         yield f"A new session uses {model.ref}" + ", which has no key" * keyless
     except ModelError as error:
         yield str(error)
-        if str(error) == NO_MODEL:
+        if isinstance(error, NoKeyFound):
             return
     yield f"With a key, or needing none: {', '.join(having) or 'none'}"
     yield f"Without a key: {', '.join(n for n in catalog.key_providers() if n not in having)}"

@@ -22,7 +22,7 @@ async def run_prompts(host: Host, session: AgentSession, prompts: Sequence[UserP
     if outcome is None:
         return Outcome("done")
     if session.budget.reached:
-        return Outcome("limited", outcome.text, session.budget.limit_text)
+        return Outcome("limited", outcome.text, session.budget.limit_text, "cost_limit")
     if not outcome.text.strip():
         return Outcome("failed", error="The model ended without an answer")
     return outcome

@@ -23,6 +23,10 @@ NO_MODEL = (
 )
 
 
+class NoKeyFound(ModelError):
+    """No provider has a key, so there is no default model."""
+
+
 def choose_for_session(
     catalog: Catalog,
     options: Options,
@@ -72,9 +76,9 @@ def choose_model(
             return catalog.resolve(named, provider=provider)
         if model := catalog.default(provider):
             return model, None
-        raise ModelError(
-            f"No model with a key for {provider}; see --list-models" if provider else NO_MODEL
-        )
+        if provider:
+            raise ModelError(f"No model with a key for {provider}; see --list-models")
+        raise NoKeyFound(NO_MODEL)
     except ModelError as error:
         if not named and (options.provider or not provider):
             raise

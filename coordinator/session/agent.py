@@ -21,7 +21,7 @@ from coordinator.session.compaction import Compactor
 from coordinator.session.events import CompactionResult, Emitter, Listener
 from coordinator.session.history import History
 from coordinator.session.keepalive import Keepalive
-from coordinator.session.loop import AgentLoop, Outcome, WrapUp
+from coordinator.session.loop import AgentLoop, Limit, LimitKind, Outcome, WrapUp
 from coordinator.session.postponed import admit, postponed_calls
 from coordinator.session.queues import Queues
 from coordinator.session.requester import Requester
@@ -257,9 +257,11 @@ class AgentSession:
         """Wait for the end of the run that `send` began."""
         await self.activity.wait()
 
-    def wrap_up(self, reason: str, *, closing_turn: bool = True) -> None:
+    def wrap_up(
+        self, reason: str, *, kind: LimitKind = "other_limit", closing_turn: bool = True
+    ) -> None:
         """End the run as `limited`, after one more turn in which the model can only answer."""
-        self._wrap_up.request(reason, closing_turn=closing_turn)
+        self._wrap_up.request(Limit(kind, reason), closing_turn=closing_turn)
 
     def spend_again(self) -> None:
         """The user asks for more work, which ends the stop after a storage error."""

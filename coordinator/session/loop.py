@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias
 
 from coordinator.errors import LimitReached
 from coordinator.providers.request import ToolSpec
@@ -23,11 +23,22 @@ from coordinator.transcript.messages import (
 )
 
 LIMIT = "coordinator.limit"
-OUTPUT_LIMIT = "the reply hit the output limit"
 _WRAP_UP = (
     "[System notice] You must stop now: {reason}. Call no tools in this reply, and give your "
     "final answer: what is done, what you found, and what remains."
 )
+
+LimitKind: TypeAlias = Literal[
+    "cost_limit", "output_limit", "turn_limit", "time_limit", "repeat_limit", "other_limit"
+]
+
+
+class Limit(NamedTuple):
+    """Why a run must end before its work is done."""
+
+    kind: LimitKind
+    text: str
+    """For the model and the user, such as "the turn limit of 3 is reached"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,17 +50,20 @@ class Outcome:
     """The final answer. A limited run may have one too."""
     error: str = ""
     """Why the status is not `done`."""
+    limit: LimitKind | None = None
+    """Which limit ended a `limited` run."""
 
 
 @dataclass(slots=True)
 class WrapUp:
-    """A request that the run end as `limited`. The first reason stands."""
+    """A request that the run end as `limited`. The first limit stands."""
 
-    reason: str | None = None
+    limit: Limit | None = None
     closing_turn: bool = True
 
-    def request(self, reason: str, *, closing_turn: bool) -> None:
-        self.reason, self.closing_turn = self.reason or reason, closing_turn
+    def request(self, limit: Limit, *, closing_turn: bool) -> None:
+        self.limit = self.limit or limit
+        self.closing_turn = closing_turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,15 +96,15 @@ class AgentLoop:
             history.add_held()
             try:
                 reply = await self._next_reply()
-            except LimitReached as limit:
-                return Outcome("limited", error=self.wrap_up.reason or str(limit))
-            if reason := self.wrap_up.reason:
-                self.calls.refuse_open_calls(f"This call was not run: {reason}.")
+            except LimitReached as error:
+                return _limited(self.wrap_up.limit or Limit("cost_limit", str(error)))
+            if self.wrap_up.limit:
+                self.calls.refuse_open_calls(f"This call was not run: {self.wrap_up.limit.text}.")
             results = await self.calls.run_open_calls()
             emit({"type": "turn_end", "message": reply, "toolResults": results})
-            if reason := self.wrap_up.reason:
+            if self.wrap_up.limit:
                 text = "" if is_fragment(reply) else text_of(reply["content"])
-                return Outcome("limited", text, reason)
+                return _limited(self.wrap_up.limit, text)
             if is_fragment(reply):
                 return Outcome("failed", error=reply.get("errorMessage", "The request failed"))
             if not history.conversation.awaits_reply and not self.queues:
@@ -107,31 +121,32 @@ class AgentLoop:
         requester = self.requester
         while True:
             await self.before_turn()
-            if reason := self.wrap_up.reason:
-                return await self._closing_reply(reason)
+            if self.wrap_up.limit:
+                return await self._closing_reply(self.wrap_up.limit)
             try:
                 await self.compactor.at_threshold(self.tools())
                 reply = await requester.reply(self.tools())
                 if await self.compactor.make_room_for(reply):
                     reply = await requester.reply(self.tools())
                 return reply
-            except LimitReached as limit:
+            except LimitReached as error:
                 # A child that has not begun has nothing to wrap up, so nothing is spent on that.
                 begun = requester.account.started or requester.foreground
-                self.wrap_up.request(str(limit), closing_turn=begun)
+                self.wrap_up.request(Limit("cost_limit", str(error)), closing_turn=begun)
 
-    async def _closing_reply(self, reason: str) -> AssistantMessage:
+    async def _closing_reply(self, limit: Limit) -> AssistantMessage:
         if not self.wrap_up.closing_turn:
-            raise LimitReached(reason)
+            raise LimitReached(limit.text)
         if self.requester.can_close_from_cache():
-            reply = await self._ask_to_close(reason, forbid_calls=False)
+            reply = await self._ask_to_close(limit, forbid_calls=False)
             if is_fragment(reply) or (reply["stopReason"] == "stop" and text_of(reply["content"])):
                 return reply
-            self.calls.refuse_open_calls(f"This call was not run: {reason}.")
-        return await self._ask_to_close(reason, forbid_calls=True)
+            self.calls.refuse_open_calls(f"This call was not run: {limit.text}.")
+        return await self._ask_to_close(limit, forbid_calls=True)
 
-    async def _ask_to_close(self, reason: str, *, forbid_calls: bool) -> AssistantMessage:
-        notice = custom_message(LIMIT, _WRAP_UP.format(reason=reason), {"reason": reason})
+    async def _ask_to_close(self, limit: Limit, *, forbid_calls: bool) -> AssistantMessage:
+        details = {"kind": limit.kind, "reason": limit.text}
+        notice = custom_message(LIMIT, _WRAP_UP.format(reason=limit.text), details)
         entry = self.history.add(notice | {"display": False})
         try:
             return await self.requester.reply(self.tools(), closing=True, forbid_calls=forbid_calls)
@@ -145,11 +160,20 @@ class AgentLoop:
         if not messages or (last := messages[-1])["role"] != "assistant":
             return Outcome("done")
         if last["stopReason"] == "length":
-            return Outcome("limited", text_of(last["content"]), OUTPUT_LIMIT)
+            limit = Limit("output_limit", "the reply hit the output limit")
+            return _limited(limit, text_of(last["content"]))
         return Outcome("done", text_of(last["content"]))
 
 
-def limit_in(entries: Sequence[Entry]) -> str | None:
-    """The limit for which the model was told to wrap up in these entries, if any."""
-    notices = (entry for entry in entries if entry.get("customType") == LIMIT)
-    return next((str(notice["details"]["reason"]) for notice in notices), None)
+def _limited(limit: Limit, answer: str = "") -> Outcome:
+    return Outcome("limited", answer, limit.text, limit.kind)
+
+
+def limit_in(entries: Sequence[Entry]) -> Limit | None:
+    """Find the limit for which the model was told to wrap up in these entries, if any."""
+    for entry in entries:
+        if entry.get("customType") == LIMIT:
+            details = entry["details"]
+            kind = details.get("kind", "other_limit")  # releases up to 0.2 saved no kind
+            return Limit(kind, str(details["reason"]))
+    return None

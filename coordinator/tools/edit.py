@@ -20,6 +20,6 @@ async def edit(context: ToolContext, versions: SeenVersions, call: EditArgs) -> 
         if new == old:
             raise UsageError("Nothing changed: newText is the same as oldText.")
         text = f"Made {counted(len(call.edits), 'edit')} in {name}."
-        return new, text_result(text, details={"path": name, "diff": diff})
+        return new, text_result(text, details={"path": name, **diff.details()})
 
     return await change_file(context, versions, call.path, change, create=False)

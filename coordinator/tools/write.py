@@ -32,8 +32,10 @@ async def write(context: ToolContext, versions: SeenVersions, call: WriteArgs) -
         kept = "" if new == content else ", keeping its line ends and BOM"
         text = f"Wrote {counted(len(new), 'byte')} to {name}{kept}."
         details = {"path": name}
-        if old and (diff := diff_of(name, old, new, context.shared.secrets.redact)):
-            details["diff"] = diff
+        if old:
+            diff = diff_of(name, old, new, context.shared.secrets.redact)
+            if diff.text:
+                details |= diff.details()
         return new, text_result(text, details=details)
 
     return await change_file(context, versions, call.path, change, create=True)

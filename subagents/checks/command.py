@@ -6,7 +6,7 @@ from coordinator import CoordinatorError, Workspace
 from coordinator.errors import describe
 from coordinator.text import one_line
 from coordinator.tools.workspace import CommandResult, ShellCommand
-from subagents.checks.outcome import CheckOutcome
+from subagents.checks.outcome import CheckOutcome, headline_of
 
 _ATTEMPTS = 3
 _TAIL = 4000
@@ -71,9 +71,7 @@ def found_no_program(outcome: CheckOutcome) -> bool:
 
 def describe_failure(outcome: CheckOutcome) -> str:
     """Say in one line why a check did not pass, followed by the end of its output."""
-    verb = "cannot run" if outcome["status"] == "unrunnable" else "failed"
-    named = f" `{one_line(outcome['command'], 1000)}`" if outcome["command"] else ""
-    lines = [f"The check{named} {verb}: {outcome['reason']}.", outcome.get("output", "")]
+    lines = [headline_of(outcome, outcome["command"]), outcome.get("output", "")]
     lines += [f"[{hint}]" for hint in outcome.get("hints", ())]
     return "\n".join(filter(None, lines))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from coordinator.text import one_line
+from subagents.checks.outcome import headline_of
 from subagents.state.children import Child, Run
 from subagents.state.entries import read_report
 
@@ -58,10 +59,11 @@ def by_cause(children: Iterable[Child], endings: Endings) -> dict[str, Cause]:
 
 
 def _cause_of(child: Child, error: str) -> str:
-    text = error.strip().partition("\n")[0] or child.status
-    if (check := child.run.check) and check["command"]:
-        command = one_line(check["command"], 1000)
-        text = text.replace(f"`{command}`", f"`{child.spec.check or command}`")
+    check = child.run.ending_check
+    if check:  # the command as it was given is the same for all items
+        text = headline_of(check, child.spec.check or "")
+    else:
+        text = error.strip().partition("\n")[0] or child.status
     if child.item and not child.item.isdecimal():
         before, *after = text.split(child.item)
         for part in after:

@@ -1,6 +1,5 @@
 """How a child is put into words, wherever it is shown."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from rich.text import Text
 
 from coordinator.text import format_duration, last_state, one_line
 from coordinator.transcript.usage import format_cost, format_tokens
+from subagents.checks.outcome import headline_of
 from subagents.overlay.needs import STUCK_SECONDS, is_merging, silence
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Run, Subagent, Workflow
@@ -36,7 +36,6 @@ _CHECKS = {
     "unrunnable": ("check cannot run", "red"),
 }
 _SILENCE_SHOWN = 10
-_QUOTED = re.compile(r" `.*`")
 _RATE_LIMIT, _OUTAGE = ("rate-limited", "rate limit"), ("waiting for the provider", "outage")
 
 
@@ -121,10 +120,11 @@ def activity(child: Subagent, width: int = 200) -> Text:
         return bar + Text("  ").join(filter(None, [tally(child.members, room), words]))
     if run.question and not run.settled:
         return Text.assemble((one_line(f"asks: {run.question}"), "magenta"))
-    said = _last_words(run)
-    if run.status == "failed" and run.check and said.startswith("The check "):
-        # The row has no room for the command too.
-        said = last_line(run.check.get("output", "")) or _QUOTED.sub("", said, count=1)
+    check = run.ending_check
+    if check:  # the row has no room for the command too
+        said = last_line(check.get("output", "")) or one_line(headline_of(check))
+    else:
+        said = _last_words(run)
     if not said and not run.settled:
         said = {"queued": "waiting to start", "running": "starting"}.get(run.status, "cut off")
     style = "yellow" if run.unfinished and run.delay else "dim"

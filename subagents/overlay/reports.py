@@ -5,9 +5,8 @@ from collections import Counter
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from coordinator import Entry, text_of
+from coordinator import Entry
 from coordinator.text import counted, one_line
-from coordinator.transcript.context import message_of
 from coordinator.ui import Gutter, markdown, more_lines, plain, with_key
 from subagents.overlay import labels
 from subagents.overlay.saved import doubt_about, parts_in
@@ -25,7 +24,7 @@ _FOLDED_LINES, _FOLDED_CHARACTERS = 6, 800
 def render_entry(entry: Entry, unfolded: bool) -> RenderableType | None:
     if report := entries.report_in(entry):
         return _run_end(report)
-    if _is_bare_resume(entry):
+    if entries.details_of(entry).get("onlyResumes"):
         return Gutter(Text("Resumed, with no new task", "dim"), "·", "dim")
     parts = parts_in(entry)
     if not (cards := [part for part in parts if not isinstance(part, str)]):
@@ -38,13 +37,6 @@ def render_entry(entry: Entry, unfolded: bool) -> RenderableType | None:
     if unfolded and (for_the_model := [part for part in parts if isinstance(part, str)]):
         shown.append(plain("\n".join(for_the_model), "dim"))
     return Group(*shown)
-
-
-def _is_bare_resume(entry: Entry) -> bool:
-    message = message_of(entry)
-    if not (message and message["role"] == "user" and "subagentRun" in entries.details_of(entry)):
-        return False
-    return text_of(message["content"]).startswith(entries.CONTINUE)
 
 
 def _rank(card: Card) -> int:
@@ -119,7 +111,8 @@ def _run_end(report: Report) -> RenderableType:
     # A batch has no replies, so its text is nowhere else.
     text = "" if report["evidence"].get("turns") else report["text"]
     if (check := report.get("check")) and check["status"] == "passed":
-        title += plain(f" · check passed: {check['command']}".removesuffix(": "), "dim")
+        command = f": {check['command']}" if check["command"] else ""
+        title += plain(f" · check passed{command}", "dim")
     parts = [report.get("error"), text, report["evidence"].get("diffstat")]
     body = Group(title, *(plain(part) for part in parts if part))
     return Gutter(body, *labels.look_of(report["status"]))

@@ -11,7 +11,7 @@ from coordinator.transcript.usage import sum_usage
 from coordinator.undo.checkpoints import CHANGED
 from subagents.reports.commands import left_failing
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
-from subagents.state.entries import CONTINUE, details_of, notes_read_in
+from subagents.state.entries import details_of, notes_read_in
 
 _POINTS_BACK = re.compile(
     r"\b(above|earlier|previous|already|as (noted|described|mentioned))", re.I
@@ -31,6 +31,8 @@ def build_report(run: Run, result: RunResult, entries: Sequence[Entry], late: Ev
         "started": run.started or now,
         "ended": now,
     }
+    if result.reason:
+        report["reason"] = result.reason
     if run.check:
         report["check"] = run.check
     if run.subagent.escalation:
@@ -91,7 +93,7 @@ def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
             for name in entry["data"]["files"]:
                 changed[name] = name in overlapping and changed.get(name, True)
     told = [note["text"] for note in notes_read_in(entries) if note["by"] == "user"]
-    if run.by == "user" and run.task and run.task != CONTINUE:
+    if run.by == "user" and run.task and not run.only_resumes:
         told.insert(0, run.task)
     return late | {
         "turns": turns,

@@ -50,8 +50,8 @@ class TaggedText:
     parts: list[Part] = field(default_factory=list)
     delivers: list[Run] = field(default_factory=list)
     """The runs whose reports count as delivered once that entry is saved."""
-    heading: str = _FROM_CHILDREN
-    """It precedes the parts if any is a card."""
+    heading: str | None = None
+    """It precedes the parts if any is a card. None gives the usual one, which people do not see."""
 
     def result(self, secrets: Secrets, **more: object) -> ToolResult:
         text, details = self.render(secrets)
@@ -67,7 +67,7 @@ class TaggedText:
         details = delivery_details(self.delivers)
         if all(isinstance(part, str) for part in parts):
             return "\n".join(parts), details
-        text = self.heading
+        text = self.heading or _FROM_CHILDREN
         for part in parts:
             if isinstance(part, str):
                 text += f"\n{part}"
@@ -76,7 +76,7 @@ class TaggedText:
                 start = len(text) + 1 + len(opening)
                 part["body"] = [start, start + len(body)]
                 text += f"\n{opening}{body}{closing}"
-        details[_PARTS] = parts if self.heading == _FROM_CHILDREN else [self.heading, *parts]
+        details[_PARTS] = [self.heading, *parts] if self.heading else parts
         return text, details
 
 

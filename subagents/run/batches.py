@@ -97,10 +97,14 @@ async def result_of(batch: Batch, blocked: str | None, room: int) -> RunResult |
         return None
     if blocked and statuses:
         return RunResult(
-            "failed", await summarize(batch, room), f"The batch stopped early: {blocked}"
+            "failed",
+            await summarize(batch, room),
+            f"The batch stopped early: {blocked}",
+            reason="stopped_early",
         )
     status: Ending = "limited" if "limited" in statuses else "failed" if statuses else "done"
-    return RunResult(status, await summarize(batch, room))
+    text = await summarize(batch, room)
+    return RunResult(status, text, reason="items_not_done" if statuses else None)
 
 
 async def summarize(batch: Batch, room: int = 0) -> str:

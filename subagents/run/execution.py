@@ -96,7 +96,7 @@ class Execution:
             if self._session.busy:
                 self._session.wrap_up(describe(error), closing_turn=False)
             cause = " ".join(dict.fromkeys(filter(None, [result.error, describe(error)])))
-            failure = RunResult("failed", result.text, cause)
+            failure = RunResult("failed", result.text, cause, reason="host_error")
             return build_report(self.run, failure, (), {}), False
 
     def _file(self) -> Transcript:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from coordinator.resources.system_prompt import date_line, system_line
 from subagents.state.spec import Spec
 
-CHILD = """\
+_ROLE = """\
 You are a subagent: another agent gave you one task, and sees only your final message.
 
 - Do the whole task, and nothing beyond it. Other agents may be working in the same project, so \
@@ -18,9 +18,10 @@ reset or switch branches, nor change an agent's configuration. Credential files 
 - Your final message, the one with no tool call, is your report. Make it stand alone: the result \
 first, then what supports it (paths, line numbers, commands and their outcome), then whatever is \
 unfinished or unverified. Never point to your earlier messages, and leave out the story of your \
-steps. If you cannot do the task, call give_up with the reason: a report counts as success."""
+steps. If you cannot do the task, {give_up}: a report counts as success."""
 _RUNNER_GIVES_UP = "begin your final message with GIVE UP: and the reason"
-RUNNER = CHILD.replace("call give_up with the reason", _RUNNER_GIVES_UP)
+CHILD = _ROLE.format(give_up="call give_up with the reason")
+RUNNER = _ROLE.format(give_up=_RUNNER_GIVES_UP)
 
 READONLY = "You may not change the project, being read-only: look, run its tests, and report."
 ISOLATED = (
@@ -32,11 +33,12 @@ CHECKED = (
     "so run it first, and make it pass by doing the task, never by weakening it:\n{command}"
 )
 PROTECTED = "Change, add or remove no file that matches these patterns, or you fail: {globs}"
-CHECK_FAILED = (
-    "[System notice] Your report was not accepted. {failure}\n\nMend the cause, and give your "
-    "complete report again; or call give_up if you cannot. Your background jobs were ended."
+_CHECK_FAILED = (
+    "[System notice] Your report was not accepted. {{failure}}\n\nMend the cause, and give your "
+    "complete report again; or {give_up} if you cannot. Your background jobs were ended."
 )
-RUNNER_CHECK_FAILED = CHECK_FAILED.replace("call give_up", _RUNNER_GIVES_UP)
+CHECK_FAILED = _CHECK_FAILED.format(give_up="call give_up")
+RUNNER_CHECK_FAILED = _CHECK_FAILED.format(give_up=_RUNNER_GIVES_UP)
 ESCALATED = (
     "[System notice] Another agent tried this task and failed. {files}\n\nIts last answer, which "
     "may be untrue: {answer}\n\nWhat went wrong: {error}"

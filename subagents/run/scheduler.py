@@ -129,7 +129,7 @@ class Scheduler:
             with execution.scope:
                 result = await self._work(execution)
         except Exception as error:
-            result = RunResult("failed", error=describe(error))
+            result = RunResult("failed", error=describe(error), reason="host_error")
         finally:
             execution.closing = True
             self._stop_batch_if_blocked(execution)
@@ -144,7 +144,7 @@ class Scheduler:
         await self._session.sync()  # its anchor, before anything is spent
         await anyio.lowlevel.checkpoint_if_cancelled()
         if reason := await self._veto(run):
-            return RunResult("failed", error=reason)
+            return RunResult("failed", error=reason, reason="vetoed")
         if isinstance(subagent, Child):
             return await self._work_as_child(execution, subagent)
         file = execution.begin()
@@ -162,8 +162,10 @@ class Scheduler:
         if child.spec.after and not execution.has_inputs:
             needed = await self._dependencies.of(child)
             if unmet := await self._first_unmet(run, needed):
+                if not unmet.run.settled:
+                    return None
                 cause = f"Not started: its dependency {unmet.label} ended as {unmet.status}"
-                return RunResult("failed", error=cause) if unmet.run.settled else None
+                return RunResult("failed", error=cause, reason="dependency_not_done")
             inputs = inputs_for(child, needed, self._service, self._session)
         elif child.spec.after and (run.number == 1 or child.spec.escalate):
             # It may have no copy of their work yet.
@@ -233,7 +235,7 @@ class Scheduler:
         """End what the run started. A stop counts only if the work had come to no result."""
         subagent, stop = execution.run.subagent, None if result else execution.stop_reason
         if stop:
-            result = RunResult("stopped", error=stop)
+            result = RunResult("stopped", error=stop, reason="stopped")
         try:
             if execution.agent:
                 return result, await execution.agent.close(ended=result is not None)
@@ -245,9 +247,11 @@ class Scheduler:
             if stop and isinstance(subagent, Batch):
                 self._stop_members(subagent.members, stop)
                 await self.until_settled(subagent.members)
-                result = RunResult("stopped", await batches.summarize(subagent), stop)
+                summary = await batches.summarize(subagent)
+                result = RunResult("stopped", summary, stop, reason="stopped")
         except Exception as error:
-            result = result and RunResult("failed", result.text, describe(error))
+            if result:
+                result = RunResult("failed", result.text, describe(error), reason="host_error")
         return result, {}
 
     def _end(self, execution: Execution, report: Report | None, saved: bool) -> None:

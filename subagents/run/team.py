@@ -32,7 +32,6 @@ from subagents.state.children import (
     children_of,
     is_isolated,
 )
-from subagents.state.entries import CONTINUE
 from subagents.state.roster import Roster
 from subagents.state.spec import RUNNER, Spec
 
@@ -124,7 +123,7 @@ class Team:
         kept = (batch.run.limits if batch else Limits()) | run.limits
         wanted = kept | of_role | (limits or {})
         if run.settled:
-            task, call = text or CONTINUE, anchors.call_key(caller, call_id)
+            task, call = text or None, anchors.call_key(caller, call_id)
             anchors.save_next_run(self.roster, subagent, task, by, wanted, call, specs, only)
         elif wanted != kept:
             raise UsageError(

@@ -27,6 +27,8 @@ from subagents.state.spec import Spec
 CallKey: TypeAlias = tuple[str, ...]
 T = TypeVar("T")
 
+_CONTINUE = "Continue your task from where you stopped, and finish with a complete report."
+
 
 def call_key(caller: Caller, call_id: str) -> CallKey:
     """How an anchor names a model's call. A program's is never answered later, so it has none."""
@@ -68,12 +70,12 @@ def save_script(roster: Roster, workflow: Workflow, script: Script) -> None:
 
 
 def save_call(
-    roster: Roster, workflow: Workflow, key: str, task: str, spec: Spec, limits: Limits
+    roster: Roster, workflow: Workflow, key: str, task: str | None, spec: Spec, limits: Limits
 ) -> Child:
     """The member for a script's call; or, if the call has one, another run of that."""
     member, reply_id = workflow.calls.get(key), workflow.run.reply_id
     id, number = (member.id, member.run.number + 1) if member else (str(uuid.uuid4()), 1)
-    anchor = Anchor(owner=roster.transcript.id, child=id, run=number, task=task, by="parent")
+    anchor = _anchor(roster, id, number, task, "parent")
     anchor["workflow"], anchor["key"] = workflow.id, key
     if member:
         anchor["spent"] = member.cost
@@ -86,7 +88,7 @@ def save_call(
 def save_next_run(
     roster: Roster,
     subagent: Subagent,
-    task: str,
+    task: str | None,
     by: Author,
     limits: Limits,
     call: CallKey,
@@ -98,8 +100,7 @@ def save_next_run(
 
     `specs` has the new spec of it and of each such member, if any changes.
     """
-    owner, number = roster.transcript.id, subagent.run.number + 1
-    anchor = Anchor(owner=owner, child=subagent.id, run=number, task=task, by=by)
+    anchor = _anchor(roster, subagent.id, subagent.run.number + 1, task, by)
     anchor["spent"] = subagent.cost
     if specs:
         anchor["spec"] = specs[subagent].to_json()
@@ -113,6 +114,14 @@ def save_next_run(
         ended = {m for m in left if m.run.settled and (only is None or m in only)}
         _list_retried(anchor, subagent, ended, specs or {})
     _save(roster, anchor, limits, call)
+
+
+def _anchor(roster: Roster, id: str, number: int, task: str | None, by: Author) -> Anchor:
+    """Make a run's anchor. If `task` is None, the child goes on with its earlier one."""
+    owner = roster.transcript.id
+    if task is None:
+        return Anchor(owner=owner, child=id, run=number, task=_CONTINUE, by=by, onlyResumes=True)
+    return Anchor(owner=owner, child=id, run=number, task=task, by=by)
 
 
 def _list_retried(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from coordinator import Json, ThinkingLevel, Usage
+from coordinator.session.loop import LimitKind
 from coordinator.transcript.store import folder_of
 from coordinator.transcript.usage import empty_usage
 from subagents.checks.outcome import CheckOutcome
@@ -14,6 +15,26 @@ from subagents.state.spec import Spec
 
 Ending: TypeAlias = Literal["done", "failed", "stopped", "limited"]
 Status: TypeAlias = Literal["queued", "running", "asking", "interrupted"] | Ending
+EndReason: TypeAlias = (
+    LimitKind
+    | Literal[
+        "check_failed",
+        "check_unrunnable",
+        "gave_up",
+        "invalid_report",  # its answer does not match the schema
+        "no_answer",
+        "agent_error",  # its provider or its runner failed
+        "host_error",  # something else failed, such as making its copy or saving its report
+        "vetoed",  # an extension refused its start
+        "dependency_not_done",
+        "stopped",
+        "not_started",  # its batch ended first
+        "items_not_done",  # only for a batch
+        "stopped_early",  # for a batch or workflow: all of its children would meet one failure
+        "script_failed",  # only for a workflow
+    ]
+)
+"""Why a run is not `done`. Logic reads this; the report's `error` is only for people and models."""
 Author: TypeAlias = Literal["parent", "user"]
 Delay: TypeAlias = Literal["dependency", "rate_limit", "outage", "retry", "check"]
 MergeState: TypeAlias = Literal["none", "unmerged", "refused", "merged", "discarded"]
@@ -69,8 +90,8 @@ class RunResult(NamedTuple):
     text: str = ""
     error: str = ""
     value: Any = None
-    own_fault: bool = False
-    """It failed by what its model did, so another model might succeed."""
+    reason: EndReason | None = None
+    """None only if the status is `done`."""
 
 
 class Report(TypedDict):
@@ -80,6 +101,8 @@ class Report(TypedDict):
     status: Ending
     text: str
     """The final answer; empty if there is none."""
+    reason: NotRequired[EndReason]
+    """Missing if the run is done, and in the reports of releases up to 0.2."""
     error: NotRequired[str]
     earlier: NotRequired[str]
     """What the child wrote before, where the final answer is missing or leans on it."""
@@ -113,7 +136,11 @@ class Run:
     batch_run: "Run | None" = None
     """The batch's run that began it, and whose report stands for this one's."""
     has_item: bool = False
+    only_resumes: bool = False
+    """It was given no new task, so its `template` just tells the child to go on."""
     status: Status = "interrupted"
+    reason: EndReason | None = None
+    """From its report."""
     on_branch: bool = True
     delivered: bool = False
     started: float | None = None
@@ -143,6 +170,7 @@ class Run:
         return self._filled(self.template[:2000])[:200]
 
     def take_outcome(self, report: Report) -> None:
+        self.reason = report.get("reason")
         self.check = report.get("check")
         if "diffstat" in report["evidence"]:
             self.merge = self.merge or "unmerged"
@@ -154,6 +182,11 @@ class Run:
             return template
         # A later run's task is a message, and gets no item added.
         return (task_for if self.number == 1 else fill)(template, child.whole_item or "")
+
+    @property
+    def ending_check(self) -> CheckOutcome | None:
+        """The check that made it fail. A run can also fail otherwise, after a check has failed."""
+        return self.check if self.reason in ("check_failed", "check_unrunnable") else None
 
     @property
     def unfinished(self) -> bool:

@@ -12,7 +12,7 @@ from coordinator import Entry, Json, SessionError, Transcript, custom_data
 from coordinator.transcript.entries import read_last_entry
 from coordinator.transcript.messages import tool_calls
 from coordinator.transcript.usage import empty_usage, is_usage
-from subagents.state.children import Author, Ending, Limits, Report, Run, Script
+from subagents.state.children import Author, Ending, EndReason, Limits, Report, Run, Script
 
 ANCHOR = "subagents.run"
 SCRIPT = "subagents.script"
@@ -29,8 +29,6 @@ ESCALATED = "subagents.escalated"
 MERGES = "subagents.merges"
 ASK = "ask_parent"
 GIVE_UP = "give_up"
-CONTINUE = "Continue your task from where you stopped, and finish with a complete report."
-"""The task of a run that was resumed with none."""
 
 Access: TypeAlias = Literal["write", "read", "watch"]
 """What an open reservation in a child's file means: a crash, which the session's writer records
@@ -71,6 +69,8 @@ class Anchor(TypedDict):
     """The entry of the reply that made the call, and the call's ID."""
     limits: NotRequired[Limits]
     spent: NotRequired[float]
+    onlyResumes: NotRequired[bool]
+    """The run was given no new task, so `task` just tells the child to go on."""
     members: NotRequired[list[MemberAnchor]]
     unbegun: NotRequired[list[UnbegunMembers]]
     script: NotRequired[Script]
@@ -150,20 +150,21 @@ def read_report(run: Run) -> Report:
         cause = f"its report is missing from {run.subagent.path}"
     except SessionError as error:
         cause = str(error)
-    return _bare_report(run.number, "failed", f"The run ended, but: {cause}")
+    return _bare_report(run.number, "failed", "host_error", f"The run ended, but: {cause}")
 
 
 @lru_cache(16)
-def stopped_report(number: int, reason: str) -> Report:
+def stopped_report(number: int, error: str) -> Report:
     """One for all the members of a batch that never began."""
-    return _bare_report(number, "stopped", reason)
+    return _bare_report(number, "stopped", "not_started", error)
 
 
-def _bare_report(number: int, status: Ending, error: str) -> Report:
+def _bare_report(number: int, status: Ending, reason: EndReason, error: str) -> Report:
     return {
         "run": number,
         "status": status,
         "text": "",
+        "reason": reason,
         "error": error,
         "evidence": {},
         "usage": empty_usage(),

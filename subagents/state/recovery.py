@@ -63,7 +63,7 @@ class Recovery:
         for run in subagent.runs:
             ended_early = run.batch_run and run.batch_run.status in ("stopped", "failed")
             if ended_early and run.status in ("interrupted", "stopped"):
-                run.status = "stopped"
+                run.status, run.reason = "stopped", "not_started"
                 run.unsaved = entries.stopped_report(run.number, "Not started: its batch ended")
         if subagent.run.settled and not subagent.run.unsaved:
             self.damage.append(f"{subagent.path} is missing, so that child's cost is left out")

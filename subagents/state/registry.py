@@ -67,6 +67,7 @@ class SubagentRegistry:
         limits, reply_id = data.get("limits", Limits()), call[0] if call else None
         task, by, spent = data["task"], data["by"], data.get("spent", 0)
         run = Run(subagent, data["run"], task, entry_id, by, reply_id, limits, spent)
+        run.only_resumes = data.get("onlyResumes", False)
         if not run.task and subagent.runs:
             run.batch_run = subagent.run.batch_run  # late messages are part of the same job
         if workflow := self.by_id.get(data.get("workflow", "")):
@@ -88,6 +89,7 @@ class SubagentRegistry:
                 member.spec = batch.spec
             own = Run(member, number, run.template, run.anchor, run.by, run.reply_id, limits, spent)
             own.batch_run, own.has_item = run, True
+            own.only_resumes = run.only_resumes
             member.runs.append(own)
 
         for listed in data.get("members", ()):
@@ -95,7 +97,7 @@ class SubagentRegistry:
             add_run(member, listed["run"], listed.get("spec"), listed.get("spent", 0))
         for unbegun in data.get("unbegun", ()):
             for member in batch.members[unbegun["start"] : unbegun["end"]]:
-                if member.run.number > 1 and member.run.template == entries.CONTINUE:
+                if member.run.number > 1 and member.run.only_resumes:
                     member.runs.pop()  # it asked for nothing and did nothing, so it takes no room
                 add_run(member, unbegun["run"])
 

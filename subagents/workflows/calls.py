@@ -18,7 +18,7 @@ from subagents.run.service import TOOL
 from subagents.run.team import Team
 from subagents.state import anchors
 from subagents.state.children import Child, Limits, Run, Workflow
-from subagents.state.entries import CONTINUE, read_report
+from subagents.state.entries import read_report
 from subagents.workflows.journal import LIMITS, Journal, Keys
 from subagents.workflows.language import MAX_OUTPUT
 
@@ -93,7 +93,7 @@ class Calls:
             if self.workflow in map(team.roster.find, plan.spec.after):
                 raise UsageError("A child cannot come after its own workflow")
             if member is None or member.run.settled:  # the user may have resumed it meanwhile
-                task = CONTINUE if member else plan.task
+                task = None if member else plan.task
                 member = anchors.save_call(
                     team.roster, self.workflow, key, task, plan.spec, plan.limits
                 )

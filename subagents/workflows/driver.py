@@ -54,9 +54,10 @@ async def run_script(
                 except InterpreterLost:
                     if restarts == _RESTARTS:
                         raise
-        return RunResult("limited", error=f"Stopped: the time limit of {seconds:g} s is reached.")
+        cause = f"Stopped: the time limit of {seconds:g} s is reached."
+        return RunResult("limited", error=cause, reason="time_limit")
     except ScriptError as error:
-        return RunResult("failed", error=f"The script failed: {error}")
+        return RunResult("failed", error=f"The script failed: {error}", reason="script_failed")
     finally:
         _note_evidence(team, workflow, journal)
 
@@ -159,9 +160,9 @@ class _Pass:
             if not self._is_halted(member):
                 self._fresh[key] = number, _giving(result_of(member))
         except StorageError as error:
-            self._halt(RunResult("failed", error=describe(error)))
+            self._halt(RunResult("failed", error=describe(error), reason="host_error"))
         except CapReached as error:
-            self._halt(RunResult("limited", error=str(error)))
+            self._halt(RunResult("limited", error=str(error), reason="cost_limit"))
         except CallRefused as refusal:
             self._refuse(key, number, _giving(refusal.result))
         except Exception as error:
@@ -177,13 +178,16 @@ class _Pass:
     def _is_halted(self, ended: Child | None = None) -> bool:
         """A child that the cap or the provider cut short is no result for the script to act on."""
         if cause := self._execution.blocked:
-            self._halt(RunResult("failed", error=f"The workflow stopped early: {cause}"))
+            error = f"The workflow stopped early: {cause}"
+            self._halt(RunResult("failed", error=error, reason="stopped_early"))
         elif ended and not ended.run.settled:
             self._halt(None)
-        elif ended and ended.status == "limited":
-            error = result_of(ended)["error"]
-            if any(cap.reached and cap.limit_text in error for cap in self._calls.budget.lineage):
-                self._halt(RunResult("limited", error=error))
+        elif ended and ended.run.reason == "cost_limit":
+            # If no cap of the workflow is reached, it was the child's own, and the script goes on.
+            for cap in self._calls.budget.lineage:
+                if cap.reached:
+                    error = f"Stopped: {cap.limit_text}."
+                    self._halt(RunResult("limited", error=error, reason="cost_limit"))
         return self._halted
 
     def _halt(self, ending: RunResult | None) -> None:

@@ -59,7 +59,7 @@ def finished(call: ToolCall, result: ToolResultMessage, root: str) -> Json:
                 for _, old, new in hunks
             ]
             update["locations"] = [{"path": path, "line": hunks[0][0]}]
-            if details["diff"].endswith("\n[diff cut]\n"):
+            if details.get("diffCut"):
                 update["content"] += output("The change is larger than shown.")
         elif isinstance(written := call["arguments"].get("content"), str):
             update["content"] = [{"type": "diff", "path": path, "newText": written}]

@@ -19,7 +19,7 @@ from coordinator.modes.running_commands import RunningCommands
 from coordinator.resources.options import Options
 from coordinator.resources.trust import decide_trust
 from coordinator.session.agent import AgentSession
-from coordinator.session.loop import OUTPUT_LIMIT, Outcome
+from coordinator.session.loop import Outcome
 from coordinator.text import counted
 from coordinator.transcript.context import message_of
 from coordinator.transcript.entries import Entry
@@ -208,7 +208,7 @@ class EditorSession:
             raise CoordinatorError(outcome.error)
         if outcome.status == "aborted":
             return "cancelled"
-        if outcome.error == OUTPUT_LIMIT:
+        if outcome.limit == "output_limit":
             return "max_tokens"
         if outcome.status == "limited" or budget.reached:
             self._ui.notify(f"Stopped: {outcome.error or budget.limit_text}", "warning")

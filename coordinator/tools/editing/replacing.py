@@ -10,13 +10,14 @@ import itertools
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from coordinator.errors import UsageError
 from coordinator.redaction import MARK
 from coordinator.tools.editing.nearest import in_the_style_of, loose_matches, nearest_lines
 from coordinator.tools.output import decode
 from coordinator.tools.specs import Replacement
+from coordinator.transcript.messages import Json
 
 _BAD_BYTE = re.compile("[\udc80-\udcff\ufffd]")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -32,13 +33,23 @@ _Match: TypeAlias = tuple[int, int, str, str]
 """The position in the view, the edit's index, and its old and new text."""
 
 
+class Diff(NamedTuple):
+    text: str
+    cut: bool = False
+    """The change is larger than the text shows."""
+
+    def details(self) -> Json:
+        """As the details of a tool's result hold it."""
+        return {"diff": self.text, "diffCut": True} if self.cut else {"diff": self.text}
+
+
 def view(data: bytes) -> str:
     return decode(data).replace("\r\n", "\n").removeprefix("\ufeff")
 
 
 def apply_edits(
     name: str, data: bytes, edits: Sequence[Replacement], redact: Callable[[str], str]
-) -> tuple[bytes, str]:
+) -> tuple[bytes, Diff]:
     """The new content, and a diff that went through `redact` before it was cut."""
     text, shown = data.decode("utf-8", "surrogateescape"), view(data)
     bom = int(text.startswith("\ufeff"))
@@ -153,16 +164,16 @@ def _restore_bytes(replaced: str, inserted: str) -> str:
     return _BAD_BYTE.sub(lambda _: next(originals), inserted)
 
 
-def diff_of(name: str, old: bytes, new: bytes, redact: Callable[[str], str]) -> str:
+def diff_of(name: str, old: bytes, new: bytes, redact: Callable[[str], str]) -> Diff:
     """The diff for a file that was replaced whole."""
     before, after = _LINE.findall(view(old)), _LINE.findall(view(new))
     head, tail = _common_ends(before, after)
     removed, added = ("".join(lines[head : len(lines) - tail]) for lines in (before, after))
     match = (sum(map(len, before[:head])), 0, removed, added)
-    return _diff(name, "".join(before), [match], redact) if removed or added else ""
+    return _diff(name, "".join(before), [match], redact) if removed or added else Diff("")
 
 
-def _diff(name: str, shown: str, matches: list[_Match], redact: Callable[[str], str]) -> str:
+def _diff(name: str, shown: str, matches: list[_Match], redact: Callable[[str], str]) -> Diff:
     """A unified diff. Only the lines around the matches are compared, since difflib is slow."""
     parts = [f"--- a/{name}\n+++ b/{name}\n"]
     room, done, line, growth = MAX_DIFF, 0, 0, 0
@@ -178,8 +189,9 @@ def _diff(name: str, shown: str, matches: list[_Match], redact: Callable[[str], 
             room -= len(text)
         growth += len(new) - len(old)
         if room < 0 or max(len(old), len(new)) > _MOST_COMPARED:
-            return "".join(parts)[:MAX_DIFF].removesuffix("\n") + "\n[diff cut]\n"
-    return "".join(parts)
+            start_of_diff = "".join(parts)[:MAX_DIFF].removesuffix("\n")
+            return Diff(f"{start_of_diff}\n[diff cut]\n", cut=True)
+    return Diff("".join(parts))
 
 
 def _regions(shown: str, matches: list[_Match]) -> Iterator[tuple[int, int, str]]:

@@ -36,5 +36,5 @@ class RemoteOutput:
             if block["type"] == "text":
                 block["text"] = secrets.redact_cut(block["text"], truncated=truncated)
         if diff := details.get("diff"):
-            details["diff"] = secrets.redact_cut(diff, truncated=diff.endswith("[diff cut]\n"))
+            details["diff"] = secrets.redact_cut(diff, truncated=details.get("diffCut", False))
         return redacted(secrets, result)

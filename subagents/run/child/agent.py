@@ -16,6 +16,7 @@ from coordinator import (
     custom_message,
 )
 from coordinator.session.activity import activity_of
+from coordinator.session.loop import Limit
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.usage import usage_of
 from subagents.run import prompts
@@ -104,7 +105,9 @@ class ChildAgent:
         with self._limits.clock.scope:
             return await self._checked_answer(session)
         await self._end_jobs(session)
-        return RunResult("limited", error=f"Stopped: {self._limits.timed_out}.")
+        return RunResult(
+            "limited", error=f"Stopped: {self._limits.timed_out}.", reason="time_limit"
+        )
 
     async def before_turn(self, session: AgentSession) -> None:
         await self.take_slot()
@@ -203,7 +206,9 @@ class ChildAgent:
 
     def _given_up(self, session: AgentSession) -> RunResult | None:
         reason = gave_up(entries_of_run(session.transcript, self._run.number))
-        return RunResult("failed", "", f"It gave up: {reason}", own_fault=True) if reason else None
+        if not reason:
+            return None
+        return RunResult("failed", error=f"It gave up: {reason}", reason="gave_up")
 
     async def _answer(self, session: AgentSession) -> RunResult:
         schema = self.child.spec.schema
@@ -222,18 +227,18 @@ class ChildAgent:
                 problem = f"The report does not match the schema: {error}."
             entries = entries_of_run(session.transcript, self._run.number)
             if sum(entry.get("customType") == INVALID for entry in entries) >= structured.RETRIES:
-                return RunResult("failed", result.text, problem, own_fault=True)
+                return RunResult("failed", result.text, problem, reason="invalid_report")
             session.add_message(custom_message(INVALID, f"{problem} Reply with only the JSON."))
 
     def _result_of(self, outcome: Outcome) -> RunResult:
-        limit = outcome.error if outcome.status == "limited" else self._limits.earlier_limit
         if outcome.status in ("failed", "aborted"):
-            return RunResult("failed", error=outcome.error)
+            return RunResult("failed", error=outcome.error, reason="agent_error")
+        limit = Limit(outcome.limit, outcome.error) if outcome.limit else self._limits.earlier_limit
         if limit:
-            return RunResult("limited", outcome.text, f"Stopped: {limit}.")
+            return RunResult("limited", outcome.text, f"Stopped: {limit.text}.", reason=limit.kind)
         if not outcome.text.strip():
             cause = "The child ended with no text: it gave no final answer."
-            return RunResult("failed", "", cause, own_fault=True)
+            return RunResult("failed", "", cause, reason="no_answer")
         return RunResult("done", outcome.text)
 
     def _warn(self, flag: str) -> None:

@@ -39,9 +39,9 @@ class Checker:
         failures = _failures_in(entries_of_run(session.transcript, run.number))
         failure = describe_failure(outcome)
         if outcome["status"] == "unrunnable":
-            return RunResult("failed", answer.text, failure)
+            return RunResult("failed", answer.text, failure, reason="check_unrunnable")
         if failures >= self._service.settings.check_retries:
-            return RunResult("failed", answer.text, failure, own_fault=True)
+            return RunResult("failed", answer.text, failure, reason="check_failed")
         by_runner = self._child.spec.runner
         notice = prompts.RUNNER_CHECK_FAILED if by_runner else prompts.CHECK_FAILED
         text = notice.format(failure=failure)

@@ -6,21 +6,22 @@ from coordinator.transcript.context import message_of
 from subagents.run import prompts
 from subagents.run.child import run_file
 from subagents.state.children import Child, Escalation, RunResult
-from subagents.state.entries import CONTINUE, ESCALATED, INPUTS, NOTICE, notes_read_in
+from subagents.state.entries import ESCALATED, INPUTS, NOTICE, notes_read_in
 
 _TOLD = 5000
+_MODELS_FAULT = ("check_failed", "gave_up", "invalid_report", "no_answer")
 
 
 def is_due(child: Child, result: RunResult) -> bool:
     """Only for the model's own failure. A provider's or a limit would meet the next model too."""
     if not child.spec.escalate or child.model == child.spec.escalate:
         return False
-    return result.status == "failed" and result.own_fault
+    return result.reason in _MODELS_FAULT
 
 
 def save(transcript: Transcript, child: Child, result: RunResult) -> Escalation:
     """One entry holds all that the fresh attempt is told, so a crash cannot lose a part."""
-    later = [run.task for run in child.runs[1:] if run.task not in ("", CONTINUE)]
+    later = [run.task for run in child.runs[1:] if run.task and not run.only_resumes]
     later += [note["text"] for note in notes_read_in(transcript.entries)]
     # Work that has passed once is not thrown away for a later task's failure.
     discards = bool(child.spec.isolation) and all(run.status != "done" for run in child.runs)

@@ -41,15 +41,18 @@ class LimitWatcher:
         self._failing = failing
 
     def before_turn(self, session: AgentSession) -> None:
+        has_turn_left = self._turns < self._max_turns
         if self.earlier_limit:
-            session.wrap_up(self.earlier_limit, closing_turn=self._turns < self._max_turns)
+            kind, reason = self.earlier_limit
+            session.wrap_up(reason, kind=kind, closing_turn=has_turn_left)
         elif self._turns and self._turns >= self._max_turns - 1:
             reason = f"the turn limit of {self._max_turns} is reached"
-            session.wrap_up(reason, closing_turn=self._turns < self._max_turns)
+            session.wrap_up(reason, kind="turn_limit", closing_turn=has_turn_left)
         elif self.clock.left < self._timeout * (1 - _WRAP_UP_AT):
-            session.wrap_up(self.timed_out)
+            session.wrap_up(self.timed_out, kind="time_limit")
         elif self._repeats >= _END_AFTER:
-            session.wrap_up(f"the same call failed {self._repeats} times in a row")
+            reason = f"the same call failed {self._repeats} times in a row"
+            session.wrap_up(reason, kind="repeat_limit")
         elif self._repeats == _WARN_AFTER:
             warning = prompts.REPEATING.format(count=self._repeats)
             session.add_message(custom_message(NOTICE, warning))

@@ -7,7 +7,6 @@ from subagents.reports.evidence import build_report
 from subagents.run import prompts
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
 from subagents.state.entries import (
-    CONTINUE,
     ESCALATED,
     RUN_END,
     RUN_START,
@@ -32,7 +31,7 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
     first, task = fresh or run.number == 1, run.subagent.task if fresh else run.task
     if not first and run.has_item and not _has_earlier_task(transcript, run):
         # It was stopped with its batch, before it began.
-        later = (each.task for each in run.subagent.runs[1:] if each.task != CONTINUE)
+        later = (each.task for each in run.subagent.runs[1:] if not each.only_resumes)
         first, task = True, "\n\n".join([run.subagent.task, *later])
     if first and not entries:
         # Past whatever a crash left of an earlier beginning.
@@ -65,6 +64,8 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
             parts.append(request_for(spec.schema))
         message = user_message("\n\n".join(parts))
         message["details"] = {"subagentRun": run.number}
+        if run.only_resumes and not first:
+            message["details"]["onlyResumes"] = True
         transcript.append_message(message)
 
 

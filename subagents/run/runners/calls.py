@@ -117,7 +117,7 @@ class RunnerCall:
             for diff in (d for name, d in self._diffs.items() if self._shown(name) == path):
                 sides = diff.get("oldText", ""), diff["newText"]
                 old, new = (side.encode(errors="replace") for side in sides)
-                details["diff"] = diff_of(path, old, new, secrets.redact)
+                details |= diff_of(path, old, new, secrets.redact).details()
         text = head_of(secrets.redact(self._output()), scratch)
         return text_result(text or "(no output)", details=details, is_error=failed)
 

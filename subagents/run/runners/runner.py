@@ -204,7 +204,9 @@ class Runner:
         if ending.reason == "max_tokens":
             return self._message(step.said) | {"stopReason": "length"}
         if ending.reason == "max_turn_requests":
-            self._session.wrap_up("the runner's own turn limit is reached", closing_turn=False)
+            self._session.wrap_up(
+                "the runner's own turn limit is reached", kind="turn_limit", closing_turn=False
+            )
         elif ending.reason != "end_turn":
             last = "".join(str(b.get("text") or b.get("thinking")) for b in step.said[-1:])
             cause = ending.error or _FAILURES.get(ending.reason) or last[-1000:]

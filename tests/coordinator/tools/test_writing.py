@@ -53,8 +53,15 @@ def test_every_diff_applies(tmp_path_factory, changes, blank_start):
     edits = [Replacement(oldText=f"<{n}>\n", newText=new) for n, new in changes.items()]
     after, diff = apply_edits("a", before, edits, str)
     (folder / "a").write_bytes(before)
-    subprocess.run(["git", "apply"], input=diff.encode(), cwd=folder, check=True)
+    subprocess.run(["git", "apply"], input=diff.text.encode(), cwd=folder, check=True)
     assert (folder / "a").read_bytes() == after
+
+
+async def test_a_diff_says_whether_it_was_cut(agent, root):
+    (root / "a").write_text("one\n")
+    small = await agent.edit("a", "one", "two [diff cut]")
+    large = await agent.edit("a", "two", "line\n" * 10_000)
+    assert "diffCut" not in small["details"] and large["details"]["diffCut"]
 
 
 async def test_mode_and_symlink_survive(agent, root):

@@ -231,6 +231,12 @@ async def test_the_cap_ends_it_as_limited_and_a_higher_one_lets_it_finish(place,
     assert sum(model.asked.values()) <= 13  # the one that met the cap may have had a closing turn
 
 
+async def test_a_childs_own_cap_is_a_result_for_the_script(place):
+    async with agents_of(place, Echo()) as agents:
+        result = await agents.workflow("(await run('a', max_cost=0.000001)).status", max_cost=5)
+    assert (result.status, result.value) == ("done", "limited")
+
+
 async def test_the_time_limit_is_for_the_whole_workflow(place):
     async with agents_of(place, Echo(slow=lambda _: anyio.sleep_forever())) as agents:
         result = await agents.workflow(TEXTS, "slow", timeout=0.5)
