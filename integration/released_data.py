@@ -123,6 +123,8 @@ def compare(place, released, model, server):
     server.requests.clear()
     run(place, ROOT, SUBAGENTS, "run", "-c", "--merge", *JOB)
     after, asked = results(place), server.requests
+    for line in before:
+        line.pop("merged", None)  # the one field that a merge changes
     kept = [old.items() <= new.items() for old, new in zip(before, after, strict=True)]
     return {
         "finished results stay as they were": kept == [True, True, False],

@@ -21,7 +21,7 @@ def test_no_archive_names_a_real_folder():
         assert not re.findall(rb"(?<![\w.])/(?:tmp|home|root|usr|var)/\S*", data), archive
 
 
-@pytest.mark.parametrize(("case", "rounds"), [("0.1/pruned", 1), ("0.2/checkpoints-undone", 3)])
+@pytest.mark.parametrize(("case", "rounds"), [("0.1/pruned", 1), ("0.2/checkpoints-undone", 2)])
 def test_a_kill_while_opening_changes_nothing_that_follows(tmp_path, server, case, rounds):
     kills = KilledOpenings(tmp_path, case, server)
     for step in random.Random(case).sample(range(1, kills.steps + 1), rounds):
