@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,13 @@ from tests.support.place import Place
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# By default Python looks for cycles after every 700 new objects, which slows imports and the app.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and tests stay to the end, so no search need visit them again
 
 
 @pytest.hookimpl(wrapper=True)
