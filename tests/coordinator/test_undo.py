@@ -167,6 +167,17 @@ async def test_an_agents_gitignore_hides_nothing_also_after_a_restart(place):
     assert state(place.cwd) == before
 
 
+async def test_dependencies_and_caches_are_left_out_though_no_rule_ignores_them(place):
+    marks = ["node_modules/a", "__pycache__/a", "v/pyvenv.cfg", "c/conda-meta", "t/CACHEDIR.TAG"]
+    for mark in [*marks, "build/source"]:
+        place.write(mark, "old")
+    async with user_of(place) as user:
+        await user.ask(f"echo new | tee build/source {' '.join(marks)}")
+        await user.type("/undo")
+    texts = {name: data for name, (data, _) in contents(place.cwd).items()}
+    assert texts == dict.fromkeys(marks, b"new\n") | {"build/source": b"old"}
+
+
 async def test_what_has_no_copy_is_named_and_never_removed(place):
     commit(place, {".gitignore": "*.bin\nbuild/\n"})
     place.write("data.bin", b"x" * (2 << 20))
