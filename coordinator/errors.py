@@ -17,6 +17,14 @@ class ModelError(CoordinatorError):
     """A model is unknown, ambiguous or has no key."""
 
 
+class UnknownModel(ModelError):
+    """No model has that name. `problem` is the message without the cure."""
+
+    def __init__(self, problem: str, cure: str) -> None:
+        super().__init__(f"{problem}: {cure}")
+        self.problem = problem
+
+
 class SessionError(CoordinatorError):
     """A session cannot be found, opened or changed."""
 

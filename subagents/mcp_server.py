@@ -16,10 +16,14 @@ from mcp.server.stdio import stdio_server
 from coordinator import AgentSession, Host, Json, SessionInUse, ToolResult, text_of, text_result
 from coordinator.aio import read_chunks, read_lines
 from coordinator.errors import describe
+from coordinator.tools.schema import parameters_of
 from coordinator.transcript.usage import format_cost
+from subagents.options import FOR_RETRY, OPTIONS, By, set_by
+from subagents.run.request import forbidden_to
 from subagents.run.roles import list_roles
 from subagents.run.runners.choosing import list_runners
 from subagents.state.children import Child
+from subagents.tool.arguments import Arguments
 from subagents.tool.client import ProgramClient
 from subagents.tool.fields import FIELDS
 
@@ -29,7 +33,7 @@ _GRACE_SECONDS = 3.0
 _PROGRESS_SECONDS = 1.0
 
 _INSTRUCTIONS = "Runs child agents in this project that survive restarts and keep to a budget."
-_DESCRIPTION = """\
+_DESCRIPTION = f"""\
 Delegate to child agents that read, edit and run commands in this project, each with a fresh \
 context. A child sees only its task: give the goal, the paths, the constraints and what to report. \
 To run several at once, start each with wait:false and then call wait; or give one start items.
@@ -43,8 +47,8 @@ wait: block for id, or all, up to timeout, and get unread reports; with id it re
 also continues children that a restart interrupted.
 status: state of id, or all unfinished.
 message: steer id with task.
-resume: give id a new task with its history; retries a batch's failures. Can change agent, model, \
-thinking, tools, readonly, check and limits.
+resume: give id a new task with its history; retries a batch's failures. Can change \
+{", ".join(set_by(By.MCP, FOR_RETRY))}.
 stop: end id's run; it stays resumable.
 merge: apply an isolated child's changes to the project, if the checks pass on the result; what \
 conflicts or fails then goes back to its child.
@@ -54,21 +58,21 @@ workflow: run a Python script that starts children, for loops or branches betwee
 id and one report. First call it with no script, for the guide.
 Only status="done" means it finished. Tag attributes are evidence from its transcript; check its \
 claims against them."""
-_MORE_FIELDS = {
-    "protect": {
-        "type": "array",
-        "items": {"type": "string"},
-        "description": "Globs of files that it may not change",
-    },
-    "escalate": {"type": "string", "description": "Model for a fresh attempt if it fails"},
-    "merge_check": {"type": "string", "description": "Command that must pass on the merged files"},
-    "branch": {"type": "string", "description": "New git branch on which merge commits the work"},
-    "action": {"type": "string", "enum": list(FIELDS)},
-}
 _STILL_GOING = {
     "stop": "It is still stopping. Call wait with its id for the report.",
     "merge": "The merge is still under way. Call merge with the same id for its outcome.",
 }
+
+
+def _input_schema(*, runners: bool) -> Json:
+    schema = parameters_of(Arguments)
+    fields = schema["properties"]
+    fields["action"]["enum"] = list(FIELDS)
+    for name, option in OPTIONS.items():
+        fields[name]["description"] = option.help
+        if By.MCP not in option.by or (name == "runner" and not runners):
+            del fields[name]
+    return schema
 
 
 async def adopt_session(host: Host, reference: str | None) -> AgentSession:
@@ -101,13 +105,11 @@ class _Handlers:
     async def list_tools(
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        schema = self._session.tools["subagent"].parameters
-        fields = {name: shape for name, shape in schema["properties"].items() if name != "fork"}
         service = self._team.service
         tool = types.Tool(
             name="subagent",
             description=f"{_DESCRIPTION}\n{list_roles(service.roles)}{list_runners(service.settings)}",
-            input_schema=schema | {"properties": fields | _MORE_FIELDS},
+            input_schema=_input_schema(runners=bool(service.settings.runners)),
         )
         return types.ListToolsResult(tools=[tool])
 
@@ -126,8 +128,8 @@ class _Handlers:
         # The session has the children's tools too, and for itself they are not confined.
         if name != "subagent":
             return text_result(f"There is no tool {name!r}, only subagent", is_error=True)
-        if arguments.get("fork"):
-            cause = "fork cannot see your conversation over MCP; put what it needs in task"
+        if forbidden := " and ".join(forbidden_to(By.MCP, arguments)):
+            cause = f"{forbidden} cannot be used over MCP; put what the child needs in task"
             return text_result(cause, is_error=True)
         action = str(arguments.get("action"))
         if action not in ("merge", "status", "wait", "diff"):

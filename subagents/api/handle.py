@@ -10,8 +10,9 @@ from coordinator import CoordinatorError, Json, UsageError
 from coordinator.errors import describe
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.usage import known_cost
-from subagents.api.options import RESUME_OPTIONS, START_OPTIONS, ResumeOptions, check_options
+from subagents.api.options import check_options
 from subagents.checks.outcome import verdict_of
+from subagents.options import FOR_MERGE, FOR_RETRY, RetryOptions
 from subagents.run.request import MergeRequest
 from subagents.state.children import (
     Batch,
@@ -101,17 +102,17 @@ class Handle(Generic[T]):
         async for child in self._client.each_settled(self._subagent):
             yield self._result(child)
 
-    async def send(self, text: str, **options: Unpack[ResumeOptions]) -> None:
+    async def send(self, text: str, **options: Unpack[RetryOptions]) -> None:
         """Steer it while it runs; once it has settled, begin another run with its history."""
-        check_options(options, RESUME_OPTIONS)
+        check_options(options, FOR_RETRY)
         if options:
             await self._client.resume(self._subagent, require_text(text), **options)
         else:
             await self._client.send(self._subagent, text)
 
-    async def retry(self, **options: Unpack[ResumeOptions]) -> None:
+    async def retry(self, **options: Unpack[RetryOptions]) -> None:
         """Begin another run for each child that ended without being `done`."""
-        check_options(options, RESUME_OPTIONS)
+        check_options(options, FOR_RETRY)
         await self._client.wait(self._subagent)
         whole = isinstance(self._subagent, Workflow)
         parts = [self._subagent] if whole else children_of(self._subagent)
@@ -134,7 +135,7 @@ class Handle(Generic[T]):
 
     async def merge(self, *, merge_check: str | None = None) -> str:
         """Apply its isolated changes, and say what changed. If any is left out, `UsageError`."""
-        check_options({"merge_check": merge_check}, START_OPTIONS)
+        check_options({"merge_check": merge_check}, FOR_MERGE)
         result = await self._client.merge(self._subagent, MergeRequest(merge_check))
         if result.refused:
             raise UsageError(result.text)

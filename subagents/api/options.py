@@ -4,49 +4,21 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
-from coordinator import Json, ThinkingLevel, UsageError
+from coordinator import Json, UsageError
 from coordinator.files import read_text
 from subagents.items.files import clean_items, parse_items
 from subagents.items.templates import Item
+from subagents.options import By, set_by
 from subagents.run.request import refuse_empty
 
 Items: TypeAlias = Iterable[object] | os.PathLike[str]
 
 
-class ResumeOptions(TypedDict, total=False):
-    """The fields of the tool's `resume`. For a batch, `max_cost` bounds all of it."""
-
-    agent: str
-    model: str
-    thinking: ThinkingLevel
-    tools: list[str]
-    readonly: bool
-    check: str
-    escalate: str
-    max_cost: float
-    max_turns: int
-    timeout: float
-
-
-class StartOptions(ResumeOptions, total=False):
-    """The fields of the tool's `start`."""
-
-    name: str
-    runner: str
-    isolation: Literal["worktree", "cluster"]
-    after: list[str]
-    protect: list[str]
-    merge_check: str
-    branch: str
-
-
-RESUME_OPTIONS = ResumeOptions.__optional_keys__
-START_OPTIONS = StartOptions.__optional_keys__
-
-
-def check_options(options: Mapping[str, object], known: frozenset[str]) -> None:
+def check_options(options: Mapping[str, object], among: Iterable[str]) -> None:
+    """Refuse an option that is empty, not in `among`, or not one that Python may set."""
+    known = set_by(By.PYTHON, tuple(among))
     if unknown := options.keys() - known:
         names = ", ".join(sorted(known))
         raise UsageError(f"Unknown option: {', '.join(sorted(unknown))}; the options are {names}")

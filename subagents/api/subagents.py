@@ -12,8 +12,10 @@ from coordinator import UI, AgentSession, Host, Json, Options, UsageError
 from coordinator.tools.schema import parse_arguments
 from coordinator.transcript.usage import known_cost
 from subagents.api.handle import Handle, Result
-from subagents.api.options import START_OPTIONS, Items, StartOptions, check_options, items_of
+from subagents.api.options import Items, check_options, items_of
 from subagents.items.templates import Item
+from subagents.options import FOR_WORKFLOW, OPTIONS, StartOptions
+from subagents.run.request import limits_of
 from subagents.state.children import Subagent
 from subagents.tool.arguments import Arguments
 from subagents.tool.client import ProgramClient, with_subagent_tool
@@ -110,11 +112,14 @@ class Subagents:
         from subagents.tool.workflow import source_of
         from subagents.workflows.starting import WorkflowRequest
 
-        check_options({"max_cost": max_cost, "timeout": timeout}, START_OPTIONS)
-        given = {"action": "workflow", "args": args, "max_cost": max_cost, "timeout": timeout}
+        limits = {"max_cost": max_cost, "timeout": timeout}
+        check_options(limits, FOR_WORKFLOW)
+        given = {"action": "workflow", "args": args, **limits}
         checked, team = parse_arguments(Arguments, given), self._client.team
         source = source_of(team, os.fspath(script))
-        request = WorkflowRequest(source, list(checked.args or ()), checked.limits, name)
+        request = WorkflowRequest(
+            source, list(checked.args or ()), limits_of(checked.options), name
+        )
         workflow = await self._client.workflow(request, self._look_up(name) if name else None)
         return await Handle[Any](self._client, workflow, None).result()
 
@@ -139,7 +144,7 @@ class Subagents:
     async def _start(
         self, task: str, schema: Any, items: list[Item] | None, options: Json
     ) -> Handle[Any]:
-        check_options(options, START_OPTIONS)
+        check_options(options, OPTIONS)
         adapter = _adapter_for(schema)
         fields = {"task": task, "items": items, "schema": adapter and adapter.json_schema()}
         request = self._client.parse_start(fields | options)

@@ -1,15 +1,14 @@
 """The subcommands of `subagents`. Each module adds its own parser."""
 
 import argparse
-import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from coordinator.modes.arguments import Parser, options_from
+from coordinator.modes.arguments import Parser
 
 if TYPE_CHECKING:
-    from coordinator import Host
+    from coordinator import UI, Host
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
@@ -21,25 +20,6 @@ def add_folder_arguments(parser: Parser) -> None:
     add("--approve", action=argparse.BooleanOptionalAction, help="trust the project for this run")
 
 
-def command_text(text: str) -> str:
-    """An unset shell variable must not turn a check off."""
-    if not text.strip():
-        raise argparse.ArgumentTypeError("it is empty")
-    return text
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError("expected a whole number above 0")
-    return int(text)
-
-
-def seconds(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError("expected a number above 0")
-    return float(text)
-
-
 def session_path(host: "Host", reference: str | None) -> Path:
     from coordinator import SessionError
 
@@ -49,17 +29,8 @@ def session_path(host: "Host", reference: str | None) -> Path:
     return path
 
 
-def host_for_job(args: argparse.Namespace) -> "Host":
-    """For children with no parent model."""
-    from coordinator import Host
-    from subagents.tool.client import with_subagent_tool
-
-    settings = {"subagents": {"maxActive": args.max_active}} if args.max_active else {}
-    return Host(with_subagent_tool(options_from(args, os.environ, settings=settings)))
-
-
-def host_for_folder(args: argparse.Namespace) -> "Host":
+def host_for_folder(args: argparse.Namespace, ui: "UI | None" = None) -> "Host":
     from coordinator import Host, Options
 
     cwd, env = Path.cwd(), os.environ
-    return Host(Options(cwd=cwd, env=env, session_dir=args.session_dir, approve=args.approve))
+    return Host(Options(cwd=cwd, env=env, session_dir=args.session_dir, approve=args.approve), ui)

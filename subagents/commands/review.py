@@ -3,7 +3,9 @@
 import argparse
 
 from coordinator.modes.arguments import add_host_arguments
-from subagents.commands import Commands, add_folder_arguments, command_text
+from subagents.commands import Commands, add_folder_arguments
+from subagents.commands.flags import add_option_flags
+from subagents.options import FOR_MERGE, FOR_RETRY
 
 _ABOUT = {
     "diff": "show a child's or a batch's unmerged changes",
@@ -25,8 +27,9 @@ def add_parser(commands: Commands) -> None:
         add("--session", metavar="PATH|ID", help="default: this folder's latest")
         if name == "retry":
             add("message", nargs="?", metavar="MESSAGE", help="what it should do differently")
+            add_option_flags(parser, FOR_RETRY)
         elif name == "merge":
-            add("--merge-check", type=command_text, metavar="CMD", help="must pass on the result")
+            add_option_flags(parser, FOR_MERGE)
         (add_folder_arguments if name == "diff" else add_host_arguments)(parser)
         parser.set_defaults(run=_run)
 

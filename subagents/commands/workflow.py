@@ -3,7 +3,9 @@
 import argparse
 
 from coordinator.modes.arguments import add_host_arguments
-from subagents.commands import Commands, count, host_for_job, seconds
+from subagents.commands import Commands, host_for_folder
+from subagents.commands.flags import add_job_flags, add_option_flags
+from subagents.options import FOR_WORKFLOW
 
 
 def add_parser(commands: Commands) -> None:
@@ -17,9 +19,8 @@ def add_parser(commands: Commands) -> None:
         "-c", "--continue", dest="again", action="store_true", help="replay its last run, and go on"
     )
     either("--new", action="store_true", help="start afresh, though its last run is not done")
-    add("--detach", action="store_true", help="return once it is saved, and let it go on")
-    add("--max-active", type=count, metavar="N", help="how many children work at once")
-    add("--timeout", type=seconds, metavar="SECONDS", help="for the whole workflow")
+    add_job_flags(parser)
+    add_option_flags(parser, FOR_WORKFLOW)
     add_host_arguments(parser)
     parser.set_defaults(run=_run)
 
@@ -29,8 +30,8 @@ async def _run(args: argparse.Namespace) -> int:
     from subagents.commands.jobs.script import run_workflow
     from subagents.workflows.library import list_saved
 
-    async with host_for_job(args) as host:
-        if args.file or args.again:
-            return await run_workflow(host, args)
+    if args.file or args.again:
+        return await run_workflow(args)
+    async with host_for_folder(args) as host:
         write_out(list_saved(host))
-        return 0
+    return 0

@@ -1,54 +1,19 @@
-"""What a caller asks of `start` and `resume`."""
+"""Checks the options that a caller gives, by the rules in their table."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, TypedDict, cast
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_origin
 
-from coordinator import Json, ThinkingLevel, UsageError
-from subagents.items.templates import Item
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from coordinator import UsageError
+from coordinator.transcript.codec import loads
+from subagents.options import FOR_RETRY, OPTIONS, TYPES, By, RetryOptions, StartRequest, set_by
 from subagents.state.children import Limits
-from subagents.state.spec import IsolationKind
 
-
-@dataclass(frozen=True)
-class StartRequest:
-    """None leaves a choice to the role, and then to the parent."""
-
-    task: str
-    name: str | None = None
-    agent: str | None = None
-    runner: str | None = None
-    model: str | None = None
-    thinking: ThinkingLevel | None = None
-    tools: list[str] | None = None
-    readonly: bool | None = None
-    isolation: IsolationKind | None = None
-    fork: bool | None = None
-    schema: Json | None = None
-    after: list[str] | None = None
-    items: list[Item] | None = None
-    """They make it a batch."""
-    check: str | None = None
-    protect: list[str] | None = None
-    escalate: str | None = None
-    merge_check: str | None = None
-    branch: str | None = None
-    max_cost: float | None = None
-    max_turns: int | None = None
-    timeout: float | None = None
-
-
-class Changes(TypedDict, total=False):
-    """What a later run may have otherwise. What is left out stays as it was."""
-
-    agent: str
-    model: str
-    thinking: ThinkingLevel
-    tools: list[str]
-    readonly: bool
-    check: str
-    protect: list[str]
-    escalate: str
+LIMITS = {"max_cost": "maxCost", "max_turns": "maxTurns", "timeout": "timeout"}
+"""The options that belong to a run and not to its spec, with the keys under which it saves them."""
+_PREFIX = "option_"  # pydantic keeps some names for itself, such as `schema`
 
 
 class MergeRequest(NamedTuple):
@@ -62,21 +27,94 @@ class MergeRequest(NamedTuple):
     """Gets each line of the outcome as soon as it is known, for a person at a shell."""
 
 
+class HasOptions(BaseModel):
+    """The base of a pydantic model to which `with_options` adds fields."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @property
+    def options(self) -> StartRequest:
+        """The options that were given. An empty value counts as left out."""
+        given = {key: value for key, value in self if key.startswith(_PREFIX) and value}
+        return cast(StartRequest, {key.removeprefix(_PREFIX): given[key] for key in given})
+
+
+Model = TypeVar("Model", bound=HasOptions)
+
+
+def with_options(names: Iterable[str]) -> Callable[[type[Model]], type[Model]]:
+    """A class decorator that adds a checked field for each of these options."""
+
+    def add_fields(model: type[Model]) -> type[Model]:
+        fields: dict[str, Any] = {_PREFIX + name: _field(name) for name in names}
+        return create_model(model.__name__, __base__=model, **fields)
+
+    return add_fields
+
+
+def _field(name: str) -> tuple[Any, Any]:
+    option, kind = OPTIONS[name], TYPES[name]
+    if kind in (int, float):
+        kind = Annotated[kind, AfterValidator(_not_negative)]
+    elif get_origin(kind) is list:
+        kind = Annotated[kind, BeforeValidator(_split_at_commas if option.commas else as_list)]
+    elif get_origin(kind) is dict:
+        kind = Annotated[kind, BeforeValidator(decode_if_json)]
+    return kind | None, Field(None, alias=name, description=option.hint or None)
+
+
+def _not_negative(number: float) -> float:
+    if not number >= 0:  # written so that NaN is refused too
+        raise ValueError("must be greater than 0")
+    return number
+
+
+def decode_if_json(value: Any) -> Any:
+    """Some models send a list or an object as JSON text."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(ValueError):
+            return loads(value)
+    return value
+
+
+def as_list(value: Any) -> Any:
+    """A text that is not a JSON list becomes a list of one."""
+    decoded = decode_if_json(value)
+    return [value] if isinstance(value, str) and not isinstance(decoded, list) else decoded
+
+
+def _split_at_commas(value: Any) -> Any:
+    value = decode_if_json(value)
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.split(",") if part.strip()]
+
+
+def forbidden_to(setter: By, given: Mapping[str, object]) -> list[str]:
+    """The options in `given` that have a value, although `setter` may not set them."""
+    return [name for name in OPTIONS if given.get(name) and name not in set_by(setter)]
+
+
+def refuse_empty(options: Mapping[str, object]) -> None:
+    """To the tool these mean "absent", but a program that has worked one out means "nothing"."""
+    for name, option in OPTIONS.items():
+        if option.never_empty and options.get(name) in (0, [], (), ""):
+            raise UsageError(f"{name} cannot be {options[name]!r}; for the default, leave it out")
+
+
+def limits_of(options: Mapping[str, object]) -> Limits:
+    return cast(Limits, {key: options[name] for name, key in LIMITS.items() if options.get(name)})
+
+
+def changes_of(options: Mapping[str, object]) -> RetryOptions:
+    """The options that change what a child is: those of a retry, apart from its limits."""
+    names = [name for name in FOR_RETRY if name not in LIMITS and options.get(name)]
+    return cast(RetryOptions, {name: options[name] for name in names})
+
+
 def vet_merge_check(command: str) -> str:
     if "{item}" in command.replace("${item}", ""):
         raise UsageError("The merge check tests all items at once, so it cannot have {item}")
     if "\0" in command:
         raise UsageError("A check cannot hold a NUL character")
     return command
-
-
-def limits_of(max_cost: float | None, max_turns: int | None, timeout: float | None) -> Limits:
-    given = {"maxCost": max_cost, "maxTurns": max_turns, "timeout": timeout}
-    return cast(Limits, {key: value for key, value in given.items() if value})
-
-
-def refuse_empty(options: Mapping[str, object]) -> None:
-    """To the tool these mean "absent", but a program that has worked one out means "nothing"."""
-    for name in ("max_cost", "max_turns", "timeout", "tools", "check", "merge_check", "branch"):
-        if options.get(name) in (0, [], (), ""):
-            raise UsageError(f"{name} cannot be {options[name]!r}; for the default, leave it out")

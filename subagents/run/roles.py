@@ -4,17 +4,18 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AliasChoices, Field
 
-from coordinator import ConfigError, Host, Json, ThinkingLevel
+from coordinator import ConfigError, Host, Json
 from coordinator.files import read_text
 from coordinator.resources.folders import walk
 from coordinator.resources.front_matter import read_front_matter
 from coordinator.resources.json_files import validate
 from coordinator.resources.listing import fit_list
 from coordinator.text import one_line
+from subagents.options import OPTIONS, By, set_by
+from subagents.run.request import HasOptions, forbidden_to, with_options
 
 _BUNDLED = Path(__file__).parents[1] / "agents"
 _PROJECT_FOLDERS = (".pi/agents", ".claude/agents", ".coordinator/agents")
@@ -29,7 +30,9 @@ _TOOL_NAMES = {
 }
 _ALLOWING = ("tools", "allowedtools")
 _DENYING = ("disallowedtools", "deniedtools", "denytools", "excludetools")
-_RESTRICTING = (*_ALLOWING, *_DENYING, "readonly", "isolation", "permissionmode", "maxturns")
+_LIMITING = ("readonly", "isolation", "protect", "permissionmode", "maxturns", "maxcost")
+_RESTRICTING = (*_ALLOWING, *_DENYING, *_LIMITING)
+"""A role is refused if it has a key that looks like a misspelling of one of these."""
 _HARMLESS = {"name", "description", "model", "thinking", "effort", "background", "color"}
 _UNSUPPORTED_RESTRICTIONS = ("permission", "permissions", "sandbox", "sandboxmode")
 _UNSUPPORTED = ("hooks", "skills", "mcpservers", "memory")
@@ -42,24 +45,15 @@ def tool_name(written: str) -> str:
     return name if "__" in name else _TOOL_NAMES.get(name.lower(), name.lower())
 
 
-class Role(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
+# A role's `tools` are patterns, and are read together with its `disallowedTools`.
+@with_options(name for name in set_by(By.ROLE) if name != "tools")
+class Role(HasOptions):
     name: str
     path: Path = Path()
     body: str = ""
     description: str = ""
     tools: list[str] | None = None
     disallowed: list[str] | None = None
-    model: str | None = None
-    thinking: ThinkingLevel | None = Field(
-        None, validation_alias=AliasChoices("thinking", "effort")
-    )
-    max_turns: int | None = Field(None, ge=0, validation_alias="maxturns")
-    isolation: Literal["worktree", "cluster"] | None = None
-    readonly: bool = False
-    check: str | None = None
-    runner: str | None = None
     background: bool = Field(False, validation_alias=AliasChoices("background", "runinbackground"))
     left_out: list[str] = Field(default_factory=list)
     """What its file asks for and it does not get, each with the reason."""
@@ -67,19 +61,6 @@ class Role(BaseModel):
     """Its file allows some tool only in part."""
     refusal: str = Field("", validation_alias="_refusal")
     """Why it cannot be used."""
-
-    @field_validator("thinking", mode="before")
-    @classmethod
-    def _level(cls, written: Any) -> Any:
-        if written is False:  # YAML reads `off` so
-            return "off"
-        return None if written in (True, "inherit") else str(written).lower()
-
-    @field_validator("isolation", mode="before")
-    @classmethod
-    def _kind(cls, written: Any) -> Any:
-        word = "worktree" if written is True else str(written).lower()
-        return None if word in ("false", "off", "none", "inherit") else word
 
 
 def load_roles(host: Host, *, name_replaced: bool = False) -> dict[str, Role]:
@@ -126,6 +107,9 @@ def _role_from(fields: Json, body: str, path: Path) -> Role:
     in_part = dict.fromkeys(_whole(name) for name in [*narrowed, *(denied or ())] if "(" in name)
     left_out = [f"{name} (a tool cannot be allowed in part)" for name in in_part]
     left_out += [f"{key} (not supported)" for key in fields if _plain(key) in _UNSUPPORTED]
+    options = _options_in(given)
+    ignored = [name for name in forbidden_to(By.ROLE, options) if name != "name"]
+    left_out += [f"{name} (a role cannot set it)" for name in ignored]
     everything = allowed is None or not {"*", "all"}.isdisjoint(whole)
     derived = {
         "path": path,
@@ -137,7 +121,20 @@ def _role_from(fields: Json, body: str, path: Path) -> Role:
     }
     if _plain(given.get("permissionmode")) == "plan":
         derived["readonly"] = True
-    return validate(Role, {"name": path.stem, **given, **derived}, path)
+    return validate(Role, {"name": path.stem, **given, **options, **derived}, path)
+
+
+def _options_in(given: Json) -> Json:
+    """The start options in a role's file, under their own names and with their usual values."""
+    options = {name: given[_plain(name)] for name in OPTIONS if _plain(name) in given}
+    thinking = given.get("thinking", given.get("effort", "inherit"))
+    if thinking is False:  # YAML reads `off` so
+        thinking = "off"
+    options["thinking"] = None if thinking in (True, "inherit") else str(thinking).lower()
+    isolation = given.get("isolation", False)
+    word = "worktree" if isolation is True else str(isolation).lower()
+    options["isolation"] = None if word in ("false", "off", "none", "inherit") else word
+    return options
 
 
 def _unmet_restriction(given: Json) -> str | None:

@@ -14,6 +14,7 @@ from coordinator import AgentSession, Budget, Host, Tool, Transcript, UsageError
 from coordinator.resources.selection import is_builtin
 from coordinator.text import counted
 from subagents.isolation.workspaces import Workspaces
+from subagents.run.consent import Consents
 from subagents.run.roles import load_roles, usable
 from subagents.settings import SubagentSettings
 from subagents.state.children import RunResult, Workflow
@@ -63,9 +64,7 @@ class Service:
         """Those that have opened a session, so that a failed start is not their set-up's fault."""
         self.workspaces = Workspaces(host, self.settings)
         self._cores = anyio.Semaphore(_count_cores())
-        self._asking = anyio.Lock()
-        self._granted = host.consents
-        self._refused: set[tuple[str, object]] = set()
+        self.consents = Consents(host)
         self._warned: set[str] = set()
 
     def set_max_active(self, count: int) -> None:
@@ -109,22 +108,6 @@ class Service:
         self.require_key(spec)
         if owner.readonly and not spec.readonly:
             raise UsageError("Its parent is read-only now; resume it with readonly")
-
-    async def ask_consent(self, title: str, message: str, occasion: object = None) -> None:
-        """Ask the user once. A yes holds from then on, and a no for this occasion."""
-        if title not in self._granted:
-            async with self._asking:
-                if title not in self._granted and (title, occasion) not in self._refused:
-                    if await self.host.ui.confirm(title, message):
-                        self._granted.add(title)
-                    else:
-                        self._refused.add((title, occasion))
-
-    def grant(self, title: str) -> None:
-        self._granted.add(title)
-
-    def granted(self, title: str) -> bool:
-        return title in self._granted
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

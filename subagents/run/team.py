@@ -13,11 +13,12 @@ from coordinator.aio import Notifier
 from coordinator.session.callers import Caller, ProgramCaller
 from coordinator.undo.checkpoints import FilesRestored
 from subagents.isolation.results import MergeResult
+from subagents.options import RetryOptions, StartRequest
 from subagents.reports.delivery import Delivery
 from subagents.run.child.agent import ChildAgent
 from subagents.run.dependencies import Dependencies
 from subagents.run.planning.planner import Plan, Planner
-from subagents.run.request import Changes, MergeRequest, StartRequest
+from subagents.run.request import MergeRequest
 from subagents.run.scheduler import Scheduler
 from subagents.run.service import Owner, Service
 from subagents.state import anchors
@@ -73,8 +74,8 @@ class Team:
         """Save a child or a batch, and queue its first run."""
         await self.host.tools_ready(self.session)
         plan = self._plan(request, caller)
-        if request.branch:
-            await self.check_new_branch(request.branch)
+        if plan.spec.branch:
+            await self.check_new_branch(plan.spec.branch)
         await self.planner.ask_consent(plan, caller)
         subagent = self._save(plan, caller, call_id)
         self.scheduler.launch(subagent.run)
@@ -98,7 +99,7 @@ class Team:
         limits: Limits | None = None,
         caller: Caller = _PROGRAM,
         call_id: str = "",
-        changes: Changes | None = None,
+        changes: RetryOptions | None = None,
         only: Collection[Child] | None = None,
     ) -> None:
         """Steer, answer or continue its run; or, if that has settled, begin another."""
@@ -113,8 +114,8 @@ class Team:
         await self.scheduler.until_open(subagent)
         if specs and not all(each.run.settled for each in specs):
             raise UsageError(
-                "A run keeps its agent, model, thinking, tools, readonly and check: leave them "
-                "out, or stop it and then resume it"
+                f"A run keeps its options: leave out {', '.join(changes or ())}, or stop it and "
+                "then resume it"
             )
         run, spec = subagent.run, specs.get(subagent, subagent.spec)
         if not run.unfinished and spec.provider != RUNNER:
@@ -266,7 +267,7 @@ class Team:
         return execution.agent if execution else None
 
     async def _revise(
-        self, subagent: Subagent, changes: Changes, caller: Caller
+        self, subagent: Subagent, changes: RetryOptions, caller: Caller
     ) -> tuple[dict[Subagent, Spec], Limits]:
         from subagents.run.planning.revising import revise
 

@@ -1,11 +1,10 @@
 """What a child is: its model, tools and checks. The owner's transcript saves this as JSON."""
 
 from dataclasses import dataclass, fields
-from typing import Literal, TypeAlias
 
 from coordinator import Json, ThinkingLevel
+from subagents.options import IsolationKind as IsolationKind
 
-IsolationKind: TypeAlias = Literal["worktree", "cluster"]
 RUNNER = "runner"
 """The provider in the spec of work that needs no model of ours."""
 

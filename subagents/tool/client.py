@@ -18,7 +18,8 @@ from coordinator import (
 from coordinator.session.callers import ProgramCaller
 from coordinator.tools.schema import parse_arguments
 from subagents.isolation.results import MergeResult
-from subagents.run.request import MergeRequest, StartRequest
+from subagents.options import StartRequest
+from subagents.run.request import MergeRequest, changes_of, limits_of
 from subagents.run.service import TOOL
 from subagents.run.team import team_of
 from subagents.state.children import Child, Subagent, Workflow
@@ -54,8 +55,8 @@ class ProgramClient:
         return arguments.start_request(self.team)
 
     async def start(self, request: StartRequest) -> Subagent:
-        shown = {"action": "start", "wait": False, **vars(request)}
-        self.team.planner.approve(request.escalate)
+        shown = {"action": "start", "wait": False, **request}
+        self.team.planner.approve(request.get("escalate"))
         return await self._record(shown, lambda _: self.team.start(request), self._replies.queued)
 
     async def workflow(self, request: "WorkflowRequest", earlier: Subagent | None) -> Workflow:
@@ -77,22 +78,16 @@ class ProgramClient:
             lambda _: self._replies.queued(subagent),
         )
 
-    async def resume(
-        self,
-        subagent: Subagent,
-        task: str | None = None,
-        max_turns: int | None = None,
-        timeout: float | None = None,
-        **fields: object,
-    ) -> None:
-        """`fields` are any more of the tool's `resume`."""
+    async def resume(self, subagent: Subagent, task: str | None = None, **options: object) -> None:
+        """`options` are those that a retry may change."""
         shown: Json = {"action": "resume", "id": subagent.id, "wait": False, "task": task}
-        shown |= {"max_turns": max_turns, "timeout": timeout, **fields}
-        given = parse_arguments(Arguments, shown)
-        self.team.planner.approve(given.escalate)
+        shown |= options
+        checked = parse_arguments(Arguments, shown).options
+        limits, changes = limits_of(checked), changes_of(checked)
+        self.team.planner.approve(checked.get("escalate"))
         await self._record(
             shown,
-            lambda _: self.team.send(subagent, task, limits=given.limits, changes=given.changes),
+            lambda _: self.team.send(subagent, task, limits=limits, changes=changes),
             lambda _: self._replies.queued(subagent),
         )
 

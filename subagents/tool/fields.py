@@ -4,25 +4,22 @@ from collections.abc import Collection
 
 from coordinator import UsageError
 from coordinator.text import one_line
+from subagents.options import FOR_MERGE, FOR_RETRY, FOR_WORKFLOW, OPTIONS
 
-CHANGES = ("agent", "model", "thinking", "tools", "readonly", "check", "protect", "escalate")
-_LIMITS = ("max_cost", "max_turns", "timeout")
-_ONLY_AT_START = ("name", "runner", "isolation", "fork", "schema", "after", "items")
-_FOR_PROGRAMS = ("merge_check", "branch")
 NEW = "new"
 """As a workflow's `id`: start it even if it repeats the calls of another."""
 FIELDS: dict[str, tuple[str, ...]] = {
-    "start": ("task", *CHANGES, *_ONLY_AT_START, *_FOR_PROGRAMS, *_LIMITS),
+    "start": ("task", "items", *OPTIONS),
     "status": ("id",),
     "wait": ("id", "timeout"),
-    "resume": ("id", "task", *CHANGES, *_LIMITS),
+    "resume": ("id", "task", *FOR_RETRY),
     "stop": ("id",),
     "message": ("id", "task"),
-    "merge": ("id", "merge_check"),
+    "merge": ("id", *FOR_MERGE),
     "diff": ("id",),
     "discard": ("id",),
     "undo": ("id",),
-    "workflow": ("script", "args", "id", "name", "max_cost", "timeout"),
+    "workflow": ("script", "args", "id", *FOR_WORKFLOW),
 }
 # A model that fills in every field has no way to leave `wait` out.
 _ALWAYS = ("action", "wait")

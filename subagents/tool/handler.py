@@ -17,7 +17,8 @@ from coordinator import (
 )
 from coordinator.session.callers import ModelCaller
 from coordinator.tools.schema import parse_arguments
-from subagents.run.request import MergeRequest
+from subagents.options import OPTIONS, By
+from subagents.run.request import MergeRequest, changes_of, limits_of
 from subagents.run.service import TOOL
 from subagents.run.team import TEAM, Team
 from subagents.state.anchors import call_key
@@ -34,8 +35,10 @@ _NOT_BEGUN = "This call was interrupted before it began, and started nothing."
 
 def subagent_tool(*, runners: bool) -> Tool:
     tool = typed_tool(TOOL, DESCRIPTION, Arguments, handle, recover=_recover)
-    if not runners:
-        del tool.parameters["properties"]["runner"]
+    for name, option in OPTIONS.items():
+        listed = option.in_tool and By.MODEL in option.by
+        if not listed or (name == "runner" and not runners):
+            del tool.parameters["properties"][name]
     return replace(tool, changes="nothing")  # children and merges have their own checkpoints
 
 
@@ -44,11 +47,12 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
     team: Team = call.session.state[TEAM]
     replies, action = Replies(team, call.caller), arguments.action
     subagent = _find(team, arguments)
-    arguments.vet_commands(team, call.caller)
+    arguments.vet(team, call.caller)
+    options = arguments.options
     if action == "status":
         return replies.status(subagent)
     if action == "wait":
-        seconds = min(filter(None, [timeout, arguments.timeout]), default=timeout)
+        seconds = min(filter(None, [timeout, options.get("timeout")]), default=timeout)
         await team.continue_and_wait(subagent, seconds)
         return replies.waited_for(subagent) if subagent else replies.waited_for_all()
     if action == "undo":
@@ -67,7 +71,7 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
             raise UsageError(f"{action} needs the id or name of a subagent")
         request = arguments.start_request(team)
         subagent = await team.start(request, call.caller, call.id)
-        by_default = not team.planner.role(request.agent).background
+        by_default = not team.planner.role(request.get("agent")).background
         waits = by_default if arguments.wait is None else arguments.wait
         if not waits and _has_key(team, subagent):
             await team.session.sync()
@@ -76,14 +80,15 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
         await team.stop([subagent], "parent")
         return replies.stopped(subagent)
     elif action == "merge":
-        return replies.merged(await team.merge(subagent, MergeRequest(arguments.merge_check)))
+        merge = MergeRequest(options.get("merge_check"))
+        return replies.merged(await team.merge(subagent, merge))
     elif action == "diff":
         return replies.diff(subagent, await team.diff(subagent), await team.patch_of(subagent))
     elif action == "discard":
         return text_result(await team.discard(subagent))
     else:
         text = require_text(arguments.task) if action == "message" else arguments.task
-        limits, changes = arguments.limits, arguments.changes
+        limits, changes = limits_of(options), changes_of(options)
         await team.send(subagent, text, "parent", limits, call.caller, call.id, changes)
         waits = action != "message" if arguments.wait is None else arguments.wait
         if not waits and (action == "message" or _has_key(team, subagent)):
@@ -148,6 +153,6 @@ def _restore_start(team: Team, call: Call) -> Run | None:
     arguments = parse_arguments(Arguments, call.arguments)
     if arguments.action != "start" or arguments.id:
         return None
-    arguments.vet_commands(team, call.caller)
+    arguments.vet(team, call.caller)
     request = arguments.start_request(team)
     return team.restore_start(request, call.caller, call.id, call.arguments).run

@@ -1,6 +1,10 @@
 """What the tool tells the model about itself."""
 
-DESCRIPTION = """\
+from subagents.options import FOR_RETRY, OPTIONS, By, set_by
+from subagents.run.request import LIMITS
+
+_CHANGES = [n for n in set_by(By.MODEL, FOR_RETRY) if OPTIONS[n].in_tool and n not in LIMITS]
+DESCRIPTION = f"""\
 Delegate to child agents, each with a fresh context and your tools. Use it for independent or \
 bulky work (searches, reviews, per-file changes), not for what a call or two can do. A child sees \
 only its task: give the goal, the paths, the constraints and what to report. Put several starts \
@@ -12,8 +16,8 @@ by themselves; never poll.
 wait: block for id, or all, up to timeout, and get unread reports; continues interrupted children.
 status: state of id, or all unfinished.
 message: steer id with task, or answer its question.
-resume: give id a new task with its history; retries a batch's failures. Can change agent, model, \
-thinking, tools, readonly, check and limits.
+resume: give id a new task with its history; retries a batch's failures. Can change \
+{", ".join(_CHANGES)} and limits.
 stop: end id's run; it stays resumable.
 merge: apply an isolated child's changes to your files, if the checks pass on the result.
 diff, discard: show them; drop them.

@@ -12,14 +12,15 @@ from coordinator.session.callers import Caller, ModelCaller, ProgramCaller
 from coordinator.text import one_line
 from coordinator.tools.workspace import CommandResult, ShellCommand
 from coordinator.transcript.usage import known_cost
+from subagents.options import StartRequest
 from subagents.run.planning.planner import Plan
-from subagents.run.request import StartRequest, limits_of, refuse_empty
+from subagents.run.request import limits_of, refuse_empty
 from subagents.run.service import TOOL
 from subagents.run.team import Team
 from subagents.state import anchors
 from subagents.state.children import Child, Limits, Run, Workflow
 from subagents.state.entries import read_report
-from subagents.workflows.journal import LIMITS, Journal, Keys
+from subagents.workflows.journal import Journal, Keys
 from subagents.workflows.language import MAX_OUTPUT
 
 ParseStart: TypeAlias = Callable[[Json, Caller], StartRequest]
@@ -76,7 +77,7 @@ class Calls:
     def _goes_on(self, key: str, member: Child, arguments: Json) -> bool:
         """What the script has been told stands. A child that ended with its workflow goes on."""
         run = _answering_run(member)
-        if run.status == "limited" and _limits_in(arguments).items() - run.limits.items():
+        if run.status == "limited" and limits_of(arguments).items() - run.limits.items():
             return True
         if run.status == "done" or key in self.journal.told:
             return False
@@ -114,10 +115,11 @@ class Calls:
         refuse_empty(fields)
         request = self._parse(fields, self._caller)
         plan = self.team.planner.plan(request, ProgramCaller())  # no model is there to be asked
-        if request.branch and not self._branch:
-            await self.team.check_new_branch(request.branch)
-            self._branch = self._branch or request.branch
-        if request.branch not in (None, self._branch):
+        branch = plan.spec.branch
+        if branch and not self._branch:
+            await self.team.check_new_branch(branch)
+            self._branch = self._branch or branch
+        if branch not in (None, self._branch):
             raise UsageError(f"A workflow has one branch at most, and this has {self._branch}")
         await self._get_consent(plan)
         return plan
@@ -248,10 +250,6 @@ def result_of(member: Child) -> Json:
 def _not_started(cause: str) -> Json:
     failure = {"status": "failed", "error": cause}
     return {"id": "", "text": "", "value": None, "cost": 0.0, "files": [], **failure}
-
-
-def _limits_in(arguments: Json) -> Limits:
-    return limits_of(*map(arguments.get, LIMITS))
 
 
 def _output_of(command: str, result: CommandResult) -> Json:

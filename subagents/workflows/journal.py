@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from coordinator import Json, Transcript, custom_data
+from subagents.run.request import LIMITS
 
-LIMITS = ("max_cost", "max_turns", "timeout")
 _NOT_CONTENT = ("name", *LIMITS)
 _RESULT = "subagents.workflow_result"
 _TOLD = "subagents.workflow_told"

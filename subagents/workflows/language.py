@@ -1,8 +1,6 @@
 """What a script sees: its functions as the type checker knows them, their code, and the guide."""
 
-from typing import get_type_hints
-
-from subagents.run.request import StartRequest
+from subagents.options import TYPES, By, set_by
 
 MAX_SCRIPT = 100_000
 MAX_CALLS = 10_000
@@ -15,9 +13,9 @@ TOTAL_BUSY_SECONDS = 120
 MAX_DEPTH = 100
 """Of the lists and dicts that leave a script."""
 _OPTIONS = {
-    name: str(kind).replace("typing.", "")
-    for name, kind in get_type_hints(StartRequest).items()
-    if name not in ("task", "schema", "items")
+    name: str(TYPES[name] | None).replace("typing.", "")
+    for name in set_by(By.WORKFLOW)
+    if name != "schema"  # it may also be given by position
 }
 
 _NAMES = """\

@@ -7,8 +7,8 @@ import anyio
 import pytest
 
 from coordinator import text_of
+from subagents.options import StartRequest
 from subagents.reports import structured
-from subagents.run.request import StartRequest
 from subagents.run.team import team_of
 from subagents.state.entries import read_report
 from subagents.state.roster import saved_roster
@@ -121,8 +121,8 @@ async def test_long_reports_fit_the_child_that_comes_after_them(place, count, wo
     async with place.session(script, model=SMALL) as session:
         team = team_of(session)
         for name in names:
-            await team.start(StartRequest(name, name))
-        await team.wait([last := await team.start(StartRequest("Combine", after=names))])
+            await team.start(StartRequest(task=name, name=name))
+        await team.wait([last := await team.start(StartRequest(task="Combine", after=names))])
         assert last.status == "done" and "part" in read_report(last.run)["text"]
     (text,) = inputs
     assert len(text.encode()) < WINDOW * 1.6
@@ -144,7 +144,7 @@ async def test_a_batch_holds_its_task_once_and_little_for_each_waiting_item(plac
         team = team_of(session)
         tracemalloc.start()
         try:
-            batch = await team.start(StartRequest(task, items=list(map(str, range(count)))))
+            batch = await team.start(StartRequest(task=task, items=list(map(str, range(count)))))
             await begun.wait()
             held = tracemalloc.get_traced_memory()[0]
         finally:
@@ -170,7 +170,7 @@ async def test_an_item_that_was_stopped_before_it_began_gets_its_task_and_the_ne
 
     async with place.session(script, subagents={"maxActive": 1}) as session:
         team = team_of(session)
-        batch = await team.start(StartRequest("Read {item}", "all", items=list("abcd")))
+        batch = await team.start(StartRequest(task="Read {item}", name="all", items=list("abcd")))
         await begun.wait()
         await team.stop([batch])
     async with place.session(script, session.transcript.path) as session:
@@ -199,7 +199,7 @@ async def test_a_message_to_a_batch_is_saved_once_and_reaches_each_unfinished_it
     model, text = Held(), "Mind the gap. " * 100
     async with place.session(model.answer, subagents={"maxActive": 1}) as session:
         team = team_of(session)
-        batch = await team.start(StartRequest("Read {item}.", "all", items=list("abcde")))
+        batch = await team.start(StartRequest(task="Read {item}.", name="all", items=list("abcde")))
         await model.begun.wait()
         await team.stop([batch.members[2]])
         await team.send(batch, text)
@@ -219,7 +219,7 @@ async def test_retries_of_a_batch_keep_nothing_for_items_that_never_began(place)
     model, sizes = Held(), []
     async with place.session(model.answer, subagents={"maxActive": 1}) as session:
         team, items = team_of(session), list(map(str, range(300)))
-        batch = await team.start(StartRequest("Read {item}.", "all", items=items))
+        batch = await team.start(StartRequest(task="Read {item}.", name="all", items=items))
         for text in (None, "Be brief.", None, None):
             await model.begun.wait()
             model.begun = anyio.Event()
@@ -241,7 +241,7 @@ async def test_retries_of_a_batch_keep_nothing_for_items_that_never_began(place)
 async def test_the_report_of_an_item_that_never_began_needs_no_file(place):
     model = Held()
     async with place.session(model.answer, subagents={"maxActive": 1}) as session:
-        batch = await team_of(session).start(StartRequest("Read {item}.", items=list("abcde")))
+        batch = await team_of(session).start(StartRequest(task="Read {item}.", items=list("abcde")))
         await model.begun.wait()
         await team_of(session).stop([batch])
         last = batch.members[-1]

@@ -13,7 +13,7 @@ from coordinator import Price, UsageError
 from coordinator.modes.background.records import list_jobs
 from subagents.cli import main
 from subagents.commands.jobs.output import ResultsFile
-from subagents.run.request import StartRequest
+from subagents.options import StartRequest
 from subagents.run.team import team_of
 from tests.support.default_model import make_default
 from tests.support.detached import until
@@ -139,7 +139,8 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
     for arguments, cause in [
         (JOB, "exists"),
         (["run", "Other {item}", "--out", "out.jsonl", "-c"], "cannot change the task"),
-        ([*JOB, "-c", "--readonly"], "cannot change --readonly"),
+        ([*JOB, "-c", "--isolation", "worktree"], "cannot change --isolation"),
+        ([*JOB, "-c", "--tools", "read"], "cannot change --tools"),
         ([*JOB, "-c", "--merge", *guard], "nothing to merge"),
         (["run", "-c", "--items", "more.txt", *guard], "cannot add items"),
         (["run", "-c"], "ran with -e guard.py"),
@@ -208,7 +209,7 @@ def test_bad_input_is_named_and_costs_nothing(place, server, run, more, cause):
 async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place):
     async with place.session(Cast()) as session:
         team = team_of(session)
-        batch = await team.start(StartRequest("{item}", items=["é😀", "b", "é😀"]))
+        batch = await team.start(StartRequest(task="{item}", items=["é😀", "b", "é😀"]))
         await team.wait([batch])
     path = place.cwd / "out.jsonl"
     ResultsFile(path, batch.members).finish()
@@ -238,7 +239,7 @@ async def test_a_later_report_replaces_the_line_even_where_runs_cost_nothing(pla
     path = place.cwd / "out.jsonl"
     async with place.session(Cast(a=["first", "second"]), model={"price": Price.flat(0, 0)}) as s:
         team = team_of(s)
-        batch = await team.start(StartRequest("{item}", items=["a"]))
+        batch = await team.start(StartRequest(task="{item}", items=["a"]))
         await team.wait([batch])
         ResultsFile(path, batch.members).finish()
         await team.send(batch.members[0], "Again")

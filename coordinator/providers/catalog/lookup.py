@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coordinator.errors import ModelError
+from coordinator.errors import ModelError, UnknownModel
 from coordinator.providers.catalog.builtin import VENDORS, maker_of, undated
 from coordinator.providers.catalog.credentials import Credentials
 from coordinator.providers.catalog.definition import define_model, vendor_of
@@ -255,7 +255,7 @@ class Catalog:
         close = get_close_matches(name[:200], refs, n=1, cutoff=0.75)
         guess = f"did you mean {refs[close[0]]}? Otherwise " if close else ""
         shown = f"{provider}/{name}" if provider else name
-        return ModelError(f'Unknown model "{shown}": {guess}{_SEE_LIST}')
+        return UnknownModel(f'Unknown model "{shown}"', guess + _SEE_LIST)
 
 
 def _version(model_id: str) -> list[int]:

@@ -11,9 +11,11 @@ from coordinator.modes.process import write_out
 from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
 from subagents.commands import host_for_folder, session_path
+from subagents.commands.flags import options_in
 from subagents.commands.jobs.job import Job, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile
 from subagents.isolation.projects import Projects
+from subagents.options import FOR_RETRY
 from subagents.run.request import MergeRequest
 from subagents.settings import SubagentSettings
 from subagents.state.children import Batch, Subagent, children_of, is_isolated
@@ -45,21 +47,22 @@ async def change(args: argparse.Namespace) -> int:
     async with Host(with_subagent_tool(own)) as host:
         path = session_path(host, args.session)
         with ExitStack() as stack:
-            if job := load_job(path):
-                stack.enter_context(claim_output(host, job.out))
-                host.checkpoints.own_files.add(job.out)
-                if args.command in ("merge", "retry"):  # both can run commands and children
-                    job.check_same([], {}, [str(each) for each in args.extension])
-            session = await host.open_session(path)
+            job = load_job(path) or Job({}, session=path)
+            if out := job.out:
+                stack.enter_context(claim_output(host, out))
+                host.checkpoints.own_files.add(out)
+            if args.command in ("merge", "retry"):  # both can run commands and children
+                job.require_extensions(args.extension)
+            client = await job.open(host)
+            session = client.team.session
             if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
                 raise UsageError(f"That session worked in {cwd}; run this there")
-            client = ProgramClient(session)
             roster = client.team.roster
             subagent = roster.find(args.id) if args.id else None
             batch = next(iter(roster), None)
-            keeps_output = job and job.out.parent.is_dir() and isinstance(batch, Batch)
+            keeps_output = out and out.parent.is_dir() and isinstance(batch, Batch)
             output = (
-                ResultsFile(job.out, children_of(batch)) if job and batch and keeps_output else None
+                ResultsFile(out, children_of(batch)) if out and batch and keeps_output else None
             )
             try:
                 text, succeeded = await _act(args, client, subagent, job)
@@ -92,7 +95,7 @@ async def _act(
 async def _retry(
     args: argparse.Namespace, client: ProgramClient, subagent: Subagent
 ) -> tuple[str, bool]:
-    await client.resume(subagent, args.message, model=args.model, thinking=args.thinking)
+    await client.resume(subagent, args.message, **options_in(args, FOR_RETRY))
     await client.wait(subagent)
     report = read_report(subagent.run)
     cost = format_cost(client.team.session.spending.combined)

@@ -1,78 +1,132 @@
-"""What a job is, and finding the one that a command line means."""
+"""The saved record of a `subagents run` or a `subagents workflow`, and what `-c` makes of it."""
 
+import argparse
 import hashlib
 import os
-from collections import Counter
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from coordinator import Host, Json, Transcript, UsageError, custom_data
+from coordinator import UI, Host, Json, Transcript, UsageError, custom_data
+from coordinator.modes.arguments import options_from
 from coordinator.modes.background.records import claim
-from coordinator.text import one_line
-from subagents.commands.jobs.continuing import require_extensions, sessions_of
-from subagents.items.templates import Item, text_of
+from subagents.commands import host_for_folder
+from subagents.items.templates import Item
+from subagents.options import FOR_RETRY, By, set_by
 from subagents.state.entries import ANCHOR, last_data
+from subagents.tool.client import ProgramClient, with_subagent_tool
 
-PROGRAM = "subagents run"
-START_FIELDS = ("task", "agent", "runner", "readonly", "isolation", "schema", "branch")
-FIXED = (*START_FIELDS, "provider", "tools", "exclude_tools", "no_tools", "no_builtin_tools")
-CHANGEABLE = ("model", "thinking", "check", "protect", "escalate")
-_RECORD = "subagents.job"
+TOOL_FLAGS = ("tools", "exclude_tools", "no_builtin_tools")
+"""The host's flags that choose the children's tools. `--no-tools` is saved as no `tools`."""
+RETRY_FLAGS = set_by(By.CLI, FOR_RETRY)
+_RECORD = "subagents.command"
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """Its output file is its identity."""
+    """What the user has asked for, in one command and in each `-c` after it."""
 
-    out: Path
-    items: list[Item]
-    fixed: Json
-    """The task and the options that make its children what they are, by the names in `FIXED`."""
-    merge: bool = False
+    flags: Json
+    """The arguments that were given, by their names in argparse."""
     extensions: Sequence[str] = ()
     """The paths given with `-e`."""
+    items: Sequence[Item] = ()
     session: Path | None = None
     """None until it has begun."""
-    changes: Json = field(default_factory=dict)
-    """What this command gives of `CHANGEABLE`. The batch keeps it."""
-    merge_check: str | None = None
-    max_active: int | None = None
+
+    @classmethod
+    def from_command(cls, args: argparse.Namespace, own_flags: Json) -> "Job":
+        """`own_flags` are those that only this kind of job has."""
+        shared = {name: getattr(args, name) for name in (*TOOL_FLAGS, "max_active")}
+        flags = {name: value for name, value in (shared | own_flags).items() if value}
+        if args.no_tools or args.tools == []:
+            flags["tools"] = []
+        return cls(flags, [str(path) for path in args.extension])
+
+    @property
+    def out(self) -> Path | None:
+        """The output file, by which a `run` is known. A workflow has none."""
+        return Path(self.flags["out"]) if "out" in self.flags else None
+
+    @property
+    def merge_check(self) -> str | None:
+        return self.flags.get("merge_check")
+
+    def continued_by(self, command: "Job") -> "Job":
+        """The job after `-c`. It keeps each flag that `command` leaves out."""
+        self.require_extensions(command.extensions)
+        return replace(self, flags=self.flags | command.flags, extensions=command.extensions)
+
+    def require_extensions(self, given: Sequence[object]) -> None:
+        """One may be a guard. It is not loaded unasked, since a child may have changed its file."""
+        if self.extensions and not given:
+            what = f"The job for {self.out}" if self.out else "That workflow"
+            flags = shlex.join(word for path in self.extensions for word in ("-e", path))
+            raise UsageError(f"{what} ran with {flags}; give that again")
+
+    def make_host(self, args: argparse.Namespace) -> Host:
+        """A host for its children, which have no parent model."""
+        kept = {name: self.flags[name] for name in TOOL_FLAGS if name in self.flags}
+        options = options_from(argparse.Namespace(**(vars(args) | kept)), os.environ)
+        return Host(with_subagent_tool(options))
+
+    async def open(self, host: Host, program: str = "") -> ProgramClient:
+        """Open its session, or a new one if it has not begun."""
+        client = ProgramClient(await host.open_session(self.session, program=program))
+        if "max_active" in self.flags:
+            client.team.service.set_max_active(self.flags["max_active"])
+        return client
 
     def save(self, transcript: Transcript) -> None:
-        """At first it reaches the file in one write with the anchor, which holds the items."""
-        data = {"out": str(self.out), "fixed": self.fixed, "merge": self.merge}
-        data |= {"mergeCheck": self.merge_check, "maxActive": self.max_active}
-        transcript.append_custom(_RECORD, data | {"extensions": self.extensions}, lazy=True)
+        """The first record reaches the file in one write with the anchor, which holds the items.
 
-    def check_same(self, items: list[Item], fixed: Json, extensions: Sequence[str]) -> None:
-        """Refuse a continuation that asks for something else than the job does."""
-        cure = "or give another --out to start a new job"
-        for key, value in fixed.items():
-            if value != (before := self.fixed.get(key)):
-                flag = "the task" if key == "task" else f"--{key.replace('_', '-')}"
-                was = "not given" if before is None else repr(one_line(str(before), 100))
-                raise UsageError(
-                    f"-c cannot change {flag}, which for {self.out} was {was}; leave it out, {cure}"
-                )
-        require_extensions(f"The job for {self.out}", self.extensions, extensions)
-        # Fewer are fine: a search for what is left to do finds less each time.
-        if added := Counter(map(text_of, items)) - Counter(map(text_of, self.items)):
-            first = one_line(next(iter(added)), 100)
-            raise UsageError(
-                f"-c cannot add items, such as {first!r}, to the job for {self.out}; "
-                f"leave --items out, {cure}"
-            )
+        The options that a retry may change are left out, since the batch itself keeps them.
+        """
+        record = {"flags": _without_retry_flags(self.flags), "extensions": self.extensions}
+        transcript.append_custom(_RECORD, record, lazy=True)
 
 
-def find_job(host: Host, out: Path | None, task: str | None) -> Job | None:
-    """This folder's newest job with this output; if none is named, with this task, or any."""
-    for path in sessions_of(host, PROGRAM):
-        job = load_job(path)
-        if job and (job.out == out if out else task in (None, job.fixed["task"])):
-            return job
-    return None
+def load_job(path: Path) -> Job | None:
+    """None if no command started this session's work."""
+    entries = Transcript.load(path).entries
+    anchor = next(filter(None, (custom_data(entry, ANCHOR) for entry in entries)), None)
+    record = last_data(entries, _RECORD)
+    if old := last_data(entries, "subagents.job") or last_data(entries, "subagents.workflow_job"):
+        record = record or _from_old_record(old)
+    if not record or not anchor:
+        return None
+    items = [member["item"] for member in anchor.get("members", ())]
+    return Job(record["flags"], record["extensions"], items, path)
+
+
+def _from_old_record(old: Json) -> Json:
+    """Up to release 0.2.0, a `run` and a workflow each had a record of its own."""
+    flags = {name: old.get(name) for name in ("out", "merge", "file", "args")}
+    flags |= {"merge_check": old.get("mergeCheck"), "max_active": old.get("maxActive")}
+    flags = {name: value for name, value in (flags | old.get("fixed", {})).items() if value}
+    if flags.pop("no_tools", False):
+        flags["tools"] = []
+    return {"flags": _without_retry_flags(flags), "extensions": old.get("extensions", ())}
+
+
+def _without_retry_flags(flags: Json) -> Json:
+    return {name: value for name, value in flags.items() if name not in RETRY_FLAGS}
+
+
+class _Silent(UI):
+    def notify(self, message: str, level: str = "info") -> None:
+        pass
+
+
+async def saved_jobs(args: argparse.Namespace, program: str) -> Iterator[Job]:
+    """This folder's jobs of one kind, the newest first. Each is read only when it is reached."""
+    # The job's own host depends on what is found here, and will give the same warnings.
+    async with host_for_folder(args, _Silent()) as host:
+        summaries = host.directory.summaries()
+        paths = [s.path for s in summaries if s.program == program and s.cwd == str(host.cwd)]
+    return filter(None, map(load_job, paths))
 
 
 @contextmanager
@@ -84,15 +138,3 @@ def claim_output(host: Host, out: Path) -> Iterator[None]:
         with suppress(OSError):  # a job also runs with a read-only home
             stack.enter_context(claim(lock, refusal))
         yield
-
-
-def load_job(path: Path) -> Job | None:
-    entries = Transcript.load(path).entries
-    record = last_data(entries, _RECORD)
-    anchor = next(filter(None, (custom_data(entry, ANCHOR) for entry in entries)), None)
-    if not record or not anchor:
-        return None
-    items = [member["item"] for member in anchor["members"]]
-    extensions = record.get("extensions", ())
-    job = Job(Path(record["out"]), items, record["fixed"], record["merge"], extensions, path)
-    return replace(job, merge_check=record.get("mergeCheck"), max_active=record.get("maxActive"))

@@ -5,21 +5,24 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import Literal, NamedTuple, cast
+from pathlib import Path
+from typing import Literal
 
 import anyio
 
-from coordinator import AgentSession, CoordinatorError, Host, Json, StorageError, UsageError
+from coordinator import CoordinatorError, Host, StorageError, UsageError
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.text import counted, one_line
 from coordinator.transcript.usage import format_cost
-from subagents.commands.jobs.continuing import close_interrupted, tell_of_interruption
-from subagents.commands.jobs.job import PROGRAM, START_FIELDS, Job, claim_output
+from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
+from subagents.commands.jobs.job import Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path
+from subagents.commands.jobs.reading import PROGRAM
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
+from subagents.options import By, RetryOptions, set_by
 from subagents.reports.cards import progress_of
 from subagents.run.batches import remarks_on
-from subagents.run.request import Changes, MergeRequest, limits_of
+from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
 from subagents.state.children import Batch, Child, Subagent, children_of
 from subagents.state.entries import read_report
 from subagents.tool.client import ProgramClient
@@ -27,21 +30,15 @@ from subagents.tool.client import ProgramClient
 _LISTED_FAILURES = 10
 
 
-class ItemLimits(NamedTuple):
-    max_turns: int | None
-    timeout: float | None
-
-
-async def run_job(
-    host: Host, job: Job, limits: ItemLimits, *, at_most: int | None, bar: bool
-) -> int:
+async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> int:
     """The exit code: 0 if every item, or `at_most` more, are done and, where asked for, merged."""
+    out = Path(job.flags["out"])
     with ExitStack() as claim:
-        claim.enter_context(claim_output(host, job.out))
-        check_path(job.out, fresh=job.session is None)
-        session = await host.open_session(job.session, program=PROGRAM)
+        claim.enter_context(claim_output(host, out))
+        check_path(out, fresh=job.session is None)
+        client = await job.open(host, PROGRAM)
         # Whoever hears of the end, as the notify command does, may continue the job at once.
-        return await _JobRun(host, session, job, limits, at_most).run(bar, claim.close)
+        return await _JobRun(client, job, out, at_most).run(bar, claim.close)
 
 
 def _count_kept(batch: Subagent, *, revised: bool) -> int:
@@ -51,41 +48,42 @@ def _count_kept(batch: Subagent, *, revised: bool) -> int:
 
 
 class _JobRun:
-    def __init__(
-        self, host: Host, session: AgentSession, job: Job, limits: ItemLimits, at_most: int | None
-    ) -> None:
-        self._host = host
-        self._session = session
-        self._client = ProgramClient(session)
-        self._roster = self._client.team.roster
+    def __init__(self, client: ProgramClient, job: Job, out: Path, at_most: int | None) -> None:
+        self._host = client.team.host
+        self._session = client.team.session
+        self._client = client
+        self._roster = client.team.roster
         self._job = job
-        self._limits = limits
+        self._out = out
+        self._merges = bool(job.flags.get("merge"))
+        self._options = {name: job.flags[name] for name in set_by(By.CLI) if name in job.flags}
+        self._limits = {name: self._options[name] for name in LIMITS if name in self._options}
         self._scheduler = self._client.team.scheduler
         self._scheduler.items_left = at_most or math.inf
         self._began = time.time()
-        if job.max_active:
-            self._client.team.service.set_max_active(job.max_active)
 
     async def run(self, bar: bool, on_closed: Callable[[], None]) -> int:
-        self._host.checkpoints.own_files.add(self._job.out)
+        self._host.checkpoints.own_files.add(self._out)
         earlier = next(iter(self._roster), None)
         changes = self._changes(earlier) if earlier else {}
         kept = _count_kept(earlier, revised=bool(changes)) if earlier else 0
         self._total = int(min(len(self._job.items), kept + self._scheduler.items_left))
         batch = await self._batch(earlier)
-        output = ResultsFile(self._job.out, batch.members)
+        output = ResultsFile(self._out, batch.members)
         work = TrackedWork(
             self._host,
             self._session,
             "job",
             batch.task,
-            output=str(self._job.out),
+            output=str(self._out),
             progress=partial(count_items, batch, self._total),
         )
         finish = partial(self._finish, batch, changes, output, bar)
         return await work.run(finish, on_closed=on_closed)
 
-    async def _finish(self, batch: Batch, changes: Json, output: ResultsFile, bar: bool) -> WorkEnd:
+    async def _finish(
+        self, batch: Batch, changes: RetryOptions, output: ResultsFile, bar: bool
+    ) -> WorkEnd:
         unmerged = 0
         try:
             with self._bar(batch) if bar else tell_of_waits(self._host, self._roster, batch):
@@ -93,7 +91,7 @@ class _JobRun:
             output.finish()
             if not batch.run.settled:
                 return self._end_at_limit(batch)
-            if self._job.merge:
+            if self._merges:
                 unmerged = await self._merge_all(batch)
                 output.finish()
         except StorageError:
@@ -116,25 +114,22 @@ class _JobRun:
 
     async def _batch(self, batch: Subagent | None) -> Batch:
         job, session, client = self._job, self._session, self._client
-        if batch and job.merge and not batch.spec.isolation:
+        if batch and self._merges and not batch.spec.isolation:
             raise UsageError(
-                f"The job for {job.out} works in this folder, so it has nothing to merge"
+                f"The job for {self._out} works in this folder, so it has nothing to merge"
             )
         job.save(session.transcript)
         if batch is None:
-            by_role = "agent" in job.fixed and "model" not in job.changes  # it may name the model
-            if not by_role and "runner" not in job.fixed:
+            by_role = "agent" in job.flags and "model" not in job.flags  # it may name the model
+            if not by_role and "runner" not in job.flags:
                 self._host.models.require_key(session.require_model())
-            session.set_name(f"Job for {job.out.name}")
-            fields = {name: job.fixed.get(name) for name in START_FIELDS} | self._limits._asdict()
-            fields["merge_check"] = job.merge_check
-            batch = await client.start(
-                client.parse_start({**fields, **job.changes, "items": job.items})
-            )
+            session.set_name(f"Job for {self._out.name}")
+            fields = self._options | {"task": job.flags["task"], "items": job.items}
+            batch = await client.start(client.parse_start(fields))
         assert isinstance(batch, Batch)
         return batch
 
-    async def _work_through(self, batch: Batch, changes: Json, output: ResultsFile) -> None:
+    async def _work_through(self, batch: Batch, changes: RetryOptions, output: ResultsFile) -> None:
         client = self._client
 
         async def collect() -> None:
@@ -148,20 +143,20 @@ class _JobRun:
         # What went wrong before gets another run, but only once the interrupted one has ended.
         retry = any(member.run.settled and member.status != "done" for member in batch.members)
         if changes:
-            await client.resume(batch, None, *self._limits, **changes)
+            await client.resume(batch, **self._limits, **changes)
         await collect()
         if retry and not changes and self._scheduler.items_left:
-            await client.resume(batch, None, *self._limits)
+            await client.resume(batch, **self._limits)
             await collect()
 
-    def _changes(self, batch: Subagent) -> Json:
+    def _changes(self, batch: Subagent) -> RetryOptions:
         """What this command gives for the items that are not done, if the batch has it otherwise.
         A mistake shows now, while there is a terminal to show it."""
-        changes, planner, spec = self._job.changes, self._client.team.planner, batch.spec
+        changes, planner, spec = changes_of(self._options), self._client.team.planner, batch.spec
         done = sum(member.status == "done" for member in children_of(batch))
         if not changes or done == len(self._job.items):
             return {}
-        revised = planner.revise(spec, cast(Changes, changes), self._job.items).spec
+        revised = planner.revise(spec, changes, list(self._job.items)).spec
         if revised == spec:
             return {}
         self._client.team.service.require_key(revised)
@@ -171,7 +166,7 @@ class _JobRun:
 
     async def _merge_all(self, batch: Batch) -> int:
         """Returns how many items are done but could not be merged."""
-        limits, notify = limits_of(None, *self._limits), self._host.ui.notify
+        limits, notify = limits_of(self._limits), self._host.ui.notify
         request = MergeRequest(self._job.merge_check, resolve=True, limits=limits, tell=notify)
         try:
             result = await self._client.merge(batch, request)
@@ -202,9 +197,9 @@ class _JobRun:
         self._list_failures(failed)
         lines = [f"Ran {counted(len(tried), 'item')}: {done:,} done. Cost: {self._cost}."]
         lines += forecast(tried, left, at_once, self._session)
-        for line in [*remarks_on(batch), f"{lines[0]} Results: {self._job.out}", *lines[1:]]:
+        for line in [*remarks_on(batch), f"{lines[0]} Results: {self._out}", *lines[1:]]:
             notify(line)
-        notify(f"Add -c to run the rest{', and then merge' * self._job.merge}.")
+        notify(f"Add -c to run the rest{', and then merge' * self._merges}.")
         return WorkEnd("limited", " ".join(lines), int(bool(failed)))
 
     def _list_failures(self, members: Sequence[Child]) -> None:
@@ -223,11 +218,11 @@ class _JobRun:
             self._list_failures(left)
         for line in remarks_on(batch):
             notify(line)
-        notify(f"{progress_of(batch)}. Cost: {self._cost}. Results: {self._job.out}")
+        notify(f"{progress_of(batch)}. Cost: {self._cost}. Results: {self._out}")
         if left:
             how = "-c and a higher --max-cost" if self._session.budget.reached else "-c"
             notify(f"Add {how} to retry {counted(len(left), 'item')}.")
-        waiting = batch.spec.isolation and not self._job.merge and not batch.spec.readonly
+        waiting = batch.spec.isolation and not self._merges and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
         if unmerged:

@@ -7,50 +7,57 @@ from pathlib import Path
 
 import anyio
 
-from coordinator import Host, Json, Transcript, UsageError
+from coordinator import Host, Transcript, UsageError
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.modes.process import write_out
 from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
-from subagents.commands.jobs.continuing import (
-    close_interrupted,
-    require_extensions,
-    sessions_of,
-    tell_of_interruption,
-)
+from subagents.commands.flags import options_in
+from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
+from subagents.commands.jobs.job import Job, saved_jobs
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
+from subagents.options import FOR_WORKFLOW
 from subagents.reports.cards import progress_of
 from subagents.run.request import limits_of
 from subagents.state.children import Run, Workflow
-from subagents.state.entries import last_data, read_report
+from subagents.state.entries import read_report
 from subagents.state.roster import saved_roster
 from subagents.tool.client import ProgramClient
 from subagents.workflows.library import Source, find_source, read_source
 from subagents.workflows.starting import WorkflowRequest
 
 PROGRAM = "subagents workflow"
-_RECORD = "subagents.workflow_job"
 
 
-async def run_workflow(host: Host, args: argparse.Namespace) -> int:
+async def run_workflow(args: argparse.Namespace) -> int:
     """The exit code: 0 if the script reached its last expression."""
     file = args.file and (str(Path(args.file).resolve()) if _is_path(args.file) else args.file)
-    record = {"file": file, "args": args.args, "extensions": list(map(str, args.extension))}
-    path, record = _continued(host, record) if args.again else (None, record)
-    source = _source(host, record["file"])
-    if not (args.again or args.new):
-        _refuse_repeat(host, record)
-    session = await host.open_session(path, program=PROGRAM)
-    client = ProgramClient(session)
-    earlier = next(iter(client.team.roster), None)
+    job = Job.from_command(args, {"file": file, "args": args.args} | options_in(args, FOR_WORKFLOW))
+    saved = None if args.new else await _find(args, job)
+    if args.again:
+        if not saved:
+            raise UsageError(
+                f"No such workflow was started in {Path.cwd()}; leave -c out to start it"
+            )
+        job = saved.continued_by(job)
+    elif saved and saved.flags.get("args") == job.flags.get("args"):
+        _refuse_repeat(saved)
+    async with job.make_host(args) as host:
+        return await _run(host, job)
+
+
+async def _run(host: Host, job: Job) -> int:
+    source, script_args = _source(host, job.flags["file"]), job.flags.get("args", [])
+    client = await job.open(host, PROGRAM)
+    session, earlier = client.team.session, next(iter(client.team.roster), None)
     if not earlier and not client.team.settings.runners:  # runners need no key
         host.models.require_key(session.require_model())
-    session.transcript.append_custom(_RECORD, record, lazy=True)
-    request = WorkflowRequest(source, record["args"], limits_of(None, None, args.timeout))
+    job.save(session.transcript)
+    request = WorkflowRequest(source, script_args, limits_of(job.flags))
     workflow = await client.workflow(request, earlier)
     if not earlier:
         session.set_name(f"Workflow {workflow.label}")
-    title = shlex.join([workflow.label, *record["args"]])
+    title = shlex.join([workflow.label, *script_args])
     work = TrackedWork(host, session, "workflow", title, progress=partial(count_items, workflow))
     return await work.run(partial(_finish, host, client, workflow))
 
@@ -65,23 +72,21 @@ def _source(host: Host, file: str) -> Source:
     return read_source(Path(file))
 
 
-def _earlier(host: Host, asked: Json) -> tuple[Path, Json] | None:
+async def _find(args: argparse.Namespace, command: Job) -> Job | None:
     """This folder's newest run of that file, and of those with the same arguments if any has."""
     newest = None
-    for path in sessions_of(host, PROGRAM):
-        record = last_data(Transcript.load(path).entries, _RECORD)
-        if record and asked["file"] in (None, record["file"]):
-            if asked["args"] in ([], record["args"]):
-                return path, record
-            newest = newest or (path, record)
+    for job in await saved_jobs(args, PROGRAM):
+        if command.flags.get("file") in (None, job.flags["file"]):
+            if command.flags.get("args") in (None, job.flags.get("args")):
+                return job
+            newest = newest or job
     return newest
 
 
-def _refuse_repeat(host: Host, asked: Json) -> None:
-    """The same command again, where -c would go on with what has been paid for."""
-    if not (found := _earlier(host, asked)) or found[1]["args"] != asked["args"]:
-        return
-    workflow = next(iter(saved_roster(Transcript.load(found[0]))), None)
+def _refuse_repeat(saved: Job) -> None:
+    """Refuse the same command again, where -c would go on with what has been paid for."""
+    assert saved.session
+    workflow = next(iter(saved_roster(Transcript.load(saved.session))), None)
     if isinstance(workflow, Workflow) and workflow.status != "done" and _has_begun(workflow):
         how = "See `subagents jobs`" if workflow.run.unfinished else "Add -c to go on with it"
         raise UsageError(
@@ -94,14 +99,6 @@ def _has_begun(workflow: Workflow) -> bool:
     """A free model's work counts too."""
     done = any(member.status == "done" for member in workflow.members)
     return done or workflow.cost > 0 or workflow.run.unfinished
-
-
-def _continued(host: Host, asked: Json) -> tuple[Path, Json]:
-    if not (found := _earlier(host, asked)):
-        raise UsageError(f"No such workflow was started in {host.cwd}; leave -c out to start it")
-    path, record = found
-    require_extensions("That workflow", record["extensions"], asked["extensions"])
-    return path, record | {name: value for name, value in asked.items() if value}
 
 
 async def _finish(host: Host, client: ProgramClient, workflow: Workflow) -> WorkEnd:

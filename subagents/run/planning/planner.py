@@ -1,13 +1,18 @@
 """Turns a start or a resume into a child's spec, with the user's consent where that is needed."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 from coordinator import Model, ModelError, ThinkingLevel, UsageError
+from coordinator.errors import UnknownModel
 from coordinator.session.callers import Caller, ModelCaller
 from subagents.items.templates import Item, require_fields
+from subagents.options import FOR_RETRY, RetryOptions, StartRequest
+from subagents.run.consent import UNSANDBOXED, Consent
 from subagents.run.planning.models import compare_prices, costs_more, list_models
 from subagents.run.planning.toolset import choose_tools, permitted
-from subagents.run.request import Changes, StartRequest, limits_of, vet_merge_check
+from subagents.run.request import limits_of, vet_merge_check
 from subagents.run.roles import Role, suggest_roles
 from subagents.run.runners import choosing as runners
 from subagents.run.service import Owner, Service
@@ -16,8 +21,8 @@ from subagents.state.entries import ASK
 from subagents.state.spec import Spec
 
 _MAX_NAME = 80
-_UNSANDBOXED = "Let subagents run commands without a sandbox?"
-_NO_SANDBOX = "This system has no sandbox, so their commands could write wherever you can."
+_WORKED_OUT = ("agent", "model", "thinking", "tools", "check", "protect", "escalate")
+"""The options for which the spec holds the planner's result, and not what the caller wrote."""
 _NO_CHECK = (
     "A check cannot run, since this system has no sandbox; the user can set "
     "subagents.allowUnsandboxed to allow it"
@@ -43,64 +48,46 @@ class Planner:
         self._owner = owner
         self._session = owner.session
         self._models = service.host.models
+        self._consents = service.consents
 
     def plan(self, request: StartRequest, caller: Caller) -> Plan:
-        if not request.task:
+        if not request["task"]:
             raise UsageError("start needs a task: what the child should do, and what to report")
-        role = self.role(request.agent)
-        if runner := request.runner or role.runner:
-            runners.refuse_what_cannot_apply(runner, vars(request), role)
-        model, level = (
-            (runners.model_for(runner), None) if runner else self._named_model(request.model, role)
-        )
+        role = self.role(request.get("agent"))
+        wanted = _with_role(request, role)
+        runner = wanted.get("runner")
+        model, level = self._choose_model(request, role, runner)
         model = model or self._session.require_model()
-        thinking = request.thinking or level or role.thinking or self._session.thinking
-        spec = self._spec(request, role, model, thinking)
-        limits = Limits(maxTurns=role.max_turns) if role.max_turns else Limits()
-        limits |= limits_of(request.max_cost, request.max_turns, request.timeout)
-        items = None if request.items is None else _vet_items(request.items)
-        require_fields(request.task, items or ())
-        if request.check or request.protect or role.check or self._service.settings.check:
-            spec = self._with_checks(spec, request, role, items)
+        level = level or self._session.thinking
+        spec = Spec(model.provider, model.id, model.clamp_thinking(level), tools=())
+        spec = self._choose_tools(self._new_spec(spec, wanted, role), role)
+        items = _vet_items(request["items"]) if "items" in request else None
+        require_fields(request["task"], items or ())
+        if wanted.get("check") or wanted.get("protect") or self._service.settings.check:
+            spec = self._with_checks(spec, wanted, role, items)
+        limits = limits_of(wanted)
         if runner:
             caps = [cap.name for cap in self._session.account.caps]
-            caps += ["max_cost"] * ("maxCost" in limits)
+            if "maxCost" in limits:
+                caps.append("max_cost")
             runners.require_allowed(self._service, self._owner, spec, caps)
         elif isinstance(caller, ModelCaller):  # a program would never answer
             spec = replace(spec, tools=(*spec.tools, ASK))
-        plan = Plan(request.task, spec, limits, items)
-        return self._with_needs(plan, model, bool(request.model), request.escalate)
+        plan = Plan(request["task"], spec, limits, items)
+        return self._with_needs(plan, model, "model" in request, request.get("escalate"))
 
-    def revise(self, saved: Spec, changes: Changes, items: list[Item] | None) -> Plan:
+    def revise(self, saved: Spec, changes: RetryOptions, items: list[Item] | None) -> Plan:
         """A later run's spec, by the rules of a start. Its task is the caller's to give."""
-        agent = changes.get("agent", "")
-        role = _NO_ROLE if agent.lower() == (saved.agent or "").lower() else self.role(agent)
-        if role.isolation and not saved.isolation:
-            raise UsageError(
-                f"Role {role.name} needs a private copy, and this child has none; start a new one"
-            )
-        runner = saved.runner
-        if role.runner not in (None, runner):
-            raise UsageError(
-                f"Role {role.name} has another runner than this child; start a new one"
-            )
-        if runner:
-            runners.refuse_what_cannot_apply(runner, changes, role)
-        model, level = (
-            (runners.model_for(runner), None)
-            if runner
-            else self._named_model(changes.get("model"), role)
-        )
+        from subagents.run.planning.checks import choose_check, may_write
+
+        role = self._new_role(saved, changes.get("agent", ""))
+        wanted = _with_role(changes, role)
+        model, level = self._choose_model(changes, role, saved.runner)
         model = model or self._models.get(saved.provider, saved.model)
-        level = changes.get("thinking") or level or role.thinking or saved.thinking
-        thinking = model.clamp_thinking(level)
+        thinking = model.clamp_thinking(level or saved.thinking)
         spec = replace(saved, provider=model.provider, model=model.id, thinking=thinking)
-        if role.name:
-            spec = replace(spec, agent=role.name, instructions=role.body, readonly=False)
-        if changes.get("readonly") or role.readonly or self._owner.readonly:
-            spec = replace(spec, readonly=True)
-        if "tools" in changes:
-            spec = replace(spec, asked_tools=tuple(changes["tools"]))
+        for_retry = {name: value for name, value in wanted.items() if name in FOR_RETRY}
+        spec = self._with_options(spec, for_retry, role)
         if role.name or "tools" in changes:
             spec = self._choose_tools(spec, self.role(spec.agent))
             if ASK in saved.tools:
@@ -109,22 +96,20 @@ class Planner:
             pool = self._service.tools_for_children(self._owner)
             barred = [name for name, tool in pool.items() if not permitted(tool, spec, self._owner)]
             spec = replace(spec, tools=tuple(name for name in saved.tools if name not in barred))
-        if (check := changes.get("check") or role.check) or not spec.check:
-            from subagents.run.planning.checks import choose_check
-
-            spec = choose_check(spec, check, items, self._service)
-        if "protect" in changes:
-            if not saved.isolation:
-                raise UsageError("protect needs a private copy, which only a start can give")
-            spec = self._protect(spec, changes["protect"])
-        limits = Limits(maxTurns=role.max_turns) if role.max_turns else Limits()
+        if "check" in wanted or not spec.check:
+            spec = choose_check(spec, wanted.get("check"), items, self._service)
+        if "protect" in wanted:
+            spec = self._protect(spec, changes.get("protect", saved.protect))
+        if spec.protect and may_write(spec) and not spec.isolation:
+            raise UsageError("protect needs a private copy, which only a start can give")
         named = "model" in changes and model.ref != f"{saved.provider}/{saved.model}"
-        return self._with_needs(Plan("", spec, limits, None), model, named, changes.get("escalate"))
+        plan = Plan("", spec, limits_of(role.options), None)
+        return self._with_needs(plan, model, named, changes.get("escalate"))
 
     def approve(self, name: str | None) -> None:
         """The user's own command or program has named this model to escalate to."""
         if model := self._named_model(name, _NO_ROLE)[0]:
-            self._service.grant(_use(model))
+            self._consents.grant(Consent("model", model.ref))
 
     @property
     def allows_commands(self) -> bool:
@@ -136,23 +121,42 @@ class Planner:
         rule = "" if free else " (one that costs more than yours needs the user's approval)"
         return f"Models for the subagent tool's optional `model` field{rule}: {names}"
 
+    def _new_role(self, saved: Spec, name: str) -> Role:
+        """The role that a child changes to, or `_NO_ROLE` if it keeps the one that it has."""
+        role = _NO_ROLE if name.lower() == (saved.agent or "").lower() else self.role(name)
+        if "isolation" in role.options and not saved.isolation:
+            raise UsageError(
+                f"Role {role.name} needs a private copy, and this child has none; start a new one"
+            )
+        if role.options.get("runner") not in (None, saved.runner):
+            raise UsageError(
+                f"Role {role.name} has another runner than this child; start a new one"
+            )
+        return role
+
     def _with_checks(
-        self, spec: Spec, request: StartRequest, role: Role, items: list[Item] | None
+        self, spec: Spec, wanted: StartRequest, role: Role, items: list[Item] | None
     ) -> Spec:
         from subagents.run.planning.checks import choose_check, needs_copy_for_checks
 
-        spec = choose_check(spec, request.check or role.check, items, self._service)
-        if request.protect:
-            spec = self._protect(spec, request.protect)
+        spec = choose_check(spec, wanted.get("check"), items, self._service)
+        if "protect" in wanted:
+            spec = self._protect(spec, wanted["protect"])
         if needs_copy_for_checks(spec, self._service, self._owner, batch=bool(items)):
             # A copy rules some tools out.
             spec = self._choose_tools(replace(spec, isolation="worktree"), role)
         return spec
 
-    def _protect(self, spec: Spec, globs: list[str]) -> Spec:
+    def _protect(self, spec: Spec, globs: Sequence[str]) -> Spec:
+        """Protect `globs`, and also those of the child's role, which no caller can lift."""
         from subagents.checks.protecting import clean_globs
 
-        return replace(spec, protect=tuple(clean_globs(globs, self._session.workspace.root)))
+        role = self._service.roles.get((spec.agent or "").lower(), _NO_ROLE)
+        # The role's come last, so that a caller's `!tests/` does not cancel them.
+        both = [*globs, *role.options.get("protect", ())]
+        cleaned = clean_globs(both, self._session.workspace.root)
+        last_of_each = [*dict.fromkeys(reversed(cleaned))]
+        return replace(spec, protect=tuple(reversed(last_of_each)))
 
     def _with_needs(
         self, plan: Plan, model: Model, named_by_caller: bool, escalate: str | None
@@ -175,19 +179,27 @@ class Planner:
         for model in plan.expensive_models:
             parent, children = self._session.require_model(), len(plan.items or ()) or children
             message = compare_prices(model, parent, plan.task, children)
-            await self._service.ask_consent(_use(model), message, caller)
+            title = f"Let subagents use {model.ref}?"
+            await self._consents.ask(Consent("model", model.ref), title, message, caller)
         if plan.unsandboxed:
-            await self._service.ask_consent(_UNSANDBOXED, _NO_SANDBOX)
+            await self._ask_unsandboxed()
+
+    async def _ask_unsandboxed(self) -> None:
+        await self._consents.ask(
+            UNSANDBOXED,
+            "Let subagents run commands without a sandbox?",
+            "This system has no sandbox, so their commands could write wherever you can.",
+        )
 
     def apply_consent(self, plan: Plan) -> None:
         for model in plan.expensive_models:
-            if not self._service.granted(_use(model)):
+            if not self._consents.granted(Consent("model", model.ref)):
                 raise UsageError(
                     f"Refused: {model.ref} is more expensive than your model, and the user has not "
                     "approved it. Leave model out, or ask the user to set "
                     "subagents.allowExpensiveModels."
                 )
-        if plan.unsandboxed and not self._service.granted(_UNSANDBOXED):
+        if plan.unsandboxed and not self._consents.granted(UNSANDBOXED):
             if plan.spec.check:
                 raise UsageError(_NO_CHECK)
             kept = tuple(name for name in plan.spec.tools if name != "bash")
@@ -201,8 +213,8 @@ class Planner:
         """For a merge's checks, which run the children's code."""
         service = self._service
         if not service.settings.allow_unsandboxed and not service.host.machine.sandboxed:
-            await service.ask_consent(_UNSANDBOXED, _NO_SANDBOX)
-            if not service.granted(_UNSANDBOXED):
+            await self._ask_unsandboxed()
+            if not self._consents.granted(UNSANDBOXED):
                 raise UsageError(_NO_CHECK)
 
     def role(self, name: str | None) -> Role:
@@ -215,34 +227,49 @@ class Planner:
             raise UsageError(f"Role {role.name} cannot be used until the user mends {role.refusal}")
         return role
 
-    def _spec(self, request: StartRequest, role: Role, model: Model, level: ThinkingLevel) -> Spec:
-        to_merge = request.merge_check or request.branch
-        isolation = request.isolation or role.isolation or ("worktree" if to_merge else None)
-        spec = Spec(
-            provider=model.provider,
-            model=model.id,
-            thinking=model.clamp_thinking(level),
-            tools=(),
-            asked_tools=tuple(request.tools or ()),
-            runner=request.runner or role.runner,
-            name=" ".join((request.name or "").split())[:_MAX_NAME] or None,
-            agent=role.name or None,
-            instructions=role.body if role.name else None,
-            readonly=bool(request.readonly or role.readonly or self._owner.readonly),
-            isolation=isolation,
-            fork=bool(request.fork),
-            after=tuple(name.strip() for name in request.after or ()),
-            merge_check=vet_merge_check(request.merge_check) if request.merge_check else None,
-            branch=request.branch or None,
+    def _new_spec(self, spec: Spec, wanted: StartRequest, role: Role) -> Spec:
+        """Add the options to a spec that has only its model, and check those of a start."""
+        spec = self._with_options(spec, wanted, role)
+        spec = replace(
+            spec,
+            name=" ".join((spec.name or "").split())[:_MAX_NAME] or None,
+            after=tuple(name.strip() for name in spec.after),
         )
-        if isolation:
-            self._service.workspaces.check(self._session, isolation)
-        spec = self._choose_tools(spec, role)
-        if request.schema:
+        if spec.merge_check:
+            vet_merge_check(spec.merge_check)
+        if (spec.merge_check or spec.branch) and not spec.isolation:
+            spec = replace(spec, isolation="worktree")
+        if spec.isolation:
+            self._service.workspaces.check(self._session, spec.isolation)
+        if spec.schema:
             from subagents.reports.structured import check_schema
 
-            spec = replace(spec, schema=check_schema(request.schema))
+            spec = replace(spec, schema=check_schema(spec.schema))
         return spec
+
+    def _with_options(self, spec: Spec, wanted: Mapping[str, Any], role: Role) -> Spec:
+        """Apply the role, and copy each option that the spec keeps as it was given."""
+        values: dict[str, Any] = {}
+        if role.name:  # only another role lifts `readonly`
+            values = {"agent": role.name, "instructions": role.body, "readonly": False}
+        for name, value in wanted.items():
+            if hasattr(spec, name) and name not in _WORKED_OUT:
+                values[name] = tuple(value) if isinstance(value, list) else value
+        if "tools" in wanted:
+            values["asked_tools"] = tuple(wanted["tools"])
+        if self._owner.readonly:
+            values["readonly"] = True
+        return replace(spec, **values)
+
+    def _choose_model(
+        self, asked: RetryOptions, role: Role, runner: str | None
+    ) -> tuple[Model | None, ThinkingLevel | None]:
+        """The model and the thinking level. None means that neither caller nor role names one."""
+        if runner:
+            runners.refuse_what_cannot_apply(runner, asked, role)
+            return runners.model_for(runner), None
+        model, level = self._named_model(asked.get("model"), role)
+        return model, asked.get("thinking") or level or role.options.get("thinking")
 
     def _named_model(
         self, name: str | None, role: Role
@@ -254,17 +281,18 @@ class Planner:
             try:
                 return self._models.resolve(name, prefer=prefer)
             except ModelError as error:
-                cause = str(error).partition(": ")[0] if "--list-models" in str(error) else error
+                cause = error.problem if isinstance(error, UnknownModel) else error
                 raise ModelError(f"{cause}. Leave model out. {self.describe_models()}") from None
-        if role.model and role.model != "inherit":
+        of_role = role.options.get("model")
+        if of_role and of_role != "inherit":
             try:
-                model, level = self._models.resolve(role.model, prefer=prefer)
+                model, level = self._models.resolve(of_role, prefer=prefer)
                 self._models.require_key(model)
                 return model, level
             except ModelError as error:
                 warning = f"Role {role.name} uses the parent's model instead: {error}"
                 self._service.warn_once(warning)
-        return parent if name or role.model else None, None
+        return parent if name or of_role else None, None
 
     def _costs_more(self, model: Model) -> bool:
         parent = self._session.model
@@ -289,5 +317,7 @@ def _vet_items(given: list[Item]) -> list[Item]:
     return items
 
 
-def _use(model: Model) -> str:
-    return f"Let subagents use {model.ref}?"
+def _with_role(asked: RetryOptions, role: Role) -> StartRequest:
+    """The caller's options, and the role's wherever the caller gives none."""
+    given = {name: value for name, value in asked.items() if value}
+    return cast(StartRequest, {**role.options, **given})

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from coordinator import UsageError
 from coordinator.session.callers import Caller
 from coordinator.transcript.codec import dumps
+from subagents.options import RetryOptions
 from subagents.run.planning.planner import Plan, Planner
-from subagents.run.request import Changes
 from subagents.state.children import Limits, Subagent, children_of
 from subagents.state.spec import Spec
 
@@ -18,7 +18,7 @@ class Revision(NamedTuple):
 
 
 async def revise(
-    planner: Planner, subagent: Subagent, changes: Changes, caller: Caller
+    planner: Planner, subagent: Subagent, changes: RetryOptions, caller: Caller
 ) -> Revision:
     """A member that was changed by itself keeps what these changes leave out."""
     affected = [subagent, *(child for child in children_of(subagent) if child.status != "done")]

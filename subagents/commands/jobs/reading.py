@@ -1,0 +1,116 @@
+"""Turns the command line of `subagents run` into a new job, or into the one that `-c` continues."""
+
+import argparse
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from coordinator import Json, UsageError
+from coordinator.aio import read_stdin
+from coordinator.files import read_text
+from coordinator.text import one_line
+from coordinator.transcript.codec import loads
+from subagents.commands.flags import options_in
+from subagents.commands.jobs.job import RETRY_FLAGS, Job, saved_jobs
+from subagents.items.files import parse_items
+from subagents.items.templates import text_of
+from subagents.options import FOR_MERGE, OPTIONS
+from subagents.run.request import vet_merge_check
+
+PROGRAM = "subagents run"
+_CHANGEABLE = (*RETRY_FLAGS, *FOR_MERGE, "merge", "max_active")
+"""The flags that `-c` may give another value."""
+
+
+async def read_job(args: argparse.Namespace) -> Job:
+    command = Job.from_command(args, _own_flags(args))
+    text = await _read_items(args.items) if args.items else ""
+    source = "stdin" if args.items == "-" else args.items or ""
+    saved = await _find(args, command) if args.again else None
+    task = args.task or (saved.flags["task"] if saved else "")
+    command = replace(command, items=parse_items(text, source, task, args.items_format))
+    if saved:
+        _refuse_changes(saved, command)
+        return saved.continued_by(command)
+    if not (args.task and args.items and args.out):
+        missing = f"No such job was started in {Path.cwd()}; a" if args.again else "A"
+        raise UsageError(f"{missing} new job needs TASK, --items and --out")
+    if not command.items:
+        raise UsageError(f"{source} holds no items")
+    implied: Json = {}
+    if args.branch:
+        implied["merge"] = True
+    if args.merge or args.branch or args.merge_check:
+        implied["isolation"] = "worktree"
+    return replace(command, flags=implied | command.flags)
+
+
+def _own_flags(args: argparse.Namespace) -> Json:
+    if args.out == Path("-"):
+        raise UsageError("--out must be a regular file, so that -c can complete it")
+    flags = options_in(args, tuple(OPTIONS))
+    flags |= {"task": args.task, "merge": args.merge, "provider": args.provider}
+    if args.out:
+        flags["out"] = str(args.out.resolve())
+    if args.schema:
+        flags["schema"] = _read_schema(args.schema)
+    if args.merge_check:
+        vet_merge_check(args.merge_check)
+    return flags
+
+
+async def _find(args: argparse.Namespace, command: Job) -> Job | None:
+    """This folder's newest job with this output; if none is named, with this task, or any."""
+    for job in await saved_jobs(args, PROGRAM):
+        if job.out == command.out or (not command.out and args.task in (None, job.flags["task"])):
+            return job
+    return None
+
+
+def _refuse_changes(saved: Job, command: Job) -> None:
+    """Refuse a `-c` that asks for something else than the job does."""
+    cure = "or give another --out to start a new job"
+    # With --model, --provider only says where that model is.
+    changeable = (*_CHANGEABLE, "provider") if "model" in command.flags else _CHANGEABLE
+    for name, value in command.flags.items():
+        before = saved.flags.get(name)
+        if name not in changeable and value != before:
+            flag = "the task" if name == "task" else f"--{name.replace('_', '-')}"
+            was = "not given" if before is None else repr(one_line(str(before), 100))
+            raise UsageError(
+                f"-c cannot change {flag}, which for {saved.out} was {was}; leave it out, {cure}"
+            )
+    # Fewer are fine: a search for what is left to do finds less each time.
+    if added := Counter(map(text_of, command.items)) - Counter(map(text_of, saved.items)):
+        first = one_line(next(iter(added)), 100)
+        raise UsageError(
+            f"-c cannot add items, such as {first!r}, to the job for {saved.out}; "
+            f"leave --items out, {cure}"
+        )
+
+
+async def _read_items(source: str) -> str:
+    if source != "-":
+        return _read_file(source)
+    try:
+        return (await read_stdin()).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError("The items on stdin are not UTF-8 text") from error
+
+
+def _read_schema(given: str) -> Json:
+    inline = given.lstrip().startswith("{")
+    where = "--schema" if inline else given
+    try:
+        schema = loads(given if inline else _read_file(given))
+    except ValueError as error:
+        raise UsageError(f"{where} is not JSON: {error}") from error
+    if not isinstance(schema, dict) or not schema:
+        raise UsageError(f"{where} must hold a JSON Schema: an object with at least one keyword")
+    return schema
+
+
+def _read_file(name: str) -> str:
+    if (text := read_text(Path(name))) is None:
+        raise UsageError(f"No such file: {name}")
+    return text
