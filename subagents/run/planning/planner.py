@@ -152,11 +152,13 @@ class Planner:
         from subagents.checks.protecting import clean_globs
 
         role = self._service.roles.get((spec.agent or "").lower(), _NO_ROLE)
-        # The role's come last, so that a caller's `!tests/` does not cancel them.
-        both = [*globs, *role.options.get("protect", ())]
-        cleaned = clean_globs(both, self._session.workspace.root)
-        last_of_each = [*dict.fromkeys(reversed(cleaned))]
-        return replace(spec, protect=tuple(reversed(last_of_each)))
+        root = self._session.workspace.root
+        of_role = clean_globs(role.options.get("protect", ()), root)
+        added = [glob for glob in clean_globs(globs, root) if glob not in of_role]
+        exceptions = [glob for glob in added if glob.startswith("!")]
+        if of_role and exceptions:
+            raise UsageError(f"Role {role.name} protects files, so leave out {exceptions[0]}")
+        return replace(spec, protect=(*of_role, *added))
 
     def _with_needs(
         self, plan: Plan, model: Model, named_by_caller: bool, escalate: str | None
