@@ -197,7 +197,7 @@ async def test_a_role_written_for_another_agent_works_unchanged(place, tools):
     assert systems["a"].endswith("Audit everything.")
     assert auditor.spec.tools == ("read", "find", "ask_parent")
     assert (auditor.model, auditor.run.limits) == ("scripted/model", {"maxTurns": 7})
-    assert any("broken.md" in notice and "maxturns" in notice for notice in ui.notices)
+    assert any("broken.md" in notice and "max_turns" in notice for notice in ui.notices)
 
 
 async def test_a_roles_model_needs_no_approval_and_an_untrusted_role_is_not_loaded(place):
