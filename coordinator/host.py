@@ -157,7 +157,12 @@ class Host(anyio.AsyncContextManagerMixin):
         )
 
         self.checkpoints = Checkpoints(
-            self.machine, home, options.user_home, self.warn, keep=options.save_sessions
+            self.machine,
+            home,
+            options.user_home,
+            self.warn,
+            lambda text: self.ui.notify(text),
+            keep=options.save_sessions,
         )
 
         folder: Path | str | None = options.session_dir or settings.session_dir

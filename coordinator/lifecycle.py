@@ -60,6 +60,7 @@ class SessionLifecycle:
             await self._resources.load()
             if not self._sessions and clear_leftovers():
                 await services.checkpoints.prune(str(cwd), None, dry_run=False)
+            await services.checkpoints.finish_cut_off_write(cwd)
             catalog = services.providers.catalog
             choice = choose_for_session(
                 catalog, options, self._settings, config.settings_files, transcript, model

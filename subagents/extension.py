@@ -16,10 +16,12 @@ from coordinator import (
 )
 from coordinator.transcript.usage import empty_usage
 from subagents import overlay
+from subagents.migration.opening import show_saved_states
 from subagents.run import hooks
 from subagents.run.service import Service
 from subagents.run.team import team_of
 from subagents.state.children import Child, RunResult, Workflow
+from subagents.state.entries import JOB_PROGRAM
 from subagents.state.roster import saved_roster
 from subagents.tool.handler import subagent_tool
 
@@ -31,6 +33,7 @@ def setup(api: ExtensionAPI) -> None:
     api.hook_timeout = None  # its hooks wait for slots and for children
     api.on_session_start(partial(hooks.attach, service))
     api.on_session_start(hooks.share_cache)
+    api.on_session_start(_follow_job)
     api.on_system_prompt(hooks.describe_roles)
     api.on_turn_boundary(hooks.before_turn)
     api.on_before_idle(hooks.before_idle)
@@ -39,11 +42,19 @@ def setup(api: ExtensionAPI) -> None:
     api.on_session_shutdown(hooks.shut_down)
     api.on_take_over(hooks.take_over)
     api.add_tool(subagent_tool(runners=bool(service.settings.runners)))
-    api.add_related(Related(_usage, _unfinished, _sessions, overlay.reports_in))
+    api.add_related(Related(_usage, _unfinished, partial(_sessions, service), overlay.reports_in))
     api.add_demo(Demo(_DEMO, _play_demo))
     api.on_reload(service.reload)
     api.on_doctor(partial(_doctor, service))
     overlay.register(api)
+
+
+async def _follow_job(session: AgentSession) -> None:
+    team = team_of(session)
+    if team and session.transcript.header.get("program") == JOB_PROGRAM:
+        from subagents.commands.jobs.following import follow_ledger
+
+        follow_ledger(team)
 
 
 async def _doctor(service: Service) -> dict[str, list[str]]:
@@ -78,7 +89,9 @@ def _unfinished(session: AgentSession) -> int:
     return children or len(active)  # a batch outlasts its members
 
 
-def _sessions(transcript: Transcript) -> list[RelatedSession]:
+def _sessions(service: Service, transcript: Transcript) -> list[RelatedSession]:
+    roster, ledger = saved_roster(transcript), service.workspaces.ledgers.of(transcript.id)
+    show_saved_states(roster, ledger)
     return [
         RelatedSession(
             id=child.id,
@@ -91,7 +104,7 @@ def _sessions(transcript: Transcript) -> list[RelatedSession]:
             periods=[(run.started, run.ended) for run in child.runs if run.started and run.ended],
             facts=_facts(child),
         )
-        for child in saved_roster(transcript).children
+        for child in roster.children
     ]
 
 

@@ -25,8 +25,6 @@ async def restore_files(
     undone = await session.checkpoints.step(session.workspace.root, session.transcript, back=back)
     if not undone:
         raise SessionError(f"There is nothing to {name} in this session")
-    for listener in session.on_restore:
-        await listener(undone.restored)
     for line in undone.lines:
         notify(line)
     told = [

@@ -1,9 +1,10 @@
 """`AgentSession`, the front of one conversation, and the three types that refer back to it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import anyio
@@ -40,7 +41,6 @@ from coordinator.transcript.messages import (
 )
 from coordinator.transcript.store import Transcript
 from coordinator.transcript.usage import Spending, capped_cost
-from coordinator.undo.checkpoints import FilesRestored
 
 T = TypeVar("T")
 
@@ -122,7 +122,6 @@ class AgentSession:
         self.quiet = True
         """Nothing may wake it until the user writes: so it opens, and so any failure leaves it."""
         self.checkpoints = services.checkpoints
-        self.on_restore: list[Callable[[FilesRestored], Awaitable[None]]] = []
         """Each is awaited after `/undo` or `/redo` has changed the files."""
         self.in_place = True
         """Its built-in tools can change the user's own files."""
@@ -287,6 +286,13 @@ class AgentSession:
         """What a block changes in the user's folder, or only at `path`, can be undone."""
         top = self.top
         return self.checkpoints.watch(top.workspace.root, top.transcript, self.transcript, path)
+
+    def checkpoint_write(
+        self, files: Collection[Path], covers: Sequence[str]
+    ) -> AbstractAsyncContextManager[None]:
+        """The same for a merge into `files`, whose ledger entries are named by `covers`."""
+        cwd, owner = self.top.workspace.root, self.top.transcript
+        return self.checkpoints.watch_write(cwd, owner, self.transcript, files, covers)
 
     async def sync(self) -> None:
         """Return once all that is saved so far would survive a power cut."""

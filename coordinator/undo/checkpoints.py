@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from coordinator.errors import StorageError, describe
 from coordinator.text import one_line
@@ -13,27 +13,36 @@ from coordinator.tools.machine import Machine
 from coordinator.transcript.messages import text_of
 from coordinator.transcript.store import Transcript
 from coordinator.undo.own_files import OwnFiles
+from coordinator.vcs.write_journal import journal_path
 
 if TYPE_CHECKING:
+    from coordinator.undo.journal import PromptChanges
     from coordinator.undo.recorder import Recorder
     from coordinator.undo.restoring import Restored
+    from coordinator.vcs.writer import Receipt
 
 CHANGED = "coordinator.changed"
 """An entry of a child's: the `files` that changed during a call, and the `overlapping` ones."""
 _LISTED = 30
 
 
-class FilesRestored(NamedTuple):
+class PlannedRestore(NamedTuple):
+    """An `/undo` or `/redo` that is about to write. Paths are from the top of the repository."""
+
     back: bool
     """False for `/redo`."""
-    prompt: str
-    """The entry of the prompt whose changes these were; empty before the first."""
-    paths: frozenset[str]
-    """From the top of the repository."""
+    covers: Sequence[str]
+    """The names that were given to `watch_write` during that prompt, oldest first."""
+    restored: frozenset[str]
+    skipped: frozenset[str]
+    """The files that stay as they are, since they were edited later or have no saved copy."""
+
+
+RestoreListener: TypeAlias = Callable[[PlannedRestore], Sequence["Receipt"]]
+"""Returns the lines that keep its own records true, which are saved along with the files."""
 
 
 class UndoResult(NamedTuple):
-    restored: FilesRestored
     lines: list[str]
     """For the user and the model alike."""
     complete: bool
@@ -48,6 +57,7 @@ class Checkpoints:
         home: Path,
         user_home: Path,
         warn: Callable[[str], None],
+        notify: Callable[[str], None],
         *,
         keep: bool,
     ) -> None:
@@ -55,8 +65,10 @@ class Checkpoints:
         self._home = home
         self._user_home = user_home
         self._warn = warn
+        self._notify = notify
         self._keep = keep
         self.own_files = OwnFiles()
+        self.on_restore: list[RestoreListener] = []
         self._recorders: dict[str, Recorder] = {}
 
     def _recorder(self, cwd: str) -> "Recorder":
@@ -79,19 +91,52 @@ class Checkpoints:
             )
         return self._recorders[cwd]
 
-    @asynccontextmanager
-    async def watch(
+    def watch(
         self, cwd: str, owner: Transcript, agent: Transcript, path: str | None = None
-    ) -> AsyncIterator[None]:
+    ) -> AbstractAsyncContextManager[None]:
         """What changes inside the block can be undone. With a `path`, only that file may change."""
+        if path is None:
+            return self._watch(cwd, owner, agent, None)
+        if path.startswith("~/"):
+            path = f"{self._user_home}{path[1:]}"
+        real = os.path.realpath(os.path.join(cwd, path.replace("\0", "")))
+        return self._watch(cwd, owner, agent, [real])
+
+    def watch_write(
+        self,
+        cwd: str,
+        owner: Transcript,
+        agent: Transcript,
+        files: Collection[Path],
+        covers: Sequence[str],
+    ) -> AbstractAsyncContextManager[None]:
+        """The same for a block in which the writer changes these `files`, and no others.
+
+        The checkpoint keeps the names in `covers`. `on_restore` gets them when it is undone.
+        """
+        return self._watch(cwd, owner, agent, [str(file) for file in files], covers)
+
+    @asynccontextmanager
+    async def _watch(
+        self,
+        cwd: str,
+        owner: Transcript,
+        agent: Transcript,
+        files: Collection[str] | None,
+        covers: Sequence[str] = (),
+    ) -> AsyncIterator[None]:
+        """`files` are real, whole paths. With None, any file may change."""
         from coordinator.undo.recorder import WatchedCall
+        from coordinator.vcs.paths import with_parents
 
         recorder = self._recorder(cwd)
         self.own_files.add_session(owner.path)
-        paths = frozenset[str]() if path is None else self._reach(recorder.top, cwd, path)
+        prefix = os.path.join(recorder.top, "")
+        inside = (file.removeprefix(prefix) for file in files or () if file.startswith(prefix))
+        paths = frozenset(with_parents(inside))
         # Only a walk learns that new ignore rules are not the user's.
-        anywhere = path is None or any(name.endswith(".gitignore") for name in paths)
-        watch = WatchedCall(owner.id, _last_prompt(owner), agent.id, paths, anywhere)
+        anywhere = files is None or any(path.endswith(".gitignore") for path in paths)
+        watch = WatchedCall(owner.id, _last_prompt(owner), agent.id, paths, anywhere, covers)
         try:
             await recorder.begin(watch)
             yield
@@ -100,24 +145,21 @@ class Checkpoints:
             # Without its session, the command that removed it could not be undone.
             owner.rewrite_if_removed()
             agent.rewrite_if_removed()
-            if watch.changed and agent is not owner and path is None:
-                here = os.path.realpath(cwd)
-                files = {
-                    _shown(os.path.relpath(recorder.top / name, here)): shared
-                    for name, shared in sorted(watch.changed.items())
-                }
-                overlapping = [name for name, shared in files.items() if shared]
-                agent.append_custom(CHANGED, {"files": list(files), "overlapping": overlapping})
+            # A `write` or an `edit` names its file in the child's transcript already.
+            if watch.changed and agent is not owner and (files is None or covers):
+                _note_changed_files(agent, watch.changed, recorder.top, os.path.realpath(cwd))
 
-    def _reach(self, top: Path, cwd: str, path: str) -> frozenset[str]:
-        from coordinator.undo.scanner import with_folders
+    async def finish_cut_off_write(self, cwd: Path) -> None:
+        """Finish a merge or an undo around `cwd` that a crash cut off, before anything sees it."""
+        cwd = cwd.resolve()
+        for top in (cwd, *cwd.parents):
+            journal = journal_path(self._home, top)
+            if journal.exists():
+                from coordinator.vcs.writer import lock_files
 
-        if path.startswith("~/"):
-            path = f"{self._user_home}{path[1:]}"
-        real = Path(os.path.realpath(os.path.join(cwd, path.replace("\0", ""))))
-        if not real.is_relative_to(top) or real == top:
-            return frozenset()
-        return frozenset(with_folders(str(real.relative_to(top))))
+                runner = self._machine.workspace(journal.parent, journal.parent)
+                async with lock_files(self._home, top, runner, self._notify):
+                    pass
 
     async def steps_since(self, cwd: str, owner: Transcript, entry_id: str) -> int:
         """How many times `undo` must run for the files to be as they were before that entry."""
@@ -130,22 +172,25 @@ class Checkpoints:
         """Undo or redo the changes of one prompt. None if there are none."""
         recorder = self._recorder(cwd)
         self.own_files.add_session(owner.path)
+        if not recorder.storage.folder.exists():
+            return None
+
+        def receipts_for(step: "PromptChanges", skipped: frozenset[str]) -> list["Receipt"]:
+            plan = PlannedRestore(back, step.covers, frozenset(step.changes) - skipped, skipped)
+            return [receipt for listener in self.on_restore for receipt in listener(plan)]
+
         try:
-            if not recorder.storage.folder.exists():
-                return None
-            if not (outcome := await recorder.step(owner.id, back=back)):
-                return None
+            outcome = await recorder.step(owner.id, receipts_for, back=back)
         except OSError as error:
             raise StorageError(f"Cannot restore files: {describe(error)}") from error
+        if not outcome:
+            return None
         prompt, restored = outcome
         after = ""
         if (entry := owner.by_id.get(prompt)) and entry["message"]["role"] == "user":
             after = f' after "{one_line(text_of(entry["message"]["content"]), 60)}"'
         heading = f"{'Undid' if back else 'Redid'} what agents changed in {recorder.top}{after}."
-        paths = frozenset([*restored.written, *restored.removed, *restored.interleaved])
-        return UndoResult(
-            FilesRestored(back, prompt, paths), [heading, *_lines(restored)], restored.finished
-        )
+        return UndoResult([heading, *_lines(restored)], restored.finished)
 
     async def prune(self, cwd: str, days: int | None, *, dry_run: bool) -> int:
         """Hold all checkpoints to their limits, and with `days` those of `cwd` to that age."""
@@ -157,6 +202,14 @@ class Checkpoints:
     def close(self) -> None:
         for recorder in set(self._recorders.values()):
             recorder.close()
+
+
+def _note_changed_files(agent: Transcript, changed: dict[str, bool], top: Path, cwd: str) -> None:
+    files = {
+        _shown(os.path.relpath(top / name, cwd)): shared for name, shared in sorted(changed.items())
+    }
+    overlapping = [name for name, shared in files.items() if shared]
+    agent.append_custom(CHANGED, {"files": list(files), "overlapping": overlapping})
 
 
 def _last_prompt(transcript: Transcript) -> str:

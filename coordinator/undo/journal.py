@@ -1,13 +1,12 @@
 """One session's changes, prompt by prompt, in an append-only file."""
 
 import json
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from coordinator.disk import read_if_there
+from coordinator.disk import append_line, read_if_there
 from coordinator.transcript.messages import Json
 from coordinator.undo.git_position import GitPosition
 from coordinator.vcs.store import Change, Version
@@ -23,6 +22,8 @@ class PromptChanges:
     changes: dict[str, Change] = field(default_factory=dict)
     interleaved: set[str] = field(default_factory=set)
     """The files that someone else edited between two of its changes."""
+    covers: list[str] = field(default_factory=list)
+    """The names of the ledger entries, such as merges, whose writes are among its changes."""
 
     def add(self, change: Change) -> None:
         if earlier := self.changes.pop(change.path, None):
@@ -38,8 +39,17 @@ class ChangeJournal:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def add(self, prompt: str, changes: Iterable[Change], git: GitPosition | None = None) -> None:
-        self._append({"prompt": prompt, "changes": list(changes), "git": git})
+    def add(
+        self,
+        prompt: str,
+        changes: Iterable[Change],
+        git: GitPosition | None = None,
+        covers: Sequence[str] = (),
+    ) -> None:
+        record: Json = {"prompt": prompt, "changes": list(changes), "git": git}
+        if covers:
+            record["covers"] = covers
+        self._append(record)
 
     def mark(self, *, undone: bool) -> None:
         self._append({"undone": undone})
@@ -66,8 +76,11 @@ class ChangeJournal:
                 done.append(PromptChanges(record["prompt"], GitPosition(*git) if git else None))
             for change in _changes_in(record):
                 done[-1].add(change)
+            done[-1].covers += record.get("covers", ())
             if not done[-1].changes:
-                done.pop()
+                emptied = done.pop()
+                if done:  # a merge that changed no file may rest on what an earlier prompt wrote
+                    done[-1].covers += emptied.covers
             undone.clear()
         return done, undone
 
@@ -82,10 +95,7 @@ class ChangeJournal:
 
     def _append(self, record: Json) -> None:
         # Not orjson, which refuses a file name that is not UTF-8.
-        with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w") as file:
-            file.write(f"\n{json.dumps(record)}")
-            file.flush()
-            os.fsync(file.fileno())
+        append_line(self._path, json.dumps(record).encode(), sync=True)
 
 
 def _changes_in(record: Json) -> Iterator[Change]:

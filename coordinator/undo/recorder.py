@@ -1,16 +1,17 @@
 """Looks at a folder before and after tool calls, and journals what changed during them.
 
-What changes while no call runs is the user's. Calls that wait for a look share the next one.
+What changes while no call runs is the user's, and what another session is known to have written is
+that session's. Calls that wait for a look share the next one.
 """
 
 import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import anyio
@@ -18,18 +19,24 @@ import anyio
 from coordinator.errors import CoordinatorError, SessionError, describe
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
+from coordinator.transcript.messages import Json
 from coordinator.undo.git_position import GitPosition, git_position, moves
+from coordinator.undo.journal import PromptChanges
+from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.own_files import OwnFiles
 from coordinator.undo.restoring import Restored, restore
-from coordinator.undo.scanner import Scanner, TooLarge, is_folder, look_at
+from coordinator.undo.scanner import Scanner, TooLarge
 from coordinator.undo.storage import (
     CheckpointStorage,
     prune_daily,
     read_state,
     write_state,
 )
+from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.git import Git
+from coordinator.vcs.paths import look_at, with_parents
 from coordinator.vcs.store import Change
+from coordinator.vcs.writer import Receipt, lock_files
 
 _HEARTBEAT = 0.25
 _REST = 4
@@ -47,6 +54,8 @@ class WatchedCall:
     """What it says that it changes."""
     anywhere: bool
     """It may change other files too."""
+    covers: Sequence[str] = ()
+    """For a merge or its undo: the names of its ledger entries."""
     changed: dict[str, bool] = field(default_factory=dict)
     """The files that changed while it ran; True where another agent may have done it."""
 
@@ -72,6 +81,10 @@ class Recorder:
         self._warn = cache(warn)
         self._refusal = refusal
         self._scanner: Scanner | None = None
+        self._authors = AuthorLog(home, top)
+        self._others = OtherAuthors(self._authors, self.storage.store, self._authors.end())
+        self._claimed: dict[WatchedCall, list[Change]] = {}
+        """What the log of authors was told that each running `write` or `edit` may change."""
         self._turn = anyio.Lock()
         self._running: dict[WatchedCall, None] = {}
         self._waiting: dict[WatchedCall, None] = {}
@@ -92,6 +105,7 @@ class Recorder:
             self._running[watch] = None
         else:
             await self._wait_for_look(watch)
+        self._claim(watch)
 
     async def end(self, watch: WatchedCall) -> None:
         if watch in self._running:
@@ -100,21 +114,50 @@ class Recorder:
                     await self._wait_for_look(watch)
             finally:
                 self._running.pop(watch, None)
+                self._end_claim(watch)
 
-    async def step(self, session: str, *, back: bool) -> tuple[str, Restored] | None:
-        """Undo or redo one prompt's changes. Returns that prompt, and what became of them."""
-        async with self._turn:
+    def _claim(self, watch: WatchedCall) -> None:
+        """Tell other sessions which files a call will write. For a merge, the writer does."""
+        if self._scanner and watch in self._running and watch.paths and not watch.covers:
+            claims = [Change(path, self._scanner.version(path), UNDER_WAY) for path in watch.paths]
+            self._claimed[watch] = claims
+            with suppress(OSError):  # a full disk must not stop the call that frees it
+                self._authors.note(watch.session, claims)
+
+    def _end_claim(self, watch: WatchedCall) -> None:
+        claims = self._claimed.pop(watch, [])
+        if self._scanner:
+            written = [claim._replace(new=self._scanner.version(claim.path)) for claim in claims]
+            with suppress(OSError):
+                self._authors.note(watch.session, written)
+
+    async def step(
+        self,
+        session: str,
+        receipts_for: Callable[[PromptChanges, frozenset[str]], Sequence[Receipt]],
+        *,
+        back: bool,
+    ) -> tuple[str, Restored] | None:
+        """Undo or redo one prompt's changes. Returns that prompt, and what became of them.
+
+        `receipts_for` is given those changes and the paths that will be skipped.
+        """
+        runner = self._machine.workspace(self.storage.folder, self.storage.folder)
+        # A merge takes the two locks in this order too.
+        async with lock_files(self._home, self.top, runner, self._warn) as writer, self._turn:
             if self._running:
                 raise SessionError("A tool is changing files; wait for it, or stop it first")
             scanner, journal = await self._open(session), self.storage.journal(session)
-            if not (steps := journal.steps()[0 if back else 1]):
+            done, undone = journal.steps()
+            steps = done if back else undone
+            if not steps:
                 return None
             step = steps[-1]
-            changes = [
-                Change(p, b, a) if back else Change(p, a, b) for p, a, b in step.changes.values()
-            ]
+            changes = [each.reversed() if back else each for each in step.changes.values()]
+            what, receipts = "an /undo" if back else "a /redo", partial(receipts_for, step)
             with anyio.CancelScope(shield=True):
-                result = await restore(self.top, scanner, self.storage.store, changes)
+                store = self.storage.store
+                result = await restore(writer, scanner, store, changes, session, what, receipts)
                 # A file that can never be written must not bar the way to earlier prompts.
                 result.finished = not result.failed or journal.fails_again(result.failed)
                 if result.finished:
@@ -163,9 +206,12 @@ class Recorder:
         try:
             for session in {watch.session for watch in served}:
                 scanner = await self._open(session)
-            changes = await self._look(scanner, served)
+            self._others.before_look()
+            changes, looked_at = await self._look(scanner, served)
+            self._others.after_look()
             with anyio.CancelScope(shield=True):
-                await self._record(changes)
+                await self._record(changes, served)
+            self._others.forget_seen(looked_at)
         except (OSError, CoordinatorError) as error:
             self._warn(f"No undo for the next changes in {self.top}: {describe(error)}")
         for watch in served:
@@ -189,16 +235,19 @@ class Recorder:
             self._sessions.add(session)
         return self._scanner
 
-    async def _look(self, scanner: Scanner, served: list[WatchedCall]) -> list[Change]:
+    async def _look(
+        self, scanner: Scanner, served: list[WatchedCall]
+    ) -> tuple[list[Change], set[str] | None]:
+        """What has changed, and the paths that it looked at, or None for all of them."""
         paths = {path for watch in (*served, *self._running) for path in watch.paths}
         if not (walkers := {watch.agent for watch in served if watch.anywhere}):
-            return await scanner.look(paths)
+            return await scanner.look(paths), paths
         if not self._refusal:
             by_user = all(not watch.anywhere for watch in self._running)
             try:
                 if by_user:
                     await self._read_tracked(scanner)
-                return await scanner.scan(paths, by_user=by_user)
+                return await scanner.scan(paths, by_user=by_user), None
             except TooLarge as error:
                 self._refusal = str(error)
             finally:
@@ -208,7 +257,7 @@ class Recorder:
             "or list its large folders in .gitignore. What write and edit change can be undone."
         )
         # The command that took the folder past a limit may have done harm as well.
-        return await scanner.look(paths | scanner.known.keys())
+        return await scanner.look(paths | scanner.known.keys()), None
 
     async def _read_tracked(self, scanner: Scanner) -> None:
         for name in (".git/index", ".git"):
@@ -230,23 +279,32 @@ class Recorder:
             await reader.close()
         self._index = index
 
-    async def _record(self, changes: list[Change]) -> None:
+    async def _record(self, changes: list[Change], served: list[WatchedCall]) -> None:
+        """Journal each change for the calls that named its file, or else for the commands."""
         commands = [watch for watch in self._running if watch.anywhere]
-        named, steps = defaultdict(list), defaultdict(list)
+        named = defaultdict(list)
         for watch in self._running:
             for path in watch.paths:
                 named[path].append(watch)
-        for change in changes:
-            watches = named.get(change.path, commands)
-            for step in {watch.session: watch.prompt for watch in watches}.items():
-                steps[step].append(change)
-            if not is_folder(change.old if change.deletes else change.new):
-                shared = len({watch.agent for watch in watches}) > 1
-                for watch in watches:
-                    watch.changed[change.path] = shared and watch.changed.get(change.path, True)
-        for (session, prompt), made in steps.items():
-            journal, git = self.storage.journal(session), self._positions[session, prompt]
-            await anyio.to_thread.run_sync(journal.add, prompt, made, git)
+
+        for session in {watch.session for watch in self._running}:
+            made, prompt = [], ""
+            for change in await self._others.own_part(session, changes):
+                suspects = named.get(change.path, commands)
+                own = [watch for watch in suspects if watch.session == session]
+                if own:
+                    made.append(change)
+                    prompt = own[-1].prompt
+                if not change.is_folder:
+                    shared = len({watch.agent for watch in suspects}) > 1
+                    for watch in own:
+                        watch.changed[change.path] = shared and watch.changed.get(change.path, True)
+            ending = [w for w in served if w.session == session and w in self._running and w.covers]
+            covers = [name for watch in ending for name in watch.covers]
+            if made or covers:
+                prompt = prompt if made else ending[-1].prompt
+                journal, git = self.storage.journal(session), self._positions[session, prompt]
+                await anyio.to_thread.run_sync(journal.add, prompt, made, git, covers)
 
     def _note_unfinished(self) -> None:
         """Leave what the next process needs, should this one be killed during a call."""
@@ -262,7 +320,10 @@ class Recorder:
             elif self._refusal:
                 state["paths"] = list(known)
             notes.add(note := self.storage.unfinished(session))
-            write_state(note, state | {"prompt": watches[-1].prompt})
+            state["prompt"] = watches[-1].prompt
+            state["covers"] = [name for watch in watches for name in watch.covers]
+            state["authors"] = self._others.position(full_look=any(w.anywhere for w in watches))
+            write_state(note, state)
         for note in self._unfinished - notes:
             note.unlink(missing_ok=True)
         self._unfinished = notes
@@ -279,20 +340,28 @@ class Recorder:
             self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT, self._beat)
 
     async def _recover(self, session: str) -> None:
+        """Journal what the calls of a killed process had changed."""
         note = self.storage.unfinished(session)
-        if state := read_state(note):
+        state = read_state(note)
+        if state:
+            store = self.storage.store
+            others = OtherAuthors(self._authors, store, state.get("authors", self._authors.end()))
+            changes = await self._changes_since(state)
+            others.after_look()
+            # What changed after its death is the user's, unless the writer finished its merge.
             died = note.stat().st_mtime + 2 * _HEARTBEAT
-            scanner, changes = (
-                Scanner(self.top, self._home, self._own, self.storage.store, state),
-                None,
-            )
-            if "paths" not in state:
-                with suppress(TooLarge):
-                    changes = await scanner.scan(list(scanner.known), by_user=False)
-            if changes is None:
-                changes = await scanner.look(state.get("paths") or list(scanner.known))
-            present = look_at(str(self.top), (change.path for change in changes))
+            present = look_at(self.top, (change.path for change in changes))
             later = {path for path, info in present.items() if info.st_ctime > died}
-            if changes := [change for change in changes if change.path not in later]:
-                self.storage.journal(session).add(state["prompt"], changes)
+            later -= with_parents(others.written_by(session))
+            changes = await others.own_part(session, [c for c in changes if c.path not in later])
+            if changes:
+                covers = state.get("covers", ())
+                self.storage.journal(session).add(state["prompt"], changes, covers=covers)
         note.unlink(missing_ok=True)
+
+    async def _changes_since(self, state: Json) -> list[Change]:
+        scanner = Scanner(self.top, self._home, self._own, self.storage.store, state)
+        if "paths" not in state:
+            with suppress(TooLarge):
+                return await scanner.scan(list(scanner.known), by_user=False)
+        return await scanner.look(state.get("paths") or list(scanner.known))

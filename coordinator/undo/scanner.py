@@ -7,7 +7,7 @@ when nothing changed. Contents go into the same kind of store that merges use.
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -20,21 +20,16 @@ from coordinator.generated import PYTHON_CACHE
 from coordinator.transcript.messages import Json
 from coordinator.undo.coverage import IgnoreRules
 from coordinator.undo.own_files import OwnFiles
-from coordinator.vcs.applying import STAGE
-from coordinator.vcs.store import ABSENT, Change, Store, Version, blob_name
+from coordinator.vcs.paths import NEVER_ENTERED, look_at, with_parents
+from coordinator.vcs.store import NOTHING, UNSAVED, Change, Store, Version, blob_name
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20
 LARGEST_FILE = 50 << 20
 LARGEST_IGNORED_FILE = 1 << 20
-UNDO_STAGE = ".coordinator-undo"
 
-NOTHING = Version(ABSENT, "")
-UNSAVED = "?"
-"""Starts the name of a content that the store does not hold."""
 LEFT_OUT = Version("40000", UNSAVED)
 
-_NEVER = frozenset({".git", STAGE, UNDO_STAGE})
 _BATCH = 16 << 20
 _UNSURE = 0
 
@@ -45,30 +40,6 @@ _Known: TypeAlias = tuple[int, str, str]
 
 class TooLarge(CoordinatorError):
     """The folder is past a limit."""
-
-
-def is_folder(version: Version) -> bool:
-    return stat.S_ISDIR(int(version.mode, 8))
-
-
-def with_folders(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
-
-
-def look_at(top: str, paths: Iterable[str]) -> _Found:
-    """What is there. Nothing is found through a link, or in a `.git`."""
-    found, real = {}, {"": True}
-    for path in paths:
-        folder, _, name = path.rpartition("/")
-        if folder not in real:
-            whole = os.path.join(top, folder)
-            real[folder] = os.path.realpath(whole) == whole and _NEVER.isdisjoint(folder.split("/"))
-        if real[folder] and name not in _NEVER:
-            with suppress(OSError):
-                found[path] = os.lstat(f"{top}/{path}")
-    return found
 
 
 class Scanner:
@@ -133,9 +104,10 @@ class Scanner:
         found |= look_at(self._top, [*self._tracked_in(left_out), *also])
         gone = []
         for path in self.known.keys() - found.keys():
-            if "" in unreadable or not unreadable.isdisjoint(with_folders(path)):
+            places = with_parents([path])
+            if "" in unreadable or not unreadable.isdisjoint(places):
                 continue
-            if left_out.isdisjoint(with_folders(path)) or path in self._tracked or path in also:
+            if left_out.isdisjoint(places) or path in self._tracked or path in also:
                 gone.append(path)
             else:  # no longer watched, so its saved version would go out of date
                 del self.known[path]
@@ -149,7 +121,7 @@ class Scanner:
         try:
             with os.scandir(descriptor) as entries:
                 for entry in entries:
-                    if entry.name in _NEVER:
+                    if entry.name in NEVER_ENTERED:
                         continue
                     try:
                         info = found[folder + entry.name] = entry.stat(follow_symlinks=False)

@@ -12,6 +12,7 @@ from coordinator.files import make_private_folder
 from coordinator.tools.machine import Machine
 from coordinator.transcript.messages import Json
 from coordinator.undo.journal import ChangeJournal
+from coordinator.vcs.authors import prune_author_log
 from coordinator.vcs.git import init_git_folder
 from coordinator.vcs.store import Store
 
@@ -113,6 +114,8 @@ async def prune_checkpoints(
     machine: Machine, home: Path, top: Path | None = None, days: int = 0, *, dry_run: bool = False
 ) -> int:
     """Hold every folder's checkpoints to the limits, and those of `top` to `days`."""
+    if not dry_run:
+        prune_author_log(home)
     count, digest = 0, "[0-9a-f]" * _NAME_LENGTH
     for pattern in (digest, _TEMPORARY + digest):
         for folder in (home / CHECKPOINTS).glob(pattern):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 import struct
 import zlib
 from collections.abc import Collection, Iterable
@@ -30,6 +31,15 @@ class Version(NamedTuple):
     mode: str
     blob: str
 
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(int(self.mode, 8))
+
+
+NOTHING = Version(ABSENT, "")
+UNSAVED = "?"
+"""Starts the name of a content that the store does not hold."""
+
 
 class Change(NamedTuple):
     path: str
@@ -43,6 +53,19 @@ class Change(NamedTuple):
     @property
     def deletes(self) -> bool:
         return self.new.mode == ABSENT
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether it makes, changes or deletes a folder."""
+        return self.old.is_folder if self.deletes else self.new.is_folder
+
+    @property
+    def hashing(self) -> str:
+        """The algorithm that names its contents."""
+        return "sha256" if 64 in (len(self.old.blob), len(self.new.blob)) else "sha1"
+
+    def reversed(self) -> "Change":
+        return Change(self.path, self.new, self.old)
 
 
 class Store:
@@ -188,9 +211,14 @@ class Store:
                 remove(path)
 
 
+def blob_header(size: int) -> bytes:
+    """What git hashes before a file's content."""
+    return b"blob %d\0" % size
+
+
 def blob_name(content: bytes) -> str:
-    """In a store that hashes with SHA-1."""
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+    """The name of a content in a store that hashes with SHA-1."""
+    return hashlib.sha1(blob_header(len(content)) + content).hexdigest()
 
 
 def _pack_of(contents: Collection[bytes]) -> bytes:

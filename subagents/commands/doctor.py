@@ -54,8 +54,8 @@ async def _gets_namespace(host: Host) -> bool:
 async def _copies(service: Service) -> str:
     from subagents.copies.overlay.mounts import best_way
     from subagents.isolation.projects import Projects
-    from subagents.isolation.repository import top_of
-    from subagents.isolation.storage import CopyStorage
+    from subagents.merging.repository import top_of
+    from subagents.merging.storage import CopyStorage
 
     host, settings = service.host, service.settings
     try:

@@ -33,13 +33,12 @@ async def _run(args: argparse.Namespace) -> int:
 
 
 async def _saved_roster(args: argparse.Namespace) -> "Roster":
-    from subagents.isolation.states import changed_states
+    from subagents.migration.opening import read_session
     from subagents.state.roster import load_roster
 
     async with host_for_folder(args) as host:
         roster = load_roster(session_path(host, args.session))
-        for child, state in changed_states(host.home, roster.children).items():
-            roster.set_merge(child, state)
+        await read_session(host, roster)
         for problem in filter(None, [roster.transcript.damage, *roster.damage]):
             host.warn(problem)
     return roster

@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import anyio
 
-from coordinator.disk import read_if_there, remove
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import Git, GitError, joined
@@ -98,16 +97,6 @@ class Checkout:
         since = self.started.stat().st_ctime_ns if self.started.exists() else 0
         others = (path for path in stamps if path not in saved and not is_folder(stamps, path))
         return [path for path in others if (self.files / path).lstat().st_ctime_ns >= since]
-
-    @property
-    def has_history(self) -> bool:
-        """In a clone of release 0.1, a child could stash or commit work that no file shows."""
-        logs = self.files / ".git/logs"
-        return (logs / "refs/stash").exists() or b"\tcommit" in read_if_there(logs / "HEAD")
-
-    async def discard(self) -> None:
-        self.index.unlink(missing_ok=True)
-        await anyio.to_thread.run_sync(remove, self.files)
 
     @asynccontextmanager
     async def _git(self, index: Path) -> AsyncIterator[Git]:

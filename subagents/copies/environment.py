@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 
 from coordinator.files import stamp_of
 from coordinator.generated import PYTHON_CACHE, is_cache, is_dependency
-from subagents.copies.files import copy_file, parents_of
+from coordinator.vcs.paths import parents_of
+from subagents.copies.files import copy_file
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20

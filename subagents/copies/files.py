@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -16,6 +16,7 @@ import anyio
 
 from coordinator.disk import remove
 from coordinator.files import stamp_of
+from coordinator.vcs.paths import with_parents
 
 Stamps: TypeAlias = dict[str, int]
 """For each path below a folder, a number that changes with it. A folder's is negative."""
@@ -74,14 +75,8 @@ def differences(old: Stamps, new: Stamps) -> set[str]:
     return changed if len(new) - added == len(old) else changed | (old.keys() - new.keys())
 
 
-def parents_of(path: str) -> Iterator[str]:
-    """The nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
 def restamp(top: Path, paths: Iterable[str], stamps: Stamps) -> None:
-    for path in {each for name in paths for each in (name, *parents_of(name))}:
+    for path in with_parents(paths):
         try:
             stamps[path] = signed_stamp(os.lstat(f"{top}/{path}"))
         except (FileNotFoundError, NotADirectoryError):

@@ -9,7 +9,8 @@ from pathlib import Path
 from coordinator import Json
 from coordinator.disk import remove
 from coordinator.generated import is_by_product, is_generated
-from subagents.copies.files import copy_file, is_folder, parents_of, walk
+from coordinator.vcs.paths import parents_of
+from subagents.copies.files import copy_file, is_folder, walk
 
 
 def named_by(calls: Iterable[tuple[str, Json]], root: str, subfolder: str) -> set[str]:

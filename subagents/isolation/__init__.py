@@ -1,1 +1,1 @@
-"""Private copies of a repository, and their merge. A run reaches them through `workspaces`."""
+"""Gives a child its private copy and saves its work. A run reaches this through `workspaces`."""

@@ -1,26 +1,27 @@
 """The life of an isolated child's copy: opened for a run, saved after it, and released."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from coordinator import Transcript, Workspace, custom_message
 from coordinator.transcript.messages import tool_calls
-from coordinator.vcs.store import Change
 from subagents.copies import outputs
 from subagents.copies.ways import Copy, CopyPlan, Way
-from subagents.isolation.changes import messages
-from subagents.isolation.changes.line_ends import convert_line_ends
-from subagents.isolation.changes.merges import Merges
-from subagents.isolation.repository import Repository, Snapshot
 from subagents.isolation.start_point import starting_point
-from subagents.isolation.storage import CopyRecord
+from subagents.merging import notices
+from subagents.merging.approvals import Approvals
+from subagents.merging.entries import Saved
+from subagents.merging.ledger import Ledger
+from subagents.merging.line_ends import convert_line_ends
+from subagents.merging.repository import Repository, Snapshot
+from subagents.merging.saved_work import SavedWork
 from subagents.settings import SubagentSettings
 from subagents.state.children import Child, Evidence, Workflow
 from subagents.state.spec import IsolationKind
@@ -31,6 +32,12 @@ if TYPE_CHECKING:
 _NOTICE = "subagents.caught_up"
 
 
+class _OpenCopy(NamedTuple):
+    saved_work: SavedWork
+    named_files: Callable[[], set[str]]
+    """The files that its child has given to `write` or `edit`."""
+
+
 class Copies:
     """The copies of the children whose owner works in `folder`."""
 
@@ -39,25 +46,30 @@ class Copies:
         settings: SubagentSettings,
         repository: Repository,
         folder: Path,
-        merges: Merges,
+        approvals: Approvals,
         way: Way,
         cluster: Callable[[], "ClusterBackend"],
     ) -> None:
-        self.merges = merges
+        self.approvals = approvals
         self._settings = settings
-        self._repository = repository
+        self.repository = repository
         self._folder = folder
         self._way = way
         self._cluster = cluster
         self._storage = repository.storage
         self._store = repository.storage.store
         self._subfolder: str | None = None
-        self._opened: set[str] = set()
-        self._named: dict[str, Callable[[], set[str]]] = {}
+        self._ledgers: dict[str, Ledger] = {}
+        """The ledger of each child that this process has given a copy."""
+        self._open_copies: dict[str, _OpenCopy] = {}
         self._batch: tuple[object, int, Snapshot] | None = None
+
+    def saved_work(self, ledger: Ledger) -> SavedWork:
+        return SavedWork(self._storage, ledger, self.repository.top)
 
     async def open(
         self,
+        ledger: Ledger,
         child: Child,
         after: Sequence[Child],
         transcript: Transcript,
@@ -66,34 +78,37 @@ class Copies:
     ) -> tuple[Copy, Workspace]:
         """`transcript` is the child's, and `session` is the one that can merge its work."""
         storage, kind = self._storage, child.spec.isolation or "worktree"
-        readonly = child.spec.readonly
+        readonly, saved_work = child.spec.readonly, self.saved_work(ledger)
         await self._release(child.id)  # if its last run failed to begin
-        asked = self._repository.snapshots_begun
-        async with storage.locked():
-            await self.merges.recover()
+        asked = self.repository.snapshots_begun
+        async with self.repository.locked():
+            ledger.refresh()
             snapshot = await self._snapshot_for(child, asked)
-            record, notice = await starting_point(self._repository, snapshot, child, after, session)
-            await storage.drop_clone(child.id)
+            saved, notice = await starting_point(
+                self.repository, saved_work, snapshot, child, after, session
+            )
+            storage.child_folder(child.id).mkdir(exist_ok=True)
         self._tell(transcript, notice)
-        self._opened.add(child.id)
+        self._ledgers[child.id] = ledger
         try:
-            plan = await self._plan(snapshot, record.tree, record.base)
+            plan = await self._plan(snapshot, saved.work.tree, saved.head)
             if child.spec.branch:
                 plan = replace(plan, git=plan.git.at(plan.git.head))
             plan = replace(plan, child=child.id, kept=storage.kept_folder(child.id))
-            copy = await self._open(kind, plan, locate, readonly)
+            on_saved = partial(saved_work.save, child.id)
+            copy = await self._open(kind, plan, on_saved, locate, readonly)
         except BaseException:
-            if not storage.has_work(record):
-                with anyio.CancelScope(shield=True):
-                    await storage.forget(child.id)
+            if not ledger.pending(child.id):
+                saved_work.clear_folder(child.id)
             raise
         storage.in_use[child.id] = copy
         workspace = copy.workspace(child.folder / "scratch", readonly=readonly)
-        self._named[child.id] = partial(_named_files, transcript, workspace, plan.subfolder)
+        named_files = partial(_named_files, transcript, workspace, plan.subfolder)
+        self._open_copies[child.id] = _OpenCopy(saved_work, named_files)
         if kind == "worktree" and workspace.root != str(self._folder):  # as an overlay's is
             locate(workspace.root)
-        if record.root not in ("", workspace.root):
-            self._tell(transcript, messages.moved(workspace.root))
+        if saved.root not in ("", workspace.root):
+            self._tell(transcript, notices.moved(workspace.root))
         return copy, workspace
 
     @asynccontextmanager
@@ -101,11 +116,11 @@ class Copies:
         self, tree: str, scratch: Path, kind: IsolationKind = "worktree"
     ) -> AsyncIterator[Workspace]:
         """A private workspace with the files of any tree. What is done there is thrown away."""
-        asked = self._repository.snapshots_begun
+        asked = self.repository.snapshots_begun
         async with self._storage.locked():
-            snapshot = await self._repository.shared_snapshot(asked)
+            snapshot = await self.repository.shared_snapshot(asked)
         plan = await self._plan(snapshot, tree, snapshot.git.head)
-        copy = await self._open(kind, plan, lambda _: None, False)
+        copy = await self._open(kind, plan, None, lambda _: None, False)
         workspace = copy.workspace(scratch, readonly=False)
         try:
             yield workspace
@@ -116,20 +131,20 @@ class Copies:
 
     async def _snapshot_for(self, child: Child, asked: int) -> Snapshot:
         """The items of a batch share one, until a merge changes the files."""
-        batch, merges = child.run.batch_run, self._repository.merges
+        batch, writes = child.run.batch_run, self.repository.writes
         if isinstance(child.batch, Workflow):  # its earlier steps may have written in place
             batch = None
-        if batch and self._batch and self._batch[:2] == (batch, merges):
+        if batch and self._batch and self._batch[:2] == (batch, writes):
             return self._batch[2]
-        snapshot = await self._repository.shared_snapshot(asked)
+        snapshot = await self.repository.shared_snapshot(asked)
         if batch:
-            self._batch = batch, merges, snapshot
+            self._batch = batch, writes, snapshot
         return snapshot
 
     async def _plan(self, snapshot: Snapshot, tree: str, head: str) -> CopyPlan:
         settings, git = self._settings, snapshot.git
         if self._subfolder is None:
-            self._subfolder = await self._repository.subfolder(self._folder)
+            self._subfolder = await self.repository.subfolder(self._folder)
         if head and head != git.head and await self._store.present([head]):
             git = git.at(head)
         confinement = settings.confinement()
@@ -137,10 +152,14 @@ class Copies:
         return CopyPlan(tree, git, self._subfolder, confinement, *setup, snapshot.environment)
 
     async def _open(
-        self, kind: IsolationKind, plan: CopyPlan, locate: Callable[[str], None], readonly: bool
+        self,
+        kind: IsolationKind,
+        plan: CopyPlan,
+        on_saved: Callable[[str], Awaitable[None]] | None,
+        locate: Callable[[str], None],
+        readonly: bool,
     ) -> Copy:
         if kind == "cluster":
-            on_saved = partial(self._storage.set_tree, plan.child) if plan.child else None
             return await self._cluster().open(self._store, plan, on_saved, locate, readonly)
         return await self._way.open(plan)
 
@@ -148,74 +167,74 @@ class Copies:
         if notice:
             transcript.append_message(custom_message(_NOTICE, notice))
 
-    async def changed(self, child: Child) -> list[str]:
-        """The paths that it has changed so far, from its working folder."""
-        if not (record := await self._storage.current(child.id)):
-            return []
-        return self._names(await self._store.changes(record.base_tree, record.tree))
+    async def changed(self, ledger: Ledger, child: Child) -> list[str]:
+        """The paths that a child has changed so far, from its working folder."""
+        await self.saved_work(ledger).catch_up_with_copy(child.id)
+        last = ledger.latest(child.id)
+        return self._from_working_folder(last.work.paths) if last else []
 
-    def _names(self, changes: list[Change]) -> list[str]:
-        return [os.path.relpath(f"/{c.path}", f"/{self._subfolder or ''}") for c in changes]
+    def _from_working_folder(self, paths: list[str]) -> list[str]:
+        return [os.path.relpath(f"/{path}", f"/{self._subfolder or ''}") for path in paths]
 
-    async def reset(self, child: Child) -> None:
-        """Throw away the work of a child whose copy is not open."""
+    async def reset(self, ledger: Ledger, child: Child) -> None:
+        """Throw away the work of a child whose copy is not open, for a fresh attempt."""
         async with self._storage.locked():
-            await self._storage.forget(child.id)
+            await self.saved_work(ledger).discard([child.id], by="escalation")
 
     def count_unmerged(self) -> int:
-        """Among those that this process opened."""
-        records = map(self._storage.read, self._opened)
-        return sum(bool(record and record.unmerged) for record in records)
+        """Among the children that this process has given a copy."""
+        return sum(bool(ledger.unmerged_work(child)) for child, ledger in self._ledgers.items())
 
     async def _release(self, child: str, root: str = "") -> list[str]:
-        """Keep only its changes. Returns the ignored files among them."""
+        """Save a child's changes and give up its copy. Returns the ignored files among them."""
         storage = self._storage
-        async with storage.copy_lock(child):
-            if not (copy := storage.in_use.pop(child, None)):
+        async with storage.child_lock(child):
+            copy = storage.in_use.pop(child, None)
+            if not copy:
                 return []
-            named, saved = self._named.pop(child)(), False
+            saved_work, named_files = self._open_copies.pop(child)
+            saved = False
             try:
-                await storage.set_tree(child, await copy.save(), root)
-                kept = await copy.keep(storage.kept_folder(child), named)
+                await saved_work.save(child, await copy.save(), root)
+                kept = await copy.keep(storage.kept_folder(child), named_files())
                 saved = True
             finally:
                 await copy.release(saved=saved)
             return kept
 
     async def after_run(
-        self, child: Child, root: str, locate: Callable[[str], None], *, ended: bool
+        self, ledger: Ledger, child: Child, root: str, locate: Callable[[str], None]
     ) -> Evidence:
-        """`root` is where its workspace was."""
-        storage, flags = self._storage, []
-        if kept := await self._release(child.id, root):
-            flags.append(messages.kept(storage.kept_folder(child.id), kept))
-        if child.spec.isolation != "cluster":
-            locate("")
+        """Save a child's work, and say what it is. `root` is where its workspace was."""
+        saved_work, flags = self.saved_work(ledger), []
+        kept = await self._release(child.id, root)
+        if kept:
+            flags.append(notices.kept(self._storage.kept_folder(child.id), kept))
         if child.spec.branch:
-            await convert_line_ends(self._repository, child.id)
-        record = storage.read(child.id)
-        if record and record.left_out:
-            flags.append(messages.left_out(record.left_out))
-        if record and record.unmerged:
-            return await self._evidence(record, flags)
-        storage.patch_path(child.id).unlink(missing_ok=True)
-        if record and (clone := storage.checkout(child.id)).has_history:
-            flags.append(messages.stashed_or_committed(clone.files))
-        elif ended and not (record and record.after and child.spec.isolation):
-            await storage.forget(child.id)
+            await convert_line_ends(self.repository, saved_work, child.id)
+        has_patch = await saved_work.write_patch(child.id)
+        if not has_patch:
+            saved_work.clear_folder(child.id)
+        if child.spec.isolation != "cluster" or not has_patch:
             locate("")
+        last = ledger.latest(child.id)
+        if last and last.left_out:
+            flags.append(notices.left_out(last.left_out))
+        if last and last.work == ledger.unmerged_work(child.id):
+            return await self._evidence(last, flags)
         return {"flags": flags} if flags else {}
 
-    async def _evidence(self, record: CopyRecord, flags: list[str]) -> Evidence:
-        await self._storage.write_patch(record)
-        changes = await self._store.changes(record.base_tree, record.tree)
-        summary = await self._store.summary(record.base_tree, record.tree)
-        flags += await self.merges.approvals_for(record, changes)
-        paths = messages.listed([change.path for change in changes])
-        return {"diffstat": f"{summary}: {paths}", "changed": self._names(changes), "flags": flags}
+    async def _evidence(self, saved: Saved, flags: list[str]) -> Evidence:
+        work = saved.work
+        summary = await self._store.summary(work.base, work.tree)
+        return {
+            "diffstat": f"{summary}: {notices.listed(work.paths)}",
+            "changed": self._from_working_folder(work.paths),
+            "flags": [*flags, *await self.approvals.flags_for(saved)],
+        }
 
     async def close(self) -> None:
-        for child in list(self._named):
+        for child in list(self._open_copies):
             await self._release(child)
 
 

@@ -1,7 +1,6 @@
 """The repositories, copies and cluster that the isolated children of one host share."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +10,9 @@ from coordinator import Host, UsageError
 from coordinator.text import counted
 from subagents.copies.overlay.mounts import best_way
 from subagents.copies.ways import Way
-from subagents.isolation.changes.merges import Merges
 from subagents.isolation.lifecycle import Copies
-from subagents.isolation.repository import Repository, storage_folder, top_of
-from subagents.isolation.results import JOURNAL
+from subagents.merging.approvals import Approvals
+from subagents.merging.repository import Repository, top_of
 from subagents.settings import SubagentSettings
 from subagents.state.spec import IsolationKind
 
@@ -48,16 +46,15 @@ class Projects:
         top = top_of(folder)
         async with self._opening:
             if top not in self._repositories:
-                env = host.secrets.environment(host.options.env)
-                repository = Repository(host.machine, host.home, env, top)
+                repository = Repository(host, top)
                 await repository.open()
                 self._repositories[top] = repository
                 self._ways[top] = self._way_for(repository)
         if (top, folder) not in self._copies:
             repository = self._repositories[top]
-            merges = Merges(host, repository, folder)
+            approvals = Approvals(host, repository, folder)
             self._copies[top, folder] = Copies(
-                self._settings, repository, folder, merges, self._ways[top], self._cluster
+                self._settings, repository, folder, approvals, self._ways[top], self._cluster
             )
         return self._copies[top, folder]
 
@@ -71,15 +68,6 @@ class Projects:
 
             self._backend = ClusterBackend(self._host, self._settings)
         return self._backend
-
-    async def finish_merge(self, root: str) -> None:
-        """If a crash cut one off in the repository around `root`."""
-        with suppress(UsageError):  # it lies in none
-            top = top_of(Path(root).resolve())
-            if (storage_folder(self._host.home, top) / JOURNAL).exists():
-                merges = (await self.copies(root)).merges
-                async with self._repositories[top].storage.locked():
-                    await merges.recover()
 
     async def _close(self) -> None:
         for copies in self._copies.values():

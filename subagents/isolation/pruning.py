@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from coordinator import CoordinatorError, Host
@@ -13,10 +14,16 @@ from coordinator.errors import describe
 from coordinator.text import counted, one_line
 from coordinator.tools.leftovers import clear_leftovers
 from coordinator.transcript.store import folder_of, has_writer
-from subagents.isolation.repository import storage_folder, top_of
-from subagents.isolation.results import STORAGE_FOLDER
+from coordinator.vcs.writer import has_cut_off_write
 from subagents.isolation.session_files import remove_session
-from subagents.isolation.storage import CopyRecord, CopyStorage
+from subagents.merging.entries import Pruned, Saved
+from subagents.merging.ledger import Ledger, Ledgers, ledger_path
+from subagents.merging.repository import top_of
+from subagents.merging.results import STORAGE_FOLDER
+from subagents.merging.saved_work import SavedWork
+from subagents.merging.storage import CopyStorage, storage_folder
+from subagents.migration.keeping import KeptWork, has_unfinished_old_merge, old_work_to_keep
+from subagents.migration.marks import OLD_RECORD
 
 _DAY = 86_400
 _PLURALS = {"undo patch": "undo patches", "undo history": "undo histories"}
@@ -26,6 +33,7 @@ class Pruning:
     def __init__(self, host: Host, *, dry_run: bool) -> None:
         self._host = host
         self._dry_run = dry_run
+        self._ledgers = Ledgers(host.home)
         self._removed: Counter[str] = Counter()
         self._kept: list[str] = []
         self._needed: set[str] = set()
@@ -37,33 +45,80 @@ class Pruning:
             idle = storage.presence.try_acquire()
             try:
                 async with storage.locked():
-                    await storage.sweep()
-                    gone = [
-                        await self._worktree(storage, child, idle) for child in storage.children()
-                    ]
-                    if idle and all(gone) and not self._dry_run:
-                        remove(storage.journal)
-                        remove(folder)
+                    await self._prune_storage(storage, idle)
             finally:
                 storage.presence.release()
 
-    async def _worktree(self, storage: CopyStorage, child: str, idle: bool) -> bool:
-        try:
-            # While a coordinator works here, a clone may be in use, and only its record is read.
-            record = await storage.current(child) if idle else storage.read(child)
-            if record and (record.unmerged or storage.checkout(child).has_history):
-                if idle and record.unmerged:
-                    await storage.write_patch(record)
-                self._keep(child, _describe(storage, record))
-                return False
-        except CoordinatorError as error:
-            self._keep(child, f"{storage.folder / child}: {describe(error)}")
+    async def _prune_storage(self, storage: CopyStorage, idle: bool) -> None:
+        """Unless it is `idle`, another process may be using the store and the children's copies."""
+        await storage.sweep()
+        home, known = self._host.home, self._children_in(storage)
+        tops = {Path(saved.repository) for _, saved in known.values()}
+        if has_unfinished_old_merge(storage.folder) or any(
+            has_cut_off_write(home, t) for t in tops
+        ):
+            self._needed.update(known, storage.children())
+            return
+        all_gone = True
+        for child in sorted({*known, *storage.children()}):
+            try:
+                all_gone &= await self._prune_child(storage, child, known.get(child), idle)
+            except CoordinatorError as error:
+                self._keep(child, f"{storage.child_folder(child)}: {describe(error)}")
+                all_gone = False
+        if not idle or not all_gone or self._dry_run:
+            return
+        for ledger, saved in dict(known.values()).items():
+            if Path(saved.session).exists():
+                await ledger.append(Pruned(saved.repository))
+            else:  # it ran with --no-session, or its session was deleted
+                ledger.path.unlink()
+        remove(storage.store.folder)
+
+    def _children_in(self, storage: CopyStorage) -> dict[str, tuple[Ledger, Saved]]:
+        """The children whose work is in this storage, with their ledgers and last entries."""
+        folder_for = cache(lambda top: storage_folder(self._host.home, Path(top)))
+        known = {}
+        for ledger in self._read_ledgers():
+            for child in ledger.children:
+                saved = ledger.last_saved(child)
+                if not saved or ledger.is_pruned(saved.work):
+                    continue
+                if folder_for(saved.repository) == storage.folder:
+                    known[child] = ledger, saved
+        return known
+
+    def _read_ledgers(self) -> list[Ledger]:
+        self._ledgers_read = list(self._ledgers)  # kept, so that each file is read only once
+        return self._ledgers_read
+
+    async def _prune_child(
+        self, storage: CopyStorage, child: str, known: tuple[Ledger, Saved] | None, idle: bool
+    ) -> bool:
+        """Remove a child's folder if nothing in it is needed. Returns False if it must stay."""
+        folder = storage.child_folder(child)
+        kept = old_work_to_keep(storage.folder, child, migrated=known is not None)
+        state = "none"
+        if known:
+            ledger, saved = known
+            if idle:
+                saved_work = SavedWork(storage, ledger, Path(saved.repository))
+                await saved_work.catch_up_with_copy(child)
+                await saved_work.write_patch(child)
+            state = ledger.state_of(child)
+            if ledger.unmerged_work(child):
+                kept = KeptWork(saved.work.label, saved.session, saved.repository)
+        if kept:
+            self._keep(child, _describe(storage, child, kept))
             return False
-        if not idle and not (record and record.undo is not None):
+        has_files = storage.patch_path(child).exists() or storage.unsaved_folder(child).exists()
+        if has_files and state == "none" and not (folder / OLD_RECORD).exists():
+            self._keep(child, f"{folder}: no ledger says what became of this work")
             return False
-        self._removed["worktree"] += 1
-        if not self._dry_run:
-            await storage.forget(child)
+        if not idle and not (known and not known[0].is_waiting(known[1].work)):
+            return False  # it may be running
+        if folder.exists():
+            self._remove("worktree", remove, folder)
         return True
 
     def _keep(self, child: str, line: str) -> None:
@@ -83,6 +138,9 @@ class Pruning:
                 continue
             children = {child.stem for child in folder.rglob("*.jsonl")}
             if not has_writer(path) and not children & self._needed:
+                if not self._dry_run:
+                    for owner in (session.id, *children):
+                        ledger_path(host.home, owner).unlink(missing_ok=True)
                 self._remove("session", remove_session, path)
         with suppress(CoordinatorError):  # outside a repository there are no patches
             storage = CopyStorage(host.machine, storage_folder(host.home, top_of(host.cwd)))
@@ -114,12 +172,13 @@ class Pruning:
         return "\n".join(lines)
 
 
-def _describe(storage: CopyStorage, record: CopyRecord) -> str:
-    lines = [f"{one_line(record.label)}  {storage.folder / record.id}"]
-    if Path(record.session).exists():
-        lines.append(f"  session: coordinator --session {shlex.quote(record.session)}")
-    if (patch := storage.patch_path(record.id)).exists():
+def _describe(storage: CopyStorage, child: str, kept: KeptWork) -> str:
+    lines = [f"{one_line(kept.label)}  {storage.child_folder(child)}"]
+    if Path(kept.session).exists():
+        lines.append(f"  session: coordinator --session {shlex.quote(kept.session)}")
+    patch = storage.patch_path(child)
+    if patch.exists():
         lines.append(
-            f"  by hand: {shlex.join(['git', '-C', record.repository, 'apply', str(patch)])}"
+            f"  by hand: {shlex.join(['git', '-C', kept.repository, 'apply', str(patch)])}"
         )
     return "\n".join(lines)

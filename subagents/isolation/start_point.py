@@ -4,60 +4,92 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from subagents.isolation.changes import messages
-from subagents.isolation.changes.combining import add_work, combine
-from subagents.isolation.repository import Repository, Snapshot
-from subagents.isolation.storage import CopyRecord
+from subagents.merging import notices
+from subagents.merging.combining import add_work, combine
+from subagents.merging.entries import Saved, Work, new_id
+from subagents.merging.repository import Repository, Snapshot
+from subagents.merging.saved_work import SavedWork
 from subagents.state.children import Child
 
 
 async def starting_point(
-    repository: Repository, snapshot: Snapshot, child: Child, after: Sequence[Child], session: Path
-) -> tuple[CopyRecord, str]:
-    """Its saved record, and what it must be told. The caller holds the lock."""
-    storage = repository.storage
-    old = await storage.current(child.id)
-    if old and old.undo is None and not old.conflicts:
-        return old, ""
-    head, start = snapshot.git.head, snapshot.tree
-    if old and old.onto:
-        start = old.onto
-    elif child.spec.branch:
-        start = await repository.tree_of(head)
-    paths = str(repository.top), str(session)
-    record = CopyRecord(child.id, child.label, *paths, head, start, start)
-    if old and storage.has_work(old):
-        notice = await _catch_up(repository, record, old)
+    repository: Repository,
+    saved_work: SavedWork,
+    snapshot: Snapshot,
+    child: Child,
+    after: Sequence[Child],
+    session: Path,
+) -> tuple[Saved, str]:
+    """The child's entry in the ledger, and what it must be told. The caller holds the lock.
+
+    A child goes on with its unmerged work. If that was refused, it is first combined with what
+    the target has now. Otherwise the child starts afresh, on the work of those in `after`.
+    """
+    ledger = saved_work.ledger
+    pending = await saved_work.pending(child.id)
+    # Without isolation it only reads, and each run is shown the others' newest work.
+    last = ledger.latest(child.id) if child.spec.isolation else None
+    if last and ledger.is_waiting(last.work):
+        goes_on = bool(pending) or last.run == child.run.number
+        if goes_on and not ledger.must_catch_up(child.id):
+            return last, ""
+
+    start = snapshot.tree
+    if child.spec.branch:
+        has_landed = ledger.landings_on(child.spec.branch)
+        tip = await repository.tip_of(child.spec.branch) if has_landed else ""
+        start = await repository.tree_of(tip or snapshot.git.head)
+    fresh = Saved(
+        work=Work(new_id(), child.id, child.label, start, start, paths=[], marked=[]),
+        run=child.run.number,
+        head=snapshot.git.head,
+        built_on=[],
+        left_out=[],
+        root="",
+        repository=str(repository.top),
+        session=str(session),
+    )
+    if last and pending:
+        saved = await _caught_up(saved_work, replace(fresh, root=last.root), pending)
+        notice = notices.caught_up(saved.work.marked, start)
     else:
-        await storage.forget(child.id)
-        notice = await _build_on(repository, record, after)
+        saved, notice = await _built_on(saved_work, fresh, after)
         if child.merge == "discarded":
-            notice = f"{messages.DISCARDED} {notice}".strip()
-    async with storage.copy_lock(child.id):
-        await storage.write(record)
-    return record, notice
+            notice = f"{notices.DISCARDED} {notice}".strip()
+    await saved_work.start(saved)
+    return saved, notice
 
 
-async def _catch_up(repository: Repository, record: CopyRecord, old: CopyRecord) -> str:
-    """The work that it started from becomes part of its own, since it resolves both."""
-    storage, marked = repository.storage, list[str]()
-    *earlier, _ = steps = storage.pending(old)
-    for work in steps:
-        record.tree, conflicts = await add_work(storage, record.tree, work)
-        marked += [*(conflicts or ()), *await storage.store.with_markers(record.tree, work.marked)]
-    record.marked = list(dict.fromkeys(marked))
-    record.after = [replace(work, base=work.tree, marked=[]) for work in earlier]
-    record.root = old.root
-    return messages.caught_up(record.marked, record.base_tree)
+async def _caught_up(saved_work: SavedWork, fresh: Saved, pending: list[Work]) -> Saved:
+    """Add the child's unmerged work to the fresh files, with markers where it conflicts.
+
+    The work that it built on becomes part of its own, since it must resolve both.
+    """
+    store, start = saved_work.storage.store, fresh.work.base
+    tree, marked = start, list[str]()
+    for work in pending:
+        tree, conflicts = await add_work(store, tree, work)
+        marked += conflicts or []
+        marked += await store.with_markers(tree, work.marked)
+    *earlier, own = pending
+    own = await saved_work.version(replace(own, marked=list(dict.fromkeys(marked))), start, tree)
+    taken_over = [
+        replace(work, base=work.tree, marked=[], taken_over_by=own.child) for work in earlier
+    ]
+    return replace(fresh, work=own, built_on=taken_over)
 
 
-async def _build_on(repository: Repository, record: CopyRecord, after: Sequence[Child]) -> str:
-    storage = repository.storage
-    records = [await storage.current(child.id) for child in after]
-    needed = [each for each in records if each and storage.has_work(each)]
-    combination = await combine(storage, needed, record.tree)
-    record.base_tree = record.tree = combination.after
-    record.after = combination.work
-    record.left_out = [each.label for each in needed if each.id in combination.refused]
-    included = [each.label for each in needed if each.id not in combination.refused]
-    return messages.built_on(included, record.left_out)
+async def _built_on(
+    saved_work: SavedWork, fresh: Saved, after: Sequence[Child]
+) -> tuple[Saved, str]:
+    candidates, labels = {}, {earlier.id: earlier.label for earlier in after}
+    for earlier in after:
+        works = await saved_work.pending(earlier.id)
+        if works:
+            candidates[earlier.id] = works
+    combination = await combine(saved_work.storage.store, candidates, fresh.work.base)
+    left_out = [labels[id] for id in candidates if id in combination.refused]
+    included = [labels[id] for id in candidates if id not in combination.refused]
+    work = replace(fresh.work, base=combination.after, tree=combination.after)
+    saved = replace(fresh, work=work, built_on=combination.works, left_out=left_out)
+    return saved, notices.built_on(included, left_out)

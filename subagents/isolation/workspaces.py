@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coordinator import AgentSession, Budget, Host, Transcript, UsageError, Workspace
-from subagents.isolation.results import JOURNAL, STORAGE_FOLDER
+from subagents.merging.ledger import Ledger, Ledgers
+from subagents.merging.restoring import receipts_for_restore
 from subagents.settings import SubagentSettings
 from subagents.state.children import Child, Evidence, Subagent, children_of, is_isolated
 from subagents.state.spec import IsolationKind
@@ -23,6 +24,8 @@ class Workspaces:
     """One for each host. `locate` is told where a child's copy lies whenever that changes."""
 
     def __init__(self, host: Host, settings: SubagentSettings) -> None:
+        self.ledgers = Ledgers(host.home)
+        host.checkpoints.on_restore.append(partial(receipts_for_restore, self.ledgers))
         self._host = host
         self._settings = settings
         self._private: dict[Workspace, Callable[[], Awaitable[Copy]]] = {}
@@ -48,10 +51,8 @@ class Workspaces:
     async def copies(self, owner: AgentSession) -> "Copies":
         return await self._projects.copies(owner.workspace.root)
 
-    async def finish_merge(self, session: AgentSession) -> None:
-        """One that a crash cut off, before anything else sees the half-merged files."""
-        if any(self._host.home.glob(f"{STORAGE_FOLDER}/*/{JOURNAL}")):
-            await self._projects.finish_merge(session.workspace.root)
+    def ledger(self, owner: AgentSession) -> Ledger:
+        return self.ledgers.of(owner.id)
 
     async def open(
         self,
@@ -74,7 +75,8 @@ class Workspaces:
             from subagents.isolation.deferred import DeferredWorkspace
 
             session, copies = owner.top.transcript.path, await self.copies(owner)
-            opening = partial(copies.open, child, earlier, transcript, session, locate)
+            ledger = self.ledger(owner)
+            opening = partial(copies.open, ledger, child, earlier, transcript, session, locate)
             deferred = DeferredWorkspace(opening, str(child.folder / "copy"))
             may_wait = _is_used_up(budget) and not child.spec.runner
             workspace = deferred if may_wait else await deferred.opened()
@@ -90,10 +92,8 @@ class Workspaces:
         child: Child,
         workspace: Workspace,
         locate: Callable[[str], None],
-        *,
-        ended: bool,
     ) -> Evidence:
-        """What the closed workspace shows. `ended` is False for a run that is left interrupted."""
+        """What the closed workspace shows."""
         self._private.pop(workspace, None)
         # A copy's configuration is flagged from its changes, which saves a walk of its folders.
         flags = [] if child.spec.isolation == "worktree" else await workspace.late_flags()
@@ -101,14 +101,15 @@ class Workspaces:
             return {"flags": flags}
         self._own.discard(child.id)
         copies = await self.copies(owner)
-        evidence = await copies.after_run(child, workspace.root, locate, ended=ended)
+        evidence = await copies.after_run(self.ledger(owner), child, workspace.root, locate)
         evidence["flags"] = [*flags, *evidence.get("flags", ())]
         return evidence
 
     async def diff(self, owner: AgentSession, subagent: Subagent) -> str:
         if not is_isolated(subagent):
             return ""
-        return await (await self.copies(owner)).merges.diff(subagent)
+        saved_work = (await self.copies(owner)).saved_work(self.ledger(owner))
+        return self._host.secrets.redact(await saved_work.diff(subagent))
 
 
 def reach(workspace: Workspace, path: Path) -> Path:

@@ -95,9 +95,9 @@ def badges(team: Team | None, child: Subagent) -> Text:
     if team and is_merging(team, child):
         parts.append(("merging", "blue"))
     elif isinstance(child, Batch):
-        counts = Counter[str](member.merge for member in child.members)
+        counts = Counter[str](m.merge for m in child.members if not m.run.unfinished)
         parts += [(f"{counts[s]:,} {word}", c) for s, (word, c) in _MERGES.items() if counts[s]]
-    elif child.merge != "none":
+    elif child.merge != "none" and not run.unfinished:
         parts.append(_MERGES[child.merge])
     return Text(" · ", "dim").join(Text(word, f"not dim {style}") for word, style in parts)
 

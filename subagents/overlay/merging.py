@@ -152,6 +152,7 @@ def _begin(app: App[Any], team: Team, child: Subagent, step: _Step) -> None:
 
 async def _carry_out(app: App[Any], team: Team, child: Subagent, step: _Step) -> None:
     severity: SeverityLevel = "information"
+    can_undo = False
     _repaint(app)  # with checks a merge takes a while, and its row says so
     try:
         if step == "discard":
@@ -160,17 +161,16 @@ async def _carry_out(app: App[Any], team: Team, child: Subagent, step: _Step) ->
             did, text = "took back", await team.undo(child)
         else:
             result = await team.merge(child)
-            did, text = "merged", result.text
+            did, text, can_undo = "merged", result.summary, result.changed
             if result.refused or not result.merged:
                 did, severity = "tried to merge", "error"
     finally:
         _repaint(app)
-    # The shell's command cannot open a session that is open here.
-    text, undoable, _ = text.partition("\nTo undo it: subagents ")
     notice = f"[System notice] The user {did} the changes of subagent {child.label}:\n{text}"
     team.session.add_message(custom_message(NOTICE, notice), at_boundary=True)
-    text, patch, _ = text.partition("\nTo undo it: ")
-    shown = one_line(text, 400) + "\nTo undo it, press u." * bool(undoable or patch)
+    shown = one_line(text, 400)
+    if can_undo:
+        shown += "\nTo undo it, press u."
     app.notify(shown, severity=severity, markup=False, timeout=10)
 
 

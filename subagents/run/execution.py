@@ -72,7 +72,7 @@ class Execution:
         if not escalating.is_due(child, result):
             return result
         with anyio.CancelScope(shield=True):
-            await agent.close(ended=False)
+            await agent.close()
         self._roster.escalate(child, escalating.save(file, child, result))
         run_file.save_beginning(file, self.run, self._session.transcript)
         return await self._attempt(await self._agent_with_slot(child), budget, after)
@@ -115,7 +115,9 @@ class Execution:
         if escalating.begin(file):
             # Or after a power cut, the failed attempt's answer would be checked on clean files.
             await self._host.syncer.sync(file)
-            await (await self._service.workspaces.copies(self._session)).reset(agent.child)
+            workspaces = self._service.workspaces
+            copies = await workspaces.copies(self._session)
+            await copies.reset(workspaces.ledger(self._session), agent.child)
         return await agent.work(file, budget, after)
 
 

@@ -2,7 +2,7 @@
 
 from coordinator import AgentSession, Event, custom_message
 from coordinator.text import counted
-from subagents.isolation.states import changed_states
+from subagents.migration.opening import migrate
 from subagents.reports.cards import status_cards
 from subagents.reports.tags import TaggedText
 from subagents.reports.unmerged import unmerged_line
@@ -14,7 +14,7 @@ from subagents.run.runners.choosing import list_runners
 from subagents.run.service import TOOL, Service
 from subagents.run.team import TEAM, Team, team_of
 from subagents.state import entries
-from subagents.state.anchors import save_follow_up, save_merge_states
+from subagents.state.anchors import save_follow_up
 from subagents.state.children import Child
 
 _ROSTER_SIZE = 200
@@ -24,17 +24,14 @@ _JUST_REOPENED = "subagents.reopened"
 async def attach(service: Service, session: AgentSession) -> None:
     if session.owner and TOOL not in session.tools:
         return
-    if not session.owner:
-        await service.workspaces.finish_merge(session)
     above = team_of(session.owner) if session.owner else None
     team = session.state[TEAM] = Team(service, session, above)
+    await migrate(service.host, team.roster, team.ledger, session.top.transcript)
     session.state[_JUST_REOPENED] = session.transcript.saved
     for problem in team.roster.damage[:5]:
         service.host.warn(problem)
     for child in team.roster.children:
         save_follow_up(team.roster, child)
-    save_merge_states(team.roster, changed_states(service.host.home, team.roster.children))
-    session.on_restore.append(team.follow_restore)
     if team.roster.interrupted:
         session.transcript.append_custom(entries.REOPENED, {})
 
@@ -144,6 +141,7 @@ async def shut_down(session: AgentSession) -> None:
         finally:
             await team.scheduler.interrupt(team.roster.active)
         _name_unmerged(team)
+        team.ledger.on_change.clear()  # the ledger may outlive this team
 
 
 def _name_unmerged(team: Team) -> None:

@@ -238,7 +238,7 @@ class Scheduler:
             result = RunResult("stopped", error=stop, reason="stopped")
         try:
             if execution.agent:
-                return result, await execution.agent.close(ended=result is not None)
+                return result, await execution.agent.close()
             if result and isinstance(subagent, Workflow):
                 for member in subagent.members:
                     self.request_stop(member, stop or "Its workflow has ended.")

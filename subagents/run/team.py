@@ -11,8 +11,7 @@ import anyio
 from coordinator import AgentSession, Json, UsageError
 from coordinator.aio import Notifier
 from coordinator.session.callers import Caller, ProgramCaller
-from coordinator.undo.checkpoints import FilesRestored
-from subagents.isolation.results import MergeResult
+from subagents.merging.results import MergeResult
 from subagents.options import RetryOptions, StartRequest
 from subagents.reports.delivery import Delivery
 from subagents.run.child.agent import ChildAgent
@@ -37,7 +36,7 @@ from subagents.state.roster import Roster
 from subagents.state.spec import RUNNER, Spec
 
 if TYPE_CHECKING:
-    from subagents.run.merging.merger import Merger
+    from subagents.run.merger import Merger
 
 TEAM = "subagents"
 _PROGRAM = ProgramCaller()
@@ -54,6 +53,8 @@ class Team:
         self.settings = service.settings
         self.session = session
         self.roster = roster = Roster(session.transcript, "write")
+        self.ledger = service.workspaces.ledger(session)
+        self.ledger.show_in(roster)
         self._own_agent = own = above and above.agent_of(above.roster.by_id.get(session.id))
         depth = above._owner.depth + 1 if above else 1
         self._owner: Owner = Owner(session, depth, own.child.spec if own else None)
@@ -82,8 +83,10 @@ class Team:
         return subagent
 
     async def check_new_branch(self, name: str) -> None:
-        merges = (await self.service.workspaces.copies(self.session)).merges
-        await merges.branch(name, "", "").check_new()
+        from subagents.merging.branch_target import check_new_branch
+
+        copies = await self.service.workspaces.copies(self.session)
+        await check_new_branch(copies.repository, name)
 
     def restore_start(
         self, request: StartRequest, caller: Caller, call_id: str, unvetted: Json
@@ -203,11 +206,11 @@ class Team:
         return await self.service.workspaces.diff(self.session, subagent)
 
     async def patch_of(self, subagent: Subagent) -> Path | None:
-        """The file with a child's unmerged changes, as its last run left them."""
+        """The file with a child's unmerged changes."""
         if not isinstance(subagent, Child) or not subagent.unmerged:
             return None
         copies = await self.service.workspaces.copies(self.session)
-        return copies.merges.storage.patch_path(subagent.id)
+        return await copies.saved_work(self.ledger).write_patch(subagent.id)
 
     async def merge(self, subagent: Subagent, request: MergeRequest = _PLAIN_MERGE) -> MergeResult:
         """Land its isolated changes. With a check, that takes as long as tests and mending do."""
@@ -238,11 +241,6 @@ class Team:
         self._require_own_changes(subagent, "undo")
         return await self._merger.undo(subagent)
 
-    async def follow_restore(self, restored: FilesRestored) -> None:
-        """`/undo` may have taken merges back, and `/redo` brought them again."""
-        if any(child.merge != "none" for child in self.roster.children):
-            await self._merger.follow(restored)
-
     def _require_own_changes(self, subagent: Subagent | None, verb: str) -> None:
         if subagent and not is_isolated(subagent):
             raise UsageError(
@@ -254,13 +252,13 @@ class Team:
 
     @cached_property
     def _merger(self) -> "Merger":
-        from subagents.run.merging.merger import Merger
+        from subagents.run.merger import Merger
 
         async def run_again(child: Child, task: str, limits: Limits) -> None:
             await self.send(child, task, limits=limits)
             await self.wait([child])
 
-        return Merger(self.service, self.session, self.roster, self.planner, run_again)
+        return Merger(self.service, self.session, self.roster, self.ledger, self.planner, run_again)
 
     def agent_of(self, subagent: Subagent | None) -> ChildAgent | None:
         execution = self.scheduler.executions.get(subagent.run) if subagent else None

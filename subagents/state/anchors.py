@@ -14,7 +14,6 @@ from subagents.state.children import (
     Batch,
     Child,
     Limits,
-    MergeState,
     Script,
     Subagent,
     Workflow,
@@ -169,12 +168,6 @@ def save_note(roster: Roster, subagent: Subagent, text: str, by: Author) -> None
         readers = _stretches(not member.run.settled for member in subagent.members)
         note["readers"] = [{"start": start, "end": end} for start, end, _ in readers]
     roster.transcript.append_custom(entries.NOTE, note)
-
-
-def save_merge_states(roster: Roster, states: Mapping[Child, MergeState]) -> None:
-    if states:
-        marks = [{"child": c.id, "run": c.run.number, "state": s} for c, s in states.items()]
-        roster.transcript.append_custom(entries.MERGES, {"children": marks})
 
 
 def _save(roster: Roster, anchor: Anchor, limits: Limits, call: CallKey) -> None:

@@ -155,8 +155,6 @@ class Run:
     """Its latest. While the run is unfinished, a failure is one that the child is mending."""
     left_failing: Sequence[str] = ()
     """The commands that it left failing, unless a check has passed since."""
-    merge: MergeState | None = None
-    """None if it left no changes, and nothing was done about earlier ones since."""
     unsaved: Report | None = None
     """Its report, only if the child has no file, or that could not take it."""
 
@@ -172,8 +170,6 @@ class Run:
     def take_outcome(self, report: Report) -> None:
         self.reason = report.get("reason")
         self.check = report.get("check")
-        if "diffstat" in report["evidence"]:
-            self.merge = self.merge or "unmerged"
         if not self.check or self.check["status"] != "passed":
             self.left_failing = report["evidence"].get("leftFailing", ())
 
@@ -290,8 +286,8 @@ class Child(_Identity):
     """Its item, if that has fields."""
     location: str = ""
     """Where its tools act, if not in its owner's folder."""
-    merge_changed: float = 0
-    """When its work was last merged, refused, undone or discarded."""
+    merge: MergeState = "none"
+    """What the ledger says of the changes in its private copy."""
 
     @property
     def whole_item(self) -> Item | None:
@@ -304,16 +300,6 @@ class Child(_Identity):
 
         template, item = self.spec.check, self.whole_item
         return command_for(template, item) if template and item else template
-
-    @property
-    def merge(self) -> MergeState:
-        """What became of the changes in its private copy. This reads no file."""
-        emptied = False
-        for run in reversed(self.runs):
-            if run.merge:
-                return "none" if emptied and run.merge in ("unmerged", "refused") else run.merge
-            emptied |= run.status == "done"
-        return "none"
 
     @property
     def unmerged(self) -> bool:

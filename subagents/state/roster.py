@@ -1,7 +1,7 @@
 """A session's children, derived from its transcript and theirs. Only this changes their state."""
 
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -117,9 +117,16 @@ class Roster(SubagentRegistry):
         if child.run.unfinished:
             self._change(child.run)
 
-    def set_merge(self, child: Child, state: MergeState) -> None:
-        child.run.merge = state
-        self._change(child.run)
+    def set_merge_states(self, states: Mapping[str, MergeState]) -> None:
+        """Take in what the ledger says, by each child's ID."""
+        for id, state in states.items():
+            child = self.by_id.get(id)
+            if isinstance(child, Child) and child.merge != state:
+                child.merge = state
+                if state == "merged":
+                    child.location = ""
+                if child.run.settled:
+                    self._change(child.run)
 
     def set_vetted(self, subagent: Subagent) -> None:
         subagent.unvetted = None
@@ -139,12 +146,6 @@ class Roster(SubagentRegistry):
                 for readers in data.get("readers", ()):
                     for member in to.members[readers["start"] : readers["end"]]:
                         member.inbox.append(note)
-        elif data := custom_data(entry, entries.MERGES):
-            for mark in data["children"]:
-                child = self.by_id.get(mark["child"])
-                if isinstance(child, Child) and child.run.number == mark["run"]:
-                    child.merge_changed = seconds_of(entry)
-                    self.set_merge(child, mark["state"])
         elif data := custom_data(entry, entries.SCRIPT):
             if isinstance(workflow := self.by_id.get(data["workflow"]), Workflow):
                 workflow.script = cast(Script, data["script"])

@@ -17,7 +17,7 @@ from coordinator import (
 )
 from coordinator.session.callers import ProgramCaller
 from coordinator.tools.schema import parse_arguments
-from subagents.isolation.results import MergeResult
+from subagents.merging.results import MergeResult
 from subagents.options import StartRequest
 from subagents.run.request import MergeRequest, changes_of, limits_of
 from subagents.run.service import TOOL

@@ -5,7 +5,7 @@ from pathlib import Path
 from coordinator import ToolResult, text_result
 from coordinator.session.callers import Caller, ProgramCaller
 from coordinator.text import counted
-from subagents.isolation.results import MergeResult
+from subagents.merging.results import MergeResult
 from subagents.reports.cards import card, status_card, status_cards
 from subagents.reports.tags import Part, TaggedText
 from subagents.reports.unmerged import unmerged_line

@@ -201,7 +201,7 @@ class Calls:
             finally:
                 with anyio.CancelScope(shield=True):
                     await workspace.close()
-                    await workspaces.after_run(owner, reader, workspace, _nowhere, ended=True)
+                    await workspaces.after_run(owner, reader, workspace, _nowhere)
 
     async def _veto(self, key: str, tool: str, arguments: Json) -> str | None:
         call = Call(self.team.session, key, tool, arguments, self._caller)

@@ -10,8 +10,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from coordinator import SessionInUse
-from subagents.isolation.results import MergeResult
 from subagents.mcp_server import adopt_session, build_server
+from subagents.merging.results import MergeResult
 from subagents.run.team import Team
 from tests.support.model_server import ModelServer, Reply
 from tests.support.place import BIN

@@ -15,6 +15,7 @@ from subagents.commands.flags import options_in
 from subagents.commands.jobs.job import Job, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile
 from subagents.isolation.projects import Projects
+from subagents.migration.opening import read_session
 from subagents.options import FOR_RETRY
 from subagents.run.request import MergeRequest
 from subagents.settings import SubagentSettings
@@ -28,12 +29,15 @@ async def diff(args: argparse.Namespace) -> int:
     """It does not open the session, so it works while that runs."""
     async with host_for_folder(args) as host:
         transcript = Transcript.load(session_path(host, args.session))
-        subagent = saved_roster(transcript).find(args.id)
+        roster = saved_roster(transcript)
+        subagent = roster.find(args.id)
         if not is_isolated(subagent):
             raise UsageError(f"Subagent {subagent.label} worked in your folder; see `git diff`")
+        ledger = await read_session(host, roster)
         projects = Projects(host, host.settings_files.read(SubagentSettings, "subagents"))
         copies = await projects.copies(transcript.header["cwd"])
-        if text := await copies.merges.diff(subagent):
+        text = host.secrets.redact(await copies.saved_work(ledger).diff(subagent))
+        if text:
             write_out(text.removesuffix("\n"))
         else:
             host.ui.notify(f"{one_line(subagent.label)} has no unmerged changes.")

@@ -90,7 +90,11 @@ class Job:
 
 def load_job(path: Path) -> Job | None:
     """None if no command started this session's work."""
-    entries = Transcript.load(path).entries
+    return job_in(Transcript.load(path))
+
+
+def job_in(transcript: Transcript) -> Job | None:
+    entries = transcript.entries
     anchor = next(filter(None, (custom_data(entry, ANCHOR) for entry in entries)), None)
     record = last_data(entries, _RECORD)
     if old := last_data(entries, "subagents.job") or last_data(entries, "subagents.workflow_job"):
@@ -98,7 +102,7 @@ def load_job(path: Path) -> Job | None:
     if not record or not anchor:
         return None
     items = [member["item"] for member in anchor.get("members", ())]
-    return Job(record["flags"], record["extensions"], items, path)
+    return Job(record["flags"], record["extensions"], items, transcript.path)
 
 
 def _from_old_record(old: Json) -> Json:

@@ -44,6 +44,26 @@ def _still_holds(result: Json, member: Child) -> bool:
     return done and (len(member.runs) == 1 or result == result_line(member))
 
 
+def update_merged(path: Path, members: Sequence[Child]) -> None:
+    """Make each line of an existing file say whether its item is merged. It adds no line."""
+    merged = {member.id: member.merge == "merged" for member in members}
+
+    def updated(line: bytes) -> bytes:
+        with contextlib.suppress(ValueError, LookupError, TypeError):  # `ResultsFile` reports it
+            result = loads(line)
+            if result["merged"] != merged[result["id"]]:
+                return dumps(result | {"merged": merged[result["id"]]}) + b"\n"
+        return line
+
+    try:
+        with contextlib.suppress(FileNotFoundError), open(path, "rb", opener=_without_links) as old:
+            if any(updated(line) != line for line in old):
+                old.seek(0)
+                _replace(path, map(updated, old))
+    except OSError as error:
+        raise _failure(path, error) from error
+
+
 class ResultsFile:
     """A line is appended once its item is done. `finish` adds the others and puts all in order."""
 
@@ -59,7 +79,7 @@ class ResultsFile:
                 with open(self._path, "ab", opener=_without_links) as file:
                     file.write(dumps(result_line(member)) + b"\n")
             except OSError as error:
-                raise self._failure(error) from error
+                raise _failure(self._path, error) from error
 
     def finish(self) -> None:
         self._rewrite([member.id for member in self._members.values() if member.run.settled])
@@ -72,9 +92,9 @@ class ResultsFile:
                 starts, clean = self._read(old)
                 ids = list(starts) if ids is None else ids
                 if not (clean and ids == list(starts)):
-                    self._replace(self._line(id, old, starts.get(id)) for id in ids)
+                    _replace(self._path, (self._line(id, old, starts.get(id)) for id in ids))
         except OSError as error:
-            raise self._failure(error) from error
+            raise _failure(self._path, error) from error
         return set(ids)
 
     def _line(self, id: str, old: BinaryIO, start: int | None) -> bytes:
@@ -106,11 +126,13 @@ class ResultsFile:
                 kept_bytes += len(line) * (line == line.rstrip() + b"\n")
         return starts, kept_bytes == file.tell()
 
-    def _replace(self, lines: Iterable[bytes]) -> None:
-        with atomic_write(self._path, 0o666) as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(file.fileno(), stat.S_IMODE(self._path.stat().st_mode))
-            file.writelines(lines)
 
-    def _failure(self, error: OSError) -> StorageError:
-        return StorageError(f"Cannot write {self._path}: {error.strerror}; -c writes it again")
+def _replace(path: Path, lines: Iterable[bytes]) -> None:
+    with atomic_write(path, 0o666) as file:
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+        file.writelines(lines)
+
+
+def _failure(path: Path, error: OSError) -> StorageError:
+    return StorageError(f"Cannot write {path}: {error.strerror}; -c writes it again")

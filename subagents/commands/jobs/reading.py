@@ -16,8 +16,8 @@ from subagents.items.files import parse_items
 from subagents.items.templates import text_of
 from subagents.options import FOR_MERGE, OPTIONS
 from subagents.run.request import vet_merge_check
+from subagents.state.entries import JOB_PROGRAM
 
-PROGRAM = "subagents run"
 _CHANGEABLE = (*RETRY_FLAGS, *FOR_MERGE, "merge", "max_active")
 """The flags that `-c` may give another value."""
 
@@ -61,7 +61,7 @@ def _own_flags(args: argparse.Namespace) -> Json:
 
 async def _find(args: argparse.Namespace, command: Job) -> Job | None:
     """This folder's newest job with this output; if none is named, with this task, or any."""
-    for job in await saved_jobs(args, PROGRAM):
+    for job in await saved_jobs(args, JOB_PROGRAM):
         if job.out == command.out or (not command.out and args.task in (None, job.flags["task"])):
             return job
     return None

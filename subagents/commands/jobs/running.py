@@ -17,14 +17,13 @@ from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path
-from subagents.commands.jobs.reading import PROGRAM
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
 from subagents.options import By, RetryOptions, set_by
 from subagents.reports.cards import progress_of
 from subagents.run.batches import remarks_on
 from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
 from subagents.state.children import Batch, Child, Subagent, children_of
-from subagents.state.entries import read_report
+from subagents.state.entries import JOB_PROGRAM, read_report
 from subagents.tool.client import ProgramClient
 
 _LISTED_FAILURES = 10
@@ -36,7 +35,7 @@ async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> in
     with ExitStack() as claim:
         claim.enter_context(claim_output(host, out))
         check_path(out, fresh=job.session is None)
-        client = await job.open(host, PROGRAM)
+        client = await job.open(host, JOB_PROGRAM)
         # Whoever hears of the end, as the notify command does, may continue the job at once.
         return await _JobRun(client, job, out, at_most).run(bar, claim.close)
 

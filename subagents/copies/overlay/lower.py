@@ -15,10 +15,11 @@ from pathlib import Path
 import anyio
 
 from coordinator.vcs.git import joined
+from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
 from subagents.copies import files
 from subagents.copies.environment import Environment, IgnoredPath
-from subagents.copies.files import discard, parents_of
+from subagents.copies.files import discard
 from subagents.copies.git_view import GitView
 from subagents.copies.overlay.trees import GitTree, Objects
 from subagents.copies.overlay.upper import RULES, Lower

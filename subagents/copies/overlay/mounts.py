@@ -18,9 +18,10 @@ from coordinator.disk import remove
 from coordinator.tools.machine import Machine
 from coordinator.tools.processes.overlays import Overlay, OverlayView
 from coordinator.tools.workspace import Confinement
+from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
 from subagents.copies import outputs
-from subagents.copies.files import discard, parents_of, walk
+from subagents.copies.files import discard, walk
 from subagents.copies.overlay.lower import Layers, Stack
 from subagents.copies.overlay.upper import LOWER, Upper
 from subagents.copies.real.pool import OWNER, CopyPool

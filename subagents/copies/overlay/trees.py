@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from coordinator.files import atomic_write
 from coordinator.vcs.git import GitError
+from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store, Version
-from subagents.copies.files import parents_of
 
 FOLDER, SUBMODULE = "40000", "160000"
 _BLOCK = 1 << 20

@@ -12,10 +12,11 @@ import anyio
 
 from coordinator.disk import remove, replace_file
 from coordinator.vcs.git import GitError
+from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store, Version
 from subagents.copies import outputs
 from subagents.copies.checkout import ignored_among, retrying
-from subagents.copies.files import is_folder, parents_of, walk
+from subagents.copies.files import is_folder, walk
 from subagents.copies.overlay.trees import GitTree, Objects
 
 RULES = ".gitignore"

@@ -14,11 +14,12 @@ from coordinator import Workspace
 from coordinator.disk import remove, replace_file
 from coordinator.tools.machine import Machine
 from coordinator.vcs.git import joined
+from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Change, Store
 from subagents.copies import files, outputs
 from subagents.copies.checkout import Checkout, retrying
 from subagents.copies.environment import Environment, IgnoredPath
-from subagents.copies.files import Stamps, differences, is_folder, parents_of
+from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
 from subagents.copies.ways import CopyPlan, set_up
 

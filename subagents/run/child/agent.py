@@ -114,8 +114,8 @@ class ChildAgent:
         self.mailbox.deliver_notes(session)
         self._limits.before_turn(session)
 
-    async def close(self, *, ended: bool) -> Evidence:
-        """Returns what its workspace shows. `ended` is False for a run that is left interrupted."""
+    async def close(self) -> Evidence:
+        """Returns what its workspace shows."""
         session, self.session = self.session, None
         try:
             if session is None:
@@ -123,7 +123,7 @@ class ChildAgent:
             await self._service.host.close_session(session)
             session.transcript.listeners.remove(self._on_entry)
             evidence = await self._service.workspaces.after_run(
-                self._owner.session, self.child, session.workspace, self._locate, ended=ended
+                self._owner.session, self.child, session.workspace, self._locate
             )
             if self._runner:
                 evidence["flags"] = [*evidence.get("flags", ()), *self._runner.flags]

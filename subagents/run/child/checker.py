@@ -74,8 +74,10 @@ class Checker:
             return None
         from subagents.checks.protecting import protected_among
 
-        copies = await self._service.workspaces.copies(self._owner.session)
-        if not (paths := protected_among(await copies.changed(self._child), globs)):
+        workspaces, owner = self._service.workspaces, self._owner.session
+        copies = await workspaces.copies(owner)
+        paths = protected_among(await copies.changed(workspaces.ledger(owner), self._child), globs)
+        if not paths:
             return None
         reason = f"protected files were changed: {one_line(', '.join(paths), 500)}"
         return {"status": "failed", "command": command, "reason": reason}

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from subagents.run.merging.bisecting import find_culprits
+from subagents.merging.bisecting import find_culprits
 
 
 async def search(count, fails):

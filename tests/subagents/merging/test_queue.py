@@ -7,7 +7,7 @@ from coordinator import UsageError
 from coordinator.vcs.store import Store
 from subagents import Subagents
 from subagents.mcp_server import build_server
-from subagents.run.merging import trials
+from subagents.run import merge_checks
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, calls, child, results, start
 
@@ -23,7 +23,7 @@ def runs(monkeypatch):
     class Runs(list):
         during = []  # noqa: RUF012
 
-    seen, run_check = Runs(), trials.run_check
+    seen, run_check = Runs(), merge_checks.run_check
 
     async def watched(workspace, command, timeout):
         seen.append(command)
@@ -31,7 +31,7 @@ def runs(monkeypatch):
             seen.during.pop(0)()
         return await run_check(workspace, command, timeout)
 
-    monkeypatch.setattr(trials, "run_check", watched)
+    monkeypatch.setattr(merge_checks, "run_check", watched)
     return seen
 
 

@@ -161,14 +161,12 @@ def test_a_stopped_workflow_repeats_no_call(reopen):
     assert len(workflow.server.requests) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="/undo does not rewrite a job's output file")
 def test_the_output_file_follows_an_undo_in_the_session(reopen):
     job = reopen("0.2/job-merged")
     job.prompt("/undo")
     assert job.merged_items() == []
 
 
-@pytest.mark.xfail(strict=True, reason="/undo finds merges only in the store, which was pruned")
 def test_pruned_work_is_not_called_merged_once_it_is_undone(reopen):
     job = reopen("0.2/job-pruned")
     job.prompt("/undo")
@@ -176,7 +174,6 @@ def test_pruned_work_is_not_called_merged_once_it_is_undone(reopen):
     assert "merged" not in job.states().values()
 
 
-@pytest.mark.xfail(strict=True, reason="prune removes the store under an unfinished undo")
 def test_a_prune_keeps_the_work_of_an_undo_that_was_killed(reopen):
     job = reopen("0.2/undo-killed")
     job.subagents("prune")
@@ -184,7 +181,6 @@ def test_a_prune_keeps_the_work_of_an_undo_that_was_killed(reopen):
     assert_all_merged(job)
 
 
-@pytest.mark.xfail(strict=True, reason="an undo on a branch needs the record that prune removes")
 def test_an_item_on_a_branch_is_unmerged_by_an_undo_after_a_prune(reopen):
     job = reopen("0.2/branch")
     job.subagents("prune")

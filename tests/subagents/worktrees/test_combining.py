@@ -2,12 +2,8 @@
 
 import pytest
 
-from coordinator import text_of
-from subagents.isolation.changes.applying import FilesMoved
-from subagents.isolation.changes.merges import Approved
-from subagents.run.team import team_of
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
-from tests.support.scripts import Cast, child
+from tests.support.scripts import Cast
 
 
 @pytest.mark.parametrize("order", ["c", "abc", "cba", "bca"])
@@ -59,29 +55,6 @@ async def test_a_reviewer_sees_the_work_without_asking_for_isolation(place):
         await isolated(session, "a")
         await must(session, "start", task="r", readonly=True, after=["a"])
     assert "-old\n+new" in cast.requests["r"][-1] and (place.cwd / "f").read_text() == "old\n"
-
-
-async def test_a_combination_can_be_tried_and_lands_only_as_it_was_tried(place):
-    commit(place, {"f": "user\n"})
-    async with place.session(Cast(a=[sh("echo a > a")], b=[sh("echo b > b")])) as session:
-        await must(
-            session, "start", task="{item}", name="x", items=["a", "b"], isolation="worktree"
-        )
-        copies = await team_of(session).service.workspaces.copies(session)
-        records, _ = await copies.merges.mergeable(child(session, "x"))
-        combination = await copies.merges.combine(
-            records, Approved(), await copies.merges.present()
-        )
-        async with copies.workspace_on(combination.after, place.root / "scratch") as workspace:
-            result = await workspace.call("bash", {"command": "cat *; touch litter"})
-        assert text_of(result["content"]) == "a\nb\nuser\n" and list(contents(place.cwd)) == ["f"]
-        place.write("meanwhile", "")
-        with pytest.raises(FilesMoved, match="meanwhile"):
-            await copies.merges.apply(combination, "")
-        (place.cwd / "meanwhile").unlink()
-        assert (await copies.merges.apply(combination, "")).paths == ["a", "b"]
-        assert "Already merged" in await must(session, "merge", id="x")
-    assert sorted(contents(place.cwd)) == ["a", "b", "f"]
 
 
 async def test_a_child_can_start_from_head(place):

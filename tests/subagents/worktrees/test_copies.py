@@ -194,10 +194,8 @@ async def test_children_of_an_isolated_child_share_its_copy(place):
 def test_a_start_without_isolation_imports_none_of_it():
     code = "import sys, subagents.extension, subagents.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    isolation = {
-        m.removeprefix("subagents.isolation") for m in loaded if "subagents.isolation" in m
-    }
-    assert isolation == {"", ".workspaces", ".results", ".states"}
+    heavy = ("subagents.copies.", "subagents.isolation.lifecycle", "coordinator.vcs.store")
+    assert not [module for module in loaded if module.startswith(heavy)]
 
 
 async def test_twenty_children_change_this_repository_and_all_end_merged(place):

@@ -61,11 +61,11 @@ async def killed_while_merging(place, event, ending):
 @pytest.mark.parametrize(
     ("event", "ending"),
     [
-        ("os.rename", "merging.json"),
-        ("os.remove", "project/moved"),
+        ("os.rename", "journal.json"),
+        ("os.rename", "project/moved"),
         ("os.rename", "project/b"),
-        ("os.rename", "record.json"),
-        ("os.remove", "merging.json"),
+        ("shutil.rmtree", ".coordinator-stage"),
+        ("os.remove", "journal.json"),
     ],
 )
 async def test_the_next_merge_completes_it(place, event, ending):

@@ -153,7 +153,7 @@ async def test_a_batch_says_what_merged_and_what_did_not(place):
     assert "Nothing of b-2 (two) was merged: conflicts in shared" in text
     assert "No changes to merge: b-4" in text and "by its id): b-5" in text
     assert sorted(contents(place.cwd)) == ["shared", "three"]
-    assert len(list(place.home.glob("worktrees/*/*/changes.patch"))) == 2
+    assert len(list(place.home.glob("worktrees/*/*/changes.patch"))) == 4
     undo(place, text)
     assert contents(place.cwd) == before
 

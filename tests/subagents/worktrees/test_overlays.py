@@ -120,7 +120,7 @@ async def test_the_saved_tree_is_what_git_would_save_and_a_resume_shows_it(place
             await isolated(session, name)
             await must(session, "resume", id=name)
             first, again = (cast.requests[name][n].split()[-1] for n in (2, -1))
-            records = "".join(p.read_text() for p in place.home.glob("worktrees/*/*/record.json"))
+            records = "".join(p.read_text() for p in place.home.glob("ledgers/*.jsonl"))
             assert first == again and f'"tree": "{first}"' in records
 
 

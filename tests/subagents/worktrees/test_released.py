@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.place import RecordingUI
 from tests.support.repositories import clones, contents, must, sh
 from tests.support.saved import unpack
 from tests.support.scripts import Cast
@@ -47,6 +48,9 @@ async def test_an_interrupted_child_goes_on_from_its_files(place, saved):
 
 async def test_a_stash_is_never_removed(place, saved):
     assert "Kept 3 unmerged" in place.run("subagents", "prune").stdout
-    async with place.session(Cast(), saved) as session:
-        assert "stashed or committed work" in await must(session, "resume", id="stashed")
+    ui = RecordingUI()
+    async with place.session(Cast(), saved, ui=ui) as session:
+        await must(session, "resume", id="stashed")
+    assert "Subagent stashed stashed or committed work" in ui.notices[0]
+    place.run("subagents", "prune")
     assert any((files / ".git/logs/refs/stash").exists() for files in clones(place))

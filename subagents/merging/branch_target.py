@@ -1,0 +1,219 @@
+"""Lands work as commits on a branch of its own. It touches neither the user's files nor the index.
+
+Commits are noted in the ledger before the branch moves. So after a crash, or after the user has
+reset the branch, the branch itself tells which of them count.
+"""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+
+import anyio
+
+from coordinator import UsageError
+from coordinator.vcs.store import Change
+from coordinator.vcs.writer import FilesMoved
+from subagents.merging.approvals import Approvals, Approved
+from subagents.merging.combining import Candidates, Combination, MergeRefusal, add_work, combine
+from subagents.merging.entries import (
+    Commit,
+    Delivered,
+    Entry,
+    Landed,
+    Saved,
+    TakenBack,
+    Work,
+    new_id,
+)
+from subagents.merging.ledger import Ledger
+from subagents.merging.notices import listed
+from subagents.merging.repository import Repository
+from subagents.merging.standing import Landing
+from subagents.merging.taking_back import landings_to_undo
+from subagents.merging.targets import Applied, UndoneWork
+
+
+async def check_new_branch(repository: Repository, name: str) -> None:
+    """Refuse, before anything is spent, what would keep work from landing on a new branch."""
+    git, ref = repository.committer, f"refs/heads/{name}"
+    valid, full = await git.attempt("check-ref-format", "--branch", name, allow=[128, 129])
+    if not valid or os.fsdecode(full) != f"{name}\n":
+        raise UsageError(f"{name!r} is not a valid name for a branch")
+    for taken in (await git.line("for-each-ref", "--format=%(refname)", "refs/heads")).splitlines():
+        if f"{taken}/".startswith(f"{ref}/") or ref.startswith(f"{taken}/"):
+            other = taken.removeprefix("refs/heads/")
+            raise UsageError(f"The branch {other} exists; give a new name, or delete it")
+    if not await repository.head():
+        raise UsageError("A branch starts from HEAD, and the repository has no commit yet")
+    for identity in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
+        known, _ = await git.attempt("var", identity, allow=[128])
+        if not known:
+            raise UsageError("git does not know who you are; set user.name and user.email")
+
+
+class BranchTarget:
+    def __init__(
+        self,
+        repository: Repository,
+        ledger: Ledger,
+        approvals: Approvals,
+        branch: str,
+        message_for: Callable[[Work], str],
+    ) -> None:
+        self.branch = branch
+        self._ref = f"refs/heads/{branch}"
+        self._repository = repository
+        self._ledger = ledger
+        self._approvals = approvals
+        self._message_for = message_for
+        self._locked = repository.storage.locked
+        self._store = repository.storage.store
+        self._git = repository.committer
+        self._tip = ""
+        """The branch's commit when it was last read; empty if there was no such branch."""
+        self._parent = ""
+        """The commit that the next one builds on."""
+
+    async def present_tree(self) -> str:
+        async with self._locked():
+            return await self._read()
+
+    async def combine(self, candidates: Candidates, approved: Approved, start: str) -> Combination:
+        asked = {path for works in candidates.values() for work in works for path in work.paths}
+        filtered = set(await self._repository.filtered(asked))
+
+        async def vet(changes: list[Change]) -> MergeRefusal | None:
+            written = [change.path for change in changes if not change.deletes]
+            renamed = set(written) - asked
+            if renamed:
+                filtered.update(await self._repository.filtered(renamed))
+            paths = [path for path in written if path in filtered]
+            if paths:
+                return MergeRefusal("filtered", paths)
+            return self._approvals.unapproved_configuration(changes, approved)
+
+        async with self._locked():
+            return await combine(self._store, candidates, start, vet)
+
+    async def land(
+        self, combination: Combination, command: str, restless: Collection[str] | None
+    ) -> Applied:
+        before, after, works = combination.before, combination.after, combination.works
+        async with self._locked():
+            if await self._read() != before:
+                raise FilesMoved(self.branch)
+            trees = [before]
+            for work in works[:-1]:
+                tree, _ = await add_work(self._store, trees[-1], work)
+                trees.append(tree)
+            trees.append(after)
+            commits = await self._commit(trees, [self._message_for(work) for work in works])
+            await self._move([Landed(command, before, after, works, self.branch, commits)])
+        return await self._applied(before, after)
+
+    async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:
+        """Revert by further commits, since the branch may have been pushed or built on."""
+        async with self._locked():
+            trees, leaving = [await self._read()], list[tuple[Landing, Work]]()
+            chosen = landings_to_undo(self._ledger, children, self.branch, only_last=only_last)
+            for landing, works in chosen:
+                for work in reversed(works):
+                    commit = landing.commit_of(work)
+                    if self._ledger.is_pruned(work):
+                        await self._repository.tree_of(commit.id)
+                        await self._repository.tree_of(f"{commit.id}^")
+                    trees.append(await self._reverted(trees[-1], commit))
+                    leaving.append((landing, work))
+            if not leaving:
+                return UndoneWork([], Applied())
+            messages = [f"Revert the work of {work.label}\n" for _, work in leaving]
+            commits = await self._commit(trees, messages)
+            await self._move(
+                [
+                    TakenBack(landing.entry.id, [work.child], commit.id)
+                    for (landing, work), commit in zip(leaving, commits, strict=True)
+                ]
+            )
+            for landing, work in reversed(leaving):
+                if self._ledger.is_pruned(work):
+                    await self._save_again(work, landing.commit_of(work))
+        return UndoneWork([work for _, work in leaving], await self._applied(trees[0], trees[-1]))
+
+    async def _save_again(self, work: Work, commit: Commit) -> None:
+        """Make pruned work mergeable again, as the changes of its commit."""
+        last = self._ledger.last_saved(work.child)
+        if last and commit.before != commit.after:
+            changes = await self._store.changes(commit.before, commit.after)
+            paths = [change.path for change in changes]
+            again = Work(new_id(), work.child, work.label, commit.before, commit.after, paths, [])
+            top = str(self._repository.top)
+            await self._ledger.append(Saved(again, last.run, "", [], [], "", top, last.session))
+
+    async def _reverted(self, tree: str, commit: Commit) -> str:
+        tree, conflicts = await self._store.merge(commit.after, tree, commit.before)
+        if conflicts is not None:
+            raise UsageError(
+                "Nothing was undone: a later commit changes the same lines in "
+                f"{listed(conflicts)}; undo that first"
+            )
+        return tree
+
+    async def _read(self) -> str:
+        """The tree that work lands on. It also makes the ledger say what the branch holds."""
+        self._tip = await self._repository.tip_of(self.branch)
+        reached = set((await self._git.line("rev-list", self._tip)).split() if self._tip else ())
+        landings = self._ledger.landings_on(self.branch)
+        ours = (commit.id for landing in landings for commit in landing.entry.commits)
+        if self._tip and reached.isdisjoint(ours):
+            raise UsageError(
+                f"The branch {self.branch} has no commit of this work; rename or delete it"
+            )
+        corrections = [entry for landing in landings for entry in _corrections(landing, reached)]
+        await self._ledger.append(*corrections)
+        self._parent = self._tip or await self._repository.head()
+        return await self._repository.tree_of(self._parent)
+
+    async def _commit(self, trees: Sequence[str], messages: Sequence[str]) -> list[Commit]:
+        """Make a commit for each step from one tree to the next. The branch does not move yet."""
+        where = await self._git.line("for-each-ref", "--format=%(worktreepath)", self._ref)
+        if where:
+            raise UsageError(
+                f"The branch {self.branch} is checked out in {where}; switch to another one first"
+            )
+        await self._git("unpack-objects", "-q", stdin=await self._store.pack(trees[1:], trees[:1]))
+        commits = []
+        for before, after, message in zip(trees, trees[1:], messages, strict=False):
+            if after != before:
+                text = message.encode(errors="replace")
+                made = await self._git("commit-tree", "-p", self._parent, after, stdin=text)
+                self._parent = made.decode().strip()
+            commits.append(Commit(self._parent, before, after))
+        return commits
+
+    async def _move(self, entries: Sequence[Entry]) -> None:
+        """Note the new commits, and then move the branch to the last of them."""
+        with anyio.CancelScope(shield=True):
+            await self._ledger.append(*entries)
+            try:
+                await self._git("update-ref", "-m", "subagents", self._ref, self._parent, self._tip)
+            finally:
+                await self._read()
+
+    async def _applied(self, before: str, after: str) -> Applied:
+        paths = [change.path for change in await self._store.changes(before, after)]
+        return Applied(await self._store.summary(before, after), paths)
+
+
+def _corrections(landing: Landing, reached: set[str]) -> list[Entry]:
+    """The entries that make a landing agree with a branch that has the commits `reached`."""
+    entry = landing.entry
+    on_branch = {
+        work.child
+        for work, commit in zip(entry.works, entry.commits, strict=True)
+        if commit.id in reached and landing.reverts.get(work.child) not in reached
+    }
+    corrections: list[Entry] = []
+    if on_branch - landing.delivered:
+        corrections.append(Delivered(entry.id, sorted(on_branch - landing.delivered)))
+    if landing.delivered - on_branch:
+        corrections.append(TakenBack(entry.id, sorted(landing.delivered - on_branch)))
+    return corrections

@@ -1,0 +1,172 @@
+"""What the parent or the user is told about a merge, and a child about being sent back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from coordinator.text import counted, one_line, printable
+from subagents.merging.combining import Combination, MergeRefusal
+from subagents.merging.notices import MOST_LISTED, listed
+from subagents.merging.results import MergeResult
+from subagents.merging.storage import CopyStorage
+from subagents.merging.targets import Applied, UndoneWork
+from subagents.state.children import Child, Subagent, children_of
+
+Skipped: TypeAlias = Literal["not_done", "merged", "discarded", "only_ignored", "unchanged"]
+"""Why a merge had nothing to bring of a child."""
+
+CHILD_CAN_FIX = frozenset({"conflict", "markers", "check"})
+_OUTPUT_LINES = 12
+_AGAIN = "then give your complete report on the whole task again."
+_SKIPPED: dict[Skipped, str] = {
+    "not_done": "Not done",
+    "merged": "Already merged",
+    "discarded": "Discarded",
+    "only_ignored": "Only ignored files, which are kept in {kept}",
+    "unchanged": "No changes to merge",
+}
+_REFUSALS = {
+    "conflict": "conflicts in {paths}.",
+    "markers": "conflict markers remain in {paths}.",
+    "check": "it fails with the rest of the project. {failure}",
+    "ignored": "files that git ignores are in the way of {paths}.",
+    "filtered": "git passes {paths} through a filter, such as LFS or git-crypt, and a branch's "
+    "commits are made without filters.",
+    "forbidden": "a merge never writes {paths}.",
+    "configuration": "it changes hooks or agent configuration ({paths}), which the user has not "
+    "approved.",
+    "uncommitted": "it deletes or reverts the user's uncommitted work in {paths}, which the user "
+    "has not approved.",
+}
+_TOOL_ADVICE = {
+    "conflict": " Resume {id}: its copy is brought up to date and it is asked to resolve them. "
+    "Then merge it again.",
+    "markers": " Resume {id} to resolve them.",
+    "check": " Resume {id} to mend it on the new files, then merge it again.",
+    "ignored": " Move them, or resume {id}.",
+    "filtered": " Resume {id} to take that out, or show the user {patch}.",
+    "configuration": " Resume {id} to take that out, or show the user {patch}.",
+    "uncommitted": " Resume {id} to put that back, or show the user {patch}.",
+    "not_done": " (resume the batch, or merge each by its id)",
+}
+_MEND = " Run `subagents retry {id} 'WHAT TO DO'`, then `subagents merge {id}`."
+_TAKE_OUT = " See `subagents diff {id}`; `subagents retry {id} 'WHAT TO DO'` can take that out."
+_SHELL_ADVICE = {
+    "conflict": _MEND,
+    "markers": _MEND,
+    "check": _MEND,
+    "ignored": " Move them, then run `subagents merge {id}`.",
+    "filtered": _TAKE_OUT,
+    "forbidden": _TAKE_OUT,
+    "configuration": _TAKE_OUT,
+    "uncommitted": " See `subagents diff {id}`. To accept that, commit your work and merge again; "
+    "to start over, run `subagents discard {id}` and `subagents retry {id}`.",
+}
+
+
+class MergeOutcome(NamedTuple):
+    combination: Combination
+    applied: Applied
+    skipped: Mapping[Skipped, list[Child]]
+    waiting: Sequence[str] = ()
+    """The children whose work did not land because of the `problem`, which is not their fault."""
+    problem: str = ""
+
+
+class Wording(NamedTuple):
+    branch: str
+    advises: bool
+    """False while the children that can fix their work are still to be sent back."""
+    shell: bool
+    """The reader has the `subagents` command, and not the tool."""
+
+
+def task_after(refusal: MergeRefusal) -> str:
+    """The task of a child that is sent back."""
+    if refusal.cause == "check":
+        return (
+            "Your changes were not merged: together with the project as it is now, they fail. "
+            f"{refusal.detail}\n\nYour copy has that combination. Make that command pass by "
+            "mending your change, never by weakening or skipping a test. Keep the others' "
+            f"changes, {_AGAIN}"
+        )
+    return (
+        f"Your changes to these files could not be merged: {listed(refusal.paths)}. "
+        f"Resolve any conflicts in them, {_AGAIN}"
+    )
+
+
+def undone(result: UndoneWork, branch: str) -> str:
+    names = listed(list(dict.fromkeys(work.label for work in reversed(result.works))))
+    where = f" on {branch}" if branch else ""
+    applied = result.applied
+    what = f" {applied.summary}: {listed(applied.paths)}." if applied.paths else ""
+    return f"Undid {names}{where}.{what} The work is unmerged again."
+
+
+def merge_result(
+    subagent: Subagent, outcome: MergeOutcome, wording: Wording, storage: CopyStorage
+) -> MergeResult:
+    members = {member.id: member for member in children_of(subagent)}
+    landed = dict.fromkeys(work.child for work in outcome.combination.works)
+    merged = [members[id] for id in landed if id in members]
+    applied, advice = outcome.applied, _SHELL_ADVICE if wording.shell else _TOOL_ADVICE
+
+    lines = [_merged_line(merged, members, outcome, wording.branch)] if merged else []
+    if applied.untested:
+        lines.append(f"Kept changing, and so was checked as it was: {listed(applied.untested)}.")
+    if outcome.problem:
+        lines.append(f"Nothing was merged. {outcome.problem.splitlines()[0]}")
+        lines += _quoted(outcome.problem)
+    refused = [(members[id], refusal) for id, refusal in outcome.combination.refused.items()]
+    for member, refusal in refused[:MOST_LISTED]:
+        advised = wording.advises or refusal.cause not in CHILD_CAN_FIX
+        lines.append(_refused_line(member, refusal, advice if advised else {}, storage))
+        if wording.advises:
+            lines += _quoted(refusal.detail)
+    if len(refused) > MOST_LISTED:
+        others = [member.short_id for member, _ in refused[MOST_LISTED:]]
+        lines.append(f"Not merged either: {listed(others)}.")
+    for reason, children in outcome.skipped.items():
+        kept = storage.kept_folder(subagent.id)
+        why = _SKIPPED[reason].format(kept=kept if isinstance(subagent, Child) else kept.parent)
+        lines.append(f"{why}{advice.get(reason, '')}: {listed([c.label for c in children])}.")
+
+    paths_at_fault = {member: [*map(printable, refusal.paths)] for member, refusal in refused}
+    paths_at_fault |= {members[id]: [] for id in outcome.waiting}
+    text = printable("\n".join(lines))
+    return MergeResult(text, merged, paths_at_fault, applied.undo or None, bool(applied.paths))
+
+
+def _merged_line(
+    merged: list[Child], members: Mapping[str, Child], outcome: MergeOutcome, branch: str
+) -> str:
+    names = listed([member.label for member in merged])
+    if len(members) > 1:
+        names = f"{len(merged):,} of {counted(len(members), 'item')}: {names}"
+    earlier = [work.label for work in outcome.combination.works if work.child not in members]
+    if earlier:
+        names += f", with the work of {listed(earlier)}"
+    if branch:
+        names += f" onto the branch {branch}"
+    if outcome.applied.paths:
+        return f"Merged {names}. {outcome.applied.summary}: {listed(outcome.applied.paths)}."
+    return f"Merged {names}. {'It' if branch else 'Your files'} already had these changes."
+
+
+def _refused_line(
+    member: Child, refusal: MergeRefusal, advice: Mapping[str, str], storage: CopyStorage
+) -> str:
+    item = f" ({one_line(member.item, 80)})" if member.item else ""
+    why = (_REFUSALS[refusal.cause] + advice.get(refusal.cause, "")).format(
+        paths=listed(refusal.paths),
+        id=member.short_id,
+        patch=storage.patch_path(member.id),
+        failure=refusal.detail.partition("\n")[0],
+    )
+    return f"Nothing of {member.label}{item} was merged: {why}"
+
+
+def _quoted(failure: str) -> list[str]:
+    """The end of a check's output, marked so that it cannot pass for a line or a tag of ours."""
+    output = failure.splitlines()[1:][-_OUTPUT_LINES:]
+    return [f"  | {line[:300].replace('<', '&lt;')}" for line in output]

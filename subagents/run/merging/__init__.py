@@ -1,1 +1,0 @@
-"""From finished work to the project: the merge queue, and taking work back."""
