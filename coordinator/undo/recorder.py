@@ -4,7 +4,6 @@ What changes while no call runs is the user's, and what another session is known
 that session's. Calls that wait for a look share the next one.
 """
 
-import asyncio
 import os
 import time
 from collections import defaultdict
@@ -20,6 +19,7 @@ from coordinator.errors import CoordinatorError, SessionError, describe
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.transcript.messages import Json
+from coordinator.undo.crash_notes import CrashNotes
 from coordinator.undo.git_position import GitPosition, git_position, moves
 from coordinator.undo.journal import PromptChanges
 from coordinator.undo.other_authors import OtherAuthors
@@ -34,11 +34,9 @@ from coordinator.undo.storage import (
 )
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.git import Git
-from coordinator.vcs.paths import look_at, with_parents
 from coordinator.vcs.store import Change
 from coordinator.vcs.writer import Receipt, lock_files
 
-_HEARTBEAT = 0.25
 _REST = 4
 """Among several agents, a walk is followed by a pause of this many times its cost."""
 
@@ -77,7 +75,7 @@ class Recorder:
         self.storage = CheckpointStorage.of(machine, home, top, keep=keep)
         self._machine = machine
         self._home = home
-        self._own = own
+        self._new_scanner = partial(Scanner, top, home, own, self.storage.store)
         self._warn = cache(warn)
         self._refusal = refusal
         self._scanner: Scanner | None = None
@@ -88,17 +86,17 @@ class Recorder:
         self._turn = anyio.Lock()
         self._running: dict[WatchedCall, None] = {}
         self._waiting: dict[WatchedCall, None] = {}
-        """Those that wait for a look: to end if they are running, and otherwise to begin."""
+        """The calls that wait for a look. After it, a running one ends and any other begins."""
         self._sessions: set[str] = set()
         self._positions: dict[tuple[str, str], GitPosition] = {}
         """By session and prompt."""
-        self._unfinished: set[Path] = set()
-        self._heartbeat: asyncio.TimerHandle | None = None
+        self._crash_notes = CrashNotes(top, self.storage, self._authors, self._new_scanner)
         self._index: object = None
         self._last_walk: tuple[float, set[str]] = 0, set()
 
     async def begin(self, watch: WatchedCall) -> None:
-        if (step := (watch.session, watch.prompt)) not in self._positions:
+        step = watch.session, watch.prompt
+        if step not in self._positions:
             self._positions[step] = git_position(self.top)
         commands = (other for other in self._running if other.anywhere)
         if not watch.paths and any(other.session == watch.session for other in commands):
@@ -168,7 +166,7 @@ class Recorder:
             return step.prompt, result
 
     async def prompts(self, session: str) -> list[str]:
-        """Those whose changes can be undone, oldest first."""
+        """The prompts whose changes can be undone, oldest first."""
         if not self.storage.folder.exists():
             return []
         async with self._turn:
@@ -176,8 +174,7 @@ class Recorder:
             return [step.prompt for step in self.storage.journal(session).steps()[0]]
 
     def close(self) -> None:
-        if self._heartbeat:
-            self._heartbeat.cancel()
+        self._crash_notes.close()
         if self._scanner:
             with suppress(OSError):
                 # A refusal may come from old rules, so the next start reads them afresh.
@@ -221,17 +218,16 @@ class Recorder:
                 self._running[watch] = None
             self._waiting.pop(watch, None)
         with suppress(OSError):
-            self._note_unfinished()
+            self._save_crash_notes()
 
     async def _open(self, session: str) -> Scanner:
         if not self._scanner:
             with suppress(OSError, CoordinatorError):  # old checkpoints must not stop new ones
                 await prune_daily(self._machine, self._home)
             await self.storage.open()
-            saved = read_state(self.storage.last_scan)
-            self._scanner = Scanner(self.top, self._home, self._own, self.storage.store, saved)
+            self._scanner = self._new_scanner(read_state(self.storage.last_scan))
         if session not in self._sessions:
-            await self._recover(session)
+            await self._crash_notes.recover(session)
             self._sessions.add(session)
         return self._scanner
 
@@ -240,7 +236,8 @@ class Recorder:
     ) -> tuple[list[Change], set[str] | None]:
         """What has changed, and the paths that it looked at, or None for all of them."""
         paths = {path for watch in (*served, *self._running) for path in watch.paths}
-        if not (walkers := {watch.agent for watch in served if watch.anywhere}):
+        walkers = {watch.agent for watch in served if watch.anywhere}
+        if not walkers:
             return await scanner.look(paths), paths
         if not self._refusal:
             by_user = all(not watch.anywhere for watch in self._running)
@@ -265,7 +262,8 @@ class Recorder:
                 break
         else:
             return
-        if (index := os.stat(self.top / name).st_mtime_ns) == self._index:
+        index = os.stat(self.top / name).st_mtime_ns
+        if index == self._index:
             return
         # Its configuration can name programs, and an agent may have changed it.
         confinement = Confinement(readonly=True)
@@ -306,62 +304,25 @@ class Recorder:
                 journal, git = self.storage.journal(session), self._positions[session, prompt]
                 await anyio.to_thread.run_sync(journal.add, prompt, made, git, covers)
 
-    def _note_unfinished(self) -> None:
+    def _save_crash_notes(self) -> None:
         """Leave what the next process needs, should this one be killed during a call."""
-        sessions, notes = defaultdict(list), set()
+        by_session = defaultdict(list)
         for watch in self._running:
-            sessions[watch.session].append(watch)
-        for session, watches in sessions.items():
-            assert self._scanner
-            state, known = self._scanner.state(), self._scanner.known
-            if all(not watch.anywhere for watch in watches):
-                paths = [path for watch in watches for path in watch.paths]
-                state = {"paths": paths, "files": {p: known[p] for p in paths if p in known}}
-            elif self._refusal:
-                state["paths"] = list(known)
-            notes.add(note := self.storage.unfinished(session))
-            state["prompt"] = watches[-1].prompt
-            state["covers"] = [name for watch in watches for name in watch.covers]
-            state["authors"] = self._others.position(full_look=any(w.anywhere for w in watches))
-            write_state(note, state)
-        for note in self._unfinished - notes:
-            note.unlink(missing_ok=True)
-        self._unfinished = notes
-        if not self._heartbeat:
-            self._beat()
+            by_session[watch.session].append(watch)
+        notes = {session: self._crash_note(watches) for session, watches in by_session.items()}
+        self._crash_notes.replace(notes)
 
-    def _beat(self) -> None:
-        """A note's time tells when its process died, and so which later edits are the user's."""
-        self._heartbeat = None
-        for note in self._unfinished:
-            with suppress(OSError):
-                os.utime(note)
-        if self._unfinished:
-            self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT, self._beat)
-
-    async def _recover(self, session: str) -> None:
-        """Journal what the calls of a killed process had changed."""
-        note = self.storage.unfinished(session)
-        state = read_state(note)
-        if state:
-            store = self.storage.store
-            others = OtherAuthors(self._authors, store, state.get("authors", self._authors.end()))
-            changes = await self._changes_since(state)
-            others.after_look()
-            # What changed after its death is the user's, unless the writer finished its merge.
-            died = note.stat().st_mtime + 2 * _HEARTBEAT
-            present = look_at(self.top, (change.path for change in changes))
-            later = {path for path, info in present.items() if info.st_ctime > died}
-            later -= with_parents(others.written_by(session))
-            changes = await others.own_part(session, [c for c in changes if c.path not in later])
-            if changes:
-                covers = state.get("covers", ())
-                self.storage.journal(session).add(state["prompt"], changes, covers=covers)
-        note.unlink(missing_ok=True)
-
-    async def _changes_since(self, state: Json) -> list[Change]:
-        scanner = Scanner(self.top, self._home, self._own, self.storage.store, state)
-        if "paths" not in state:
-            with suppress(TooLarge):
-                return await scanner.scan(list(scanner.known), by_user=False)
-        return await scanner.look(state.get("paths") or list(scanner.known))
+    def _crash_note(self, watches: list[WatchedCall]) -> Json:
+        """The files as they were before these running calls of one session."""
+        assert self._scanner
+        note, known = self._scanner.state(), self._scanner.known
+        anywhere = any(watch.anywhere for watch in watches)
+        if not anywhere:
+            paths = [path for watch in watches for path in watch.paths]
+            note = {"paths": paths, "files": {p: known[p] for p in paths if p in known}}
+        elif self._refusal:
+            note["paths"] = list(known)
+        note["prompt"] = watches[-1].prompt
+        note["covers"] = [name for watch in watches for name in watch.covers]
+        note["authors"] = self._others.position(full_look=anywhere)
+        return note
