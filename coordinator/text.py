@@ -89,6 +89,11 @@ def diff_lines(diff: str) -> list[DiffLine]:
     return lines
 
 
+def loose_name(name: object) -> str:
+    """A name without its case, dashes and underscores, so that all its spellings are equal."""
+    return str(name).replace("_", "").replace("-", "").lower()
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

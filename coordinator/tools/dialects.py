@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from coordinator.providers.request import ToolSpec
+from coordinator.text import loose_name
 from coordinator.tools.specs import BUILTIN_TOOLS
 from coordinator.transcript.messages import AssistantMessage, Json, ToolCall, tool_calls
 
@@ -59,8 +60,8 @@ def translate_calls(reply: AssistantMessage, tools: Sequence[ToolSpec]) -> None:
 def _tool_for(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
     if exact := next((tool for tool in tools if tool.name == name), None):
         return exact
-    plain = _plain(name.removeprefix("functions."))
-    alike = [tool for tool in tools if _plain(tool.name) == plain]
+    plain = loose_name(name.removeprefix("functions."))
+    alike = [tool for tool in tools if loose_name(tool.name) == plain]
     alike = alike or [tool for tool in tools if tool.name == _TOOLS.get(plain)]
     return alike[0] if len(alike) == 1 else None
 
@@ -69,7 +70,7 @@ def _renamed(given: Json, fields: Mapping[str, Sequence[str]], offered: Json) ->
     result = dict(given)
     for key in [key for key in given if key not in offered and key not in fields]:
         for field, others in fields.items():
-            if _plain(key) in (field.lower(), *others) and result.get(field) is None:
+            if loose_name(key) in (field.lower(), *others) and result.get(field) is None:
                 result[field] = result.pop(key)
     return result
 
@@ -97,7 +98,3 @@ def _reshape(call: ToolCall) -> None:
                     f"~{slash}{rest and shlex.quote(rest)}" if head == "~" else shlex.quote(folder)
                 )
                 given["command"] = f"cd {word} || exit\n{given['command']}"
-
-
-def _plain(name: str) -> str:
-    return name.replace("_", "").replace("-", "").lower()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathspec import GitIgnoreSpec
 
 from coordinator import UsageError
+from coordinator.generated import PYTHON_CACHE
 
 
 def clean_globs(globs: Sequence[str], folder: str) -> list[str]:
@@ -30,4 +31,4 @@ def clean_globs(globs: Sequence[str], folder: str) -> list[str]:
 def protected_among(paths: Iterable[str], globs: Sequence[str]) -> list[str]:
     """Running the tests leaves caches beside them, which are no change to the tests."""
     spec = GitIgnoreSpec.from_lines(globs)
-    return [p for p in paths if spec.match_file(p) and "__pycache__" not in p.split("/")]
+    return [p for p in paths if spec.match_file(p) and PYTHON_CACHE not in p.split("/")]

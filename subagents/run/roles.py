@@ -13,7 +13,7 @@ from coordinator.resources.folders import walk
 from coordinator.resources.front_matter import read_front_matter
 from coordinator.resources.json_files import validate
 from coordinator.resources.listing import fit_list
-from coordinator.text import one_line
+from coordinator.text import loose_name, one_line
 from subagents.options import OPTIONS, By, set_by
 from subagents.run.request import HasOptions, forbidden_to, with_options
 
@@ -98,7 +98,7 @@ def _name_in_broken(path: Path) -> str:
 def _role_from(fields: Json, body: str, path: Path) -> Role:
     if not fields and not body:  # it would be allowed everything
         raise ConfigError(f"{path}: it is empty")
-    given = {_plain(key): value for key, value in fields.items() if value is not None}
+    given = {loose_name(key): value for key, value in fields.items() if value is not None}
     if problem := _unmet_restriction(given):
         raise ConfigError(f"{path}: {problem}")
     allowed, denied = (_tools_under(keys, given, path) for keys in (_ALLOWING, _DENYING))
@@ -106,7 +106,7 @@ def _role_from(fields: Json, body: str, path: Path) -> Role:
     narrowed = [name for name in allowed or () if "(" in name and _whole(name) not in whole]
     in_part = dict.fromkeys(_whole(name) for name in [*narrowed, *(denied or ())] if "(" in name)
     left_out = [f"{name} (a tool cannot be allowed in part)" for name in in_part]
-    left_out += [f"{key} (not supported)" for key in fields if _plain(key) in _UNSUPPORTED]
+    left_out += [f"{key} (not supported)" for key in fields if loose_name(key) in _UNSUPPORTED]
     options = _options_in(given)
     ignored = [name for name in forbidden_to(By.ROLE, options) if name != "name"]
     left_out += [f"{name} (a role cannot set it)" for name in ignored]
@@ -119,14 +119,14 @@ def _role_from(fields: Json, body: str, path: Path) -> Role:
         "left_out": left_out,
         "narrowed": bool(narrowed),
     }
-    if _plain(given.get("permissionmode")) == "plan":
+    if loose_name(given.get("permissionmode")) == "plan":
         derived["readonly"] = True
     return validate(Role, {"name": path.stem, **given, **options, **derived}, path)
 
 
 def _options_in(given: Json) -> Json:
     """The start options in a role's file, under their own names and with their usual values."""
-    options = {name: given[_plain(name)] for name in OPTIONS if _plain(name) in given}
+    options = {name: given[loose_name(name)] for name in OPTIONS if loose_name(name) in given}
     thinking = given.get("thinking", given.get("effort", "inherit"))
     if thinking is False:  # YAML reads `off` so
         thinking = "off"
@@ -139,9 +139,9 @@ def _options_in(given: Json) -> Json:
 
 def _unmet_restriction(given: Json) -> str | None:
     mode = given.get("permissionmode", "default")
-    if _plain(mode) not in ("plan", *_OPEN_MODES):
+    if loose_name(mode) not in ("plan", *_OPEN_MODES):
         return f"permissionMode {mode} is unknown; plan makes a role read-only"
-    if "pretooluse" in _plain(given.get("hooks")):
+    if "pretooluse" in loose_name(given.get("hooks")):
         return "its PreToolUse hooks cannot run here; write that guard as an extension"
     if given.get("disabled") is True or given.get("enabled") is False:
         return "it is disabled"
@@ -167,10 +167,6 @@ def _tools_under(keys: tuple[str, ...], given: Json, path: Path) -> list[str] | 
 
 def _whole(written: str) -> str:
     return tool_name(written.partition("(")[0])
-
-
-def _plain(word: object) -> str:
-    return str(word).replace("_", "").replace("-", "").lower()
 
 
 def usable(roles: dict[str, Role]) -> dict[str, Role]:
