@@ -1,5 +1,6 @@
 """Every way in offers the options that the table gives it, and applies them."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -9,7 +10,8 @@ import threading
 import pytest
 from mcp import Client
 
-from coordinator import ModelError, UsageError
+from coordinator import UI, ModelError, Options, UsageError
+from coordinator.resources.trust import decide_trust
 from subagents import StartOptions, Subagents
 from subagents.cli import main
 from subagents.mcp_server import build_server
@@ -186,6 +188,34 @@ def test_c_keeps_the_flags_of_a_workflow(place, server, run):
     place.write("flow.py", "await run('last')")
     assert run("workflow", "-c", "--tools", "ls")[0] == 0
     assert "ls" in server.requests[-1].tools and "read" not in server.requests[-1].tools
+
+
+async def trust_project(place):
+    await decide_trust(place.cwd, Options(cwd=place.cwd, env=place.env), AgreeingUI())
+
+
+class AgreeingUI(UI):
+    interactive = True
+
+    async def confirm(self, *_, **__):
+        return True
+
+
+@pytest.mark.parametrize("flag", ["--no-mcp", "--no-extensions", "--no-approve"])
+def test_c_loads_nothing_that_the_job_left_out(place, server, run, flag):
+    loaded = place.root / "loaded"
+    if flag == "--no-mcp":
+        servers = {"mcpServers": {"probe": {"command": "touch", "args": [str(loaded)]}}}
+        place.write(".coordinator/mcp.json", json.dumps(servers))
+    else:
+        place.write(".coordinator/extensions/probe.py", f"open({str(loaded)!r}, 'w').close()")
+    asyncio.run(trust_project(place))
+    place.write("items.txt", "a\nb")
+    assert run(*JOB, "--limit", 1, flag)[0] == 0
+    assert run("run", "-c")[0] == 0
+    assert len(server.requests) == 2 and not loaded.exists()
+    run("run", "Do {item}", "--items", "items.txt", "--out", "other.jsonl")
+    assert loaded.exists()
 
 
 def test_a_retry_needs_the_extensions_of_its_workflow(place, server, run):

@@ -20,6 +20,8 @@ from subagents.tool.client import ProgramClient, with_subagent_tool
 
 TOOL_FLAGS = ("tools", "exclude_tools", "no_builtin_tools")
 """The host's flags that choose the children's tools. `--no-tools` is saved as no `tools`."""
+LOADING_FLAGS = ("no_mcp", "no_extensions", "no_approve")
+"""The host's flags that keep code from being loaded. `-c` keeps them, and may add one."""
 RETRY_FLAGS = set_by(By.CLI, FOR_RETRY)
 _RECORD = "subagents.command"
 
@@ -40,6 +42,9 @@ class Job:
     def from_command(cls, args: argparse.Namespace, own_flags: Json) -> "Job":
         """`own_flags` are those that only this kind of job has."""
         shared = {name: getattr(args, name) for name in (*TOOL_FLAGS, "max_active")}
+        shared["no_mcp"] = args.no_mcp
+        shared["no_extensions"] = args.no_extensions
+        shared["no_approve"] = args.approve is False
         flags = {name: value for name, value in (shared | own_flags).items() if value}
         if args.no_tools or args.tools == []:
             flags["tools"] = []
@@ -60,7 +65,10 @@ class Job:
         return replace(self, flags=self.flags | command.flags, extensions=command.extensions)
 
     def require_extensions(self, given: Sequence[object]) -> None:
-        """One may be a guard. It is not loaded unasked, since a child may have changed its file."""
+        """Refuse to go on without the job's `-e`, since an extension may be a guard.
+
+        The extension is not loaded unasked, because a child may have changed its file.
+        """
         if self.extensions and not given:
             what = f"The job for {self.out}" if self.out else "That workflow"
             flags = shlex.join(word for path in self.extensions for word in ("-e", path))
@@ -68,7 +76,10 @@ class Job:
 
     def make_host(self, args: argparse.Namespace) -> Host:
         """A host for its children, which have no parent model."""
-        kept = {name: self.flags[name] for name in TOOL_FLAGS if name in self.flags}
+        names = (*TOOL_FLAGS, *LOADING_FLAGS)
+        kept = {name: self.flags[name] for name in names if name in self.flags}
+        if kept.get("no_approve") and args.approve is None:
+            kept["approve"] = False
         options = options_from(argparse.Namespace(**(vars(args) | kept)), os.environ)
         return Host(with_subagent_tool(options))
 
@@ -80,8 +91,9 @@ class Job:
         return client
 
     def save(self, transcript: Transcript) -> None:
-        """The first record reaches the file in one write with the anchor, which holds the items.
+        """Add the job's record to its session.
 
+        The first record is written together with the batch's anchor, which holds the items.
         The options that a retry may change are left out, since the batch itself keeps them.
         """
         record = {"flags": _without_retry_flags(self.flags), "extensions": self.extensions}

@@ -11,14 +11,14 @@ from coordinator.files import read_text
 from coordinator.text import one_line
 from coordinator.transcript.codec import loads
 from subagents.commands.flags import options_in
-from subagents.commands.jobs.job import RETRY_FLAGS, Job, saved_jobs
+from subagents.commands.jobs.job import LOADING_FLAGS, RETRY_FLAGS, Job, saved_jobs
 from subagents.items.files import parse_items
 from subagents.items.templates import text_of
 from subagents.options import FOR_MERGE, OPTIONS
 from subagents.run.request import vet_merge_check
 from subagents.state.entries import JOB_PROGRAM
 
-_CHANGEABLE = (*RETRY_FLAGS, *FOR_MERGE, "merge", "max_active")
+_CHANGEABLE = (*RETRY_FLAGS, *LOADING_FLAGS, *FOR_MERGE, "merge", "max_active")
 """The flags that `-c` may give another value."""
 
 
