@@ -16,6 +16,7 @@ def save_file(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path, 0o666) as file:
         file.write(data)
+    sync_path(path.parent)
 
 
 def replace_file(path: Path, data: bytes) -> None:

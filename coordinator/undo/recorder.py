@@ -119,15 +119,13 @@ class Recorder:
         if self._scanner and watch in self._running and watch.paths and not watch.covers:
             claims = [Change(path, self._scanner.version(path), UNDER_WAY) for path in watch.paths]
             self._claimed[watch] = claims
-            with suppress(OSError):  # a full disk must not stop the call that frees it
-                self._authors.note(watch.session, claims)
+            self._authors.note(watch.session, claims)
 
     def _end_claim(self, watch: WatchedCall) -> None:
         claims = self._claimed.pop(watch, [])
         if self._scanner:
             written = [claim._replace(new=self._scanner.version(claim.path)) for claim in claims]
-            with suppress(OSError):
-                self._authors.note(watch.session, written)
+            self._authors.note(watch.session, written)
 
     async def step(
         self,

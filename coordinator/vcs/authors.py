@@ -42,11 +42,13 @@ class AuthorLog:
         self._prefix = os.path.join(top, "")
 
     def note(self, author: str, changes: Iterable[Change]) -> None:
+        """Add a write to the log, if possible. A full disk must not stop the write itself."""
         # Whole paths, since another session may work in a folder above or below this one.
         noted = [change._replace(path=self._prefix + change.path) for change in changes]
         if noted:
             line = json.dumps({"author": author, "changes": noted}).encode()
-            append_line(self._folder / f"{int(time.time() // _DAY)}.jsonl", line, sync=False)
+            with suppress(OSError):
+                append_line(self._folder / f"{int(time.time() // _DAY)}.jsonl", line, sync=False)
 
     def end(self) -> LogPosition:
         return {path.name: path.stat().st_size for path in _files_in(self._folder)}

@@ -61,7 +61,8 @@ class Placer:
                 continue
             with staged.open("rb") as file:
                 self._give_owner(staged, change.path)
-                if (permissions := self._permissions_for(change)) is not None:
+                permissions = self._permissions_for(change)
+                if permissions is not None:
                     os.fchmod(file.fileno(), permissions)
                 os.fsync(file.fileno())
 
@@ -127,7 +128,7 @@ class Placer:
                     (self._top / name).chmod(permissions)
 
     def _permissions_of_folder(self, name: str) -> int | None:
-        """None if no folder is there."""
+        """The folder's permission bits, or None if no folder is there."""
         info = look_at(self._top, [name]).get(name)
         return stat.S_IMODE(info.st_mode) if info and stat.S_ISDIR(info.st_mode) else None
 
@@ -164,7 +165,7 @@ class Placer:
         self._result.written.append(change)
 
     def _clear_the_way(self, name: str) -> None:
-        """Arrange for the way back from a new file at this path."""
+        """Make room for a new file at this path, and note how to roll that back."""
         path, info = self._top / name, self._require_untouched(name)
         if info and not stat.S_ISDIR(info.st_mode):
             kept = self._stage / f"old-{len(self._ways_back)}"
@@ -197,7 +198,7 @@ class Placer:
         return info
 
     def _permissions_for(self, change: Change) -> int | None:
-        """None for a new file whose mode is left to the umask."""
+        """The bits that a file gets. None for a new file whose mode is left to the umask."""
         if change.path in self._permissions:
             return self._permissions[change.path]
         old = self._seen.get(change.path)
@@ -212,7 +213,7 @@ class Placer:
         return permissions & ~0o111
 
     def _give_owner(self, new: Path, name: str) -> None:
-        """The owner of the file that it replaces, or else of the nearest folder around it."""
+        """Give `new` the owner of the file that it replaces, or else of the nearest folder."""
         around = look_at(self._top, parents_of(name))
         model = self._seen.get(name) or next(iter(around.values()), None) or self._top.stat()
         if (model.st_uid, model.st_gid) != (os.geteuid(), os.getegid()):
@@ -221,7 +222,7 @@ class Placer:
 
 
 def _stamp(info: os.stat_result | None) -> object:
-    """A folder has none, since this very write changes what is in it."""
+    """A value that changes when a file does. A folder has none, since the write changes it."""
     if info is None or stat.S_ISDIR(info.st_mode):
         return None
     return content_stamp_of(info)

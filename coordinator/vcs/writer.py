@@ -26,7 +26,7 @@ from typing import NamedTuple, Protocol
 import anyio
 
 from coordinator.disk import FolderLock, append_line, read_if_there, remove, save_file
-from coordinator.errors import CoordinatorError
+from coordinator.errors import CoordinatorError, StorageError, describe
 from coordinator.files import make_private_folder
 from coordinator.text import counted
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
@@ -73,13 +73,16 @@ class Writer(Protocol):
     """What `lock_files` yields. There is no other way to get one."""
 
     async def write_all(self, write: Write) -> None:
-        """Make every change, or none: it raises `FilesMoved` or `OSError`."""
+        """Make every change, or none: it raises `FilesMoved` or `OSError`.
+
+        A `StorageError` means that every change was made, but a receipt could not be appended.
+        """
 
     async def write_each(self, write: Write) -> WriteResult:
         """Make each change that can be made, and say what became of the others."""
 
     async def finish(self, write: Write) -> None:
-        """Finish a write that a crash cut off, and say so. One that never began is dropped."""
+        """Finish a write that a crash cut off, and say so. It is dropped if it never began."""
 
 
 @asynccontextmanager
@@ -100,7 +103,7 @@ async def lock_files(
 
 
 def has_cut_off_write(home: Path, top: Path) -> bool:
-    """If so, taking the lock finishes that write. It may also be one that is under way."""
+    """Whether a write in `top` was cut off, or is under way. Taking the lock finishes it."""
     return journal_path(home, top).exists() or os.path.lexists(top / STAGE)
 
 
@@ -139,9 +142,18 @@ class _Writer:
     async def recover(self, runner: CommandRunner) -> None:
         remove(self._top / STAGE)
         saved = read_if_there(self._journal)
-        if saved:
-            await self.finish(self._from_journal(saved, runner))
-            self._journal.unlink(missing_ok=True)
+        if not saved:
+            return
+        try:
+            write = self._from_journal(saved, runner)
+        except (ValueError, LookupError, TypeError):
+            self._notify(
+                f"{self._journal} is damaged, so a merge or an undo that was cut off cannot be "
+                f"finished. Check the files in {self._top}, and then repeat it"
+            )
+        else:
+            await self.finish(write)
+        self._journal.unlink(missing_ok=True)
 
     async def finish(self, write: Write) -> None:
         files = await anyio.to_thread.run_sync(self._compare, write.changes)
@@ -246,7 +258,13 @@ class _Writer:
 
         for receipt in write.receipts:
             if whole or not receipt.needs_all:
-                await anyio.to_thread.run_sync(append, receipt)
+                try:
+                    await anyio.to_thread.run_sync(append, receipt)
+                except OSError as error:  # the journal stays, so the next writer appends it
+                    raise StorageError(
+                        f"The files were changed, but that could not be noted in {receipt.path}: "
+                        f"{describe(error)}. It is noted before the next merge or undo"
+                    ) from error
                 if receipt.on_appended:
                     receipt.on_appended()
 

@@ -34,6 +34,8 @@ class Pruning:
         self._host = host
         self._dry_run = dry_run
         self._ledgers = Ledgers(host.home)
+        self._open_ledgers: list[Ledger] = []
+        """Holding on to them means that each file is read only once."""
         self._removed: Counter[str] = Counter()
         self._kept: list[str] = []
         self._needed: set[str] = set()
@@ -50,13 +52,12 @@ class Pruning:
                 storage.presence.release()
 
     async def _prune_storage(self, storage: CopyStorage, idle: bool) -> None:
-        """Unless it is `idle`, another process may be using the store and the children's copies."""
+        """Remove the children's folders, and then the store. `idle` means no process uses them."""
         await storage.sweep()
         home, known = self._host.home, self._children_in(storage)
         tops = {Path(saved.repository) for _, saved in known.values()}
-        if has_unfinished_old_merge(storage.folder) or any(
-            has_cut_off_write(home, t) for t in tops
-        ):
+        is_cut_off = any(has_cut_off_write(home, top) for top in tops)
+        if is_cut_off or has_unfinished_old_merge(storage.folder):
             self._needed.update(known, storage.children())
             return
         all_gone = True
@@ -69,17 +70,15 @@ class Pruning:
         if not idle or not all_gone or self._dry_run:
             return
         for ledger, saved in dict(known.values()).items():
-            if Path(saved.session).exists():
-                await ledger.append(Pruned(saved.repository))
-            else:  # it ran with --no-session, or its session was deleted
-                ledger.path.unlink()
+            await ledger.append(Pruned(saved.repository))
         remove(storage.store.folder)
 
     def _children_in(self, storage: CopyStorage) -> dict[str, tuple[Ledger, Saved]]:
         """The children whose work is in this storage, with their ledgers and last entries."""
         folder_for = cache(lambda top: storage_folder(self._host.home, Path(top)))
         known = {}
-        for ledger in self._read_ledgers():
+        self._open_ledgers = list(self._ledgers)
+        for ledger in self._open_ledgers:
             for child in ledger.children:
                 saved = ledger.last_saved(child)
                 if not saved or ledger.is_pruned(saved.work):
@@ -88,17 +87,13 @@ class Pruning:
                     known[child] = ledger, saved
         return known
 
-    def _read_ledgers(self) -> list[Ledger]:
-        self._ledgers_read = list(self._ledgers)  # kept, so that each file is read only once
-        return self._ledgers_read
-
     async def _prune_child(
         self, storage: CopyStorage, child: str, known: tuple[Ledger, Saved] | None, idle: bool
     ) -> bool:
         """Remove a child's folder if nothing in it is needed. Returns False if it must stay."""
         folder = storage.child_folder(child)
         kept = old_work_to_keep(storage.folder, child, migrated=known is not None)
-        state = "none"
+        state, may_be_running = "none", not idle
         if known:
             ledger, saved = known
             if idle:
@@ -106,6 +101,7 @@ class Pruning:
                 await saved_work.catch_up_with_copy(child)
                 await saved_work.write_patch(child)
             state = ledger.state_of(child)
+            may_be_running = not idle and ledger.is_waiting(saved.work)
             if ledger.unmerged_work(child):
                 kept = KeptWork(saved.work.label, saved.session, saved.repository)
         if kept:
@@ -115,8 +111,8 @@ class Pruning:
         if has_files and state == "none" and not (folder / OLD_RECORD).exists():
             self._keep(child, f"{folder}: no ledger says what became of this work")
             return False
-        if not idle and not (known and not known[0].is_waiting(known[1].work)):
-            return False  # it may be running
+        if may_be_running:
+            return False
         if folder.exists():
             self._remove("worktree", remove, folder)
         return True
@@ -143,9 +139,13 @@ class Pruning:
                         ledger_path(host.home, owner).unlink(missing_ok=True)
                 self._remove("session", remove_session, path)
         with suppress(CoordinatorError):  # outside a repository there are no patches
-            storage = CopyStorage(host.machine, storage_folder(host.home, top_of(host.cwd)))
+            top = top_of(host.cwd)
+            storage = CopyStorage(host.machine, storage_folder(host.home, top))
             for patch in filter(is_old, list(storage.undo_folder.glob("*.patch"))):
                 self._remove("undo patch", remove, patch)
+            for ledger in self._ledgers:
+                if not self._dry_run and _is_orphan(ledger, top) and is_old(ledger.path):
+                    ledger.path.unlink()
 
     async def checkpoints(self, days: int | None) -> None:
         host, dry_run = self._host, self._dry_run
@@ -170,6 +170,17 @@ class Pruning:
         if self._kept:
             lines += [f"Kept {counted(len(self._kept), 'unmerged worktree')}:", *self._kept]
         return "\n".join(lines)
+
+
+def _is_orphan(ledger: Ledger, top: Path) -> bool:
+    """Whether its session is gone, and all of its work was made in `top` and has been pruned."""
+    last_entries = list(filter(None, map(ledger.last_saved, ledger.children)))
+    return bool(last_entries) and all(
+        saved.repository == str(top)
+        and ledger.is_pruned(saved.work)
+        and not Path(saved.session).exists()
+        for saved in last_entries
+    )
 
 
 def _describe(storage: CopyStorage, child: str, kept: KeptWork) -> str:

@@ -169,7 +169,7 @@ class FilesTarget:
         ]
 
     def _permissions_lost(self, changes: list[Change]) -> dict[str, int]:
-        """Of the files that lose their mode, and of the folders that may be removed."""
+        """The permissions of files that lose their mode, and of folders that may be removed."""
         paths = [c.path for c in changes if c.old.mode != c.new.mode and not c.adds]
         return {
             path: stat.S_IMODE(info.st_mode)

@@ -63,7 +63,7 @@ class Ledger(Standing):
                 listener(changed)
 
     async def append(self, *entries: Entry, sync: bool = True) -> None:
-        """With `sync`, the entries survive a power cut."""
+        """Save the entries and take them in. With `sync`, they survive a power cut."""
         if not entries:
             return
         lines = "\n".join(map(encode, entries)).encode()

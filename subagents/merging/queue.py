@@ -21,7 +21,7 @@ _ATTEMPTS = 3
 
 
 class MergeQueue:
-    """For one command, whose landings the ledger groups under the name `command`."""
+    """Merges for one command. The ledger groups its landings under the name `command`."""
 
     def __init__(
         self,
@@ -69,11 +69,11 @@ class MergeQueue:
         return outcome
 
     async def _merge(self, subagent: Subagent, approved: Approved) -> MergeOutcome:
-        """No lock is held while a check runs. If the user edits meanwhile, this starts over."""
+        """Combine, test and land. It starts over if the user edits a file while a check runs."""
         trials = Trials(self._ledger, self._run_checks) if self.has_checks(subagent) else None
         restless: set[str] = set()
         culprits: dict[tuple[str, str], MergeRefusal] = {}
-        """Searching for these again would take so long that the user's next edit came first."""
+        """The work that failed a check in an earlier attempt. Finding it again would be slow."""
         for _ in range(_ATTEMPTS):
             require_settled(subagent)
             start = await self._target.present_tree()

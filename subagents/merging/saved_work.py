@@ -92,7 +92,7 @@ class SavedWork:
             self.clear_folder(child)
 
     def clear_folder(self, child: str) -> None:
-        """For a child that has no unmerged work, and no copy."""
+        """Remove the patch and the folder of a child that has no unmerged work and no copy."""
         self.storage.patch_path(child).unlink(missing_ok=True)
         with suppress(OSError):
             self.storage.child_folder(child).rmdir()

@@ -41,7 +41,7 @@ class Landing:
         }
 
     def commit_of(self, work: Work) -> Commit:
-        """Only for a landing on a branch."""
+        """The commit that holds this work. Only a landing on a branch has commits."""
         return self._commits[work.id, work.tree]
 
     @property
@@ -101,7 +101,7 @@ class Standing:
         return next(reversed(self._record(child).saved.values()), None)
 
     def last_saved(self, child: str) -> Saved | None:
-        """The same, even if it was discarded since."""
+        """The last that was saved of a child, even if it was discarded since."""
         return self._record(child).last_saved
 
     def must_catch_up(self, child: str) -> bool:
@@ -153,7 +153,7 @@ class Standing:
         return sorted(found, key=lambda landing: -landing.position)
 
     def landings_on(self, branch: str) -> list[Landing]:
-        """All of them, delivered or not, the oldest first."""
+        """The landings on a branch, delivered or not, the oldest first."""
         return [landing for landing in self._landings.values() if landing.entry.branch == branch]
 
     def merged_since_start_of(self, children: Iterable[str]) -> set[str]:
@@ -189,7 +189,7 @@ class Standing:
         return ()
 
     def _record(self, child: str) -> _ChildRecord:
-        """An unknown child has an empty one, which is not kept."""
+        """A child's record. An unknown child gets an empty one, which is not kept."""
         return self._children.get(child) or _ChildRecord(len(self._entries))
 
     def _take_saved(self, entry: Saved) -> None:

@@ -122,7 +122,7 @@ class Retelling:
         self._deliver(id, [work], mark.time if mark else 0, {})
 
     def _deliver(self, landing: str, works: list[Work], time: float, modes: dict[str, int]) -> None:
-        """Its ID is always the same, since checkpoints are given it before the ledger is saved."""
+        """Add a delivery with a fixed ID, since checkpoints get it before the ledger is saved."""
         id = _id("delivery", landing)
         self._add(Delivered(landing, _children_of(works), modes, id=id, time=time))
 

@@ -1,6 +1,7 @@
 """Reads the files that releases 0.1 and 0.2 kept in a repository's storage."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,23 +41,32 @@ def read_record(storage: Path, child: str) -> Json | None:
     return record
 
 
-def read_merges(storage: Path) -> list[Json]:
+def read_merges(storage: Path, warn: Callable[[str], None]) -> list[Json]:
     """The merges into the user's files, oldest first. `undone` has the children taken back."""
-    merges = [_read(path) for path in (storage / "store/merges").glob("*.json")]
+    merges = []
+    for path in (storage / "store/merges").glob("*.json"):
+        try:
+            merges.append(_read(path))
+        except StorageError as error:
+            warn(str(error))
     for journal in _finished_journals(storage):
         merges += journal.get("history", ())
     by_time = {merge["time"]: merge for merge in merges}
     return [by_time[time] for time in sorted(by_time)]
 
 
-def read_commits(storage: Path, owner: str) -> list[Json]:
+def read_commits(storage: Path, owner: str, warn: Callable[[str], None]) -> list[Json]:
     """The commits that a child or batch made on its branch, oldest first."""
     path = storage / "branches" / f"{owner}.json"
-    return list(_read(path)) if path.exists() else []
+    try:
+        return list(_read(path)) if path.exists() else []
+    except StorageError as error:
+        warn(str(error))
+        return []
 
 
 def has_finished_undo(storage: Path) -> bool:
-    """If so, records may call work merged that the history says is not."""
+    """Whether this release finished an old write. A record may then wrongly say "merged"."""
     return bool(_finished_journals(storage))
 
 

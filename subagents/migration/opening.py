@@ -39,7 +39,8 @@ async def read_session(host: Host, roster: Roster) -> Ledger:
     """The ledger of a session that is only looked at. Its children get their merge states."""
     transcript = roster.transcript
     ledger = Ledger(host.home, transcript.id)
-    if not has_writer(transcript.path):  # which has migrated it, or is an old release
+    # A process that has it open has migrated it, or is an old release that needs the old files.
+    if not has_writer(transcript.path):
         await migrate(host, roster, ledger, transcript)
     show_saved_states(roster, ledger)
     return ledger

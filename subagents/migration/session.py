@@ -5,8 +5,8 @@ from pathlib import Path
 
 import anyio
 
-from coordinator import Host, Json, Transcript
-from coordinator.disk import remove, save_file, sync_path
+from coordinator import Host, Json, StorageError, Transcript
+from coordinator.disk import remove, save_file
 from coordinator.files import make_private_folder
 from coordinator.vcs.repository import find_top
 from subagents.copies.checkout import Checkout
@@ -24,7 +24,7 @@ from subagents.state.roster import Roster
 async def migrate_session(
     host: Host, roster: Roster, ledger: Ledger, top_session: Transcript, folder: Path | None
 ) -> None:
-    """`folder` is the storage that has its children's records, unless all were pruned."""
+    """Save an old session's ledger. `folder` has its children's records, if any are left."""
     cwd = Path(top_session.header["cwd"]).resolve()
     top = find_top(cwd) or cwd
     storage = CopyStorage(host.machine, folder or storage_folder(host.home, top))
@@ -32,7 +32,7 @@ async def migrate_session(
         if not ledger.path.exists():  # unless another process was quicker
             records = await _read_records(host, storage, roster)
             retelling = Retelling(storage.store, records, str(top), str(top_session.path))
-            entries = await _retell(retelling, storage.folder, roster)
+            entries = await _retell(host, retelling, storage.folder, roster)
             times = {ledger.name_of(e): e.time for e in entries if isinstance(e, Delivered)}
             cover_old_merges(host.home, top_session, times)
             _save(ledger, entries)
@@ -45,7 +45,11 @@ async def _read_records(host: Host, storage: CopyStorage, roster: Roster) -> dic
     """Each child's record. The files of a 0.1 clone go into the store, and into its record."""
     records = {}
     for child in roster.children:
-        record = old_files.read_record(storage.folder, child.id)
+        try:
+            record = old_files.read_record(storage.folder, child.id)
+        except StorageError as error:  # `prune` keeps that child's folder, with its patch
+            host.warn(str(error))
+            continue
         if not record:
             continue
         clone = Checkout(host.machine, storage.store, storage.child_folder(child.id))
@@ -55,15 +59,15 @@ async def _read_records(host: Host, storage: CopyStorage, roster: Roster) -> dic
     return records
 
 
-async def _retell(retelling: Retelling, folder: Path, roster: Roster) -> list[Entry]:
-    for merge in old_files.read_merges(folder):
+async def _retell(host: Host, retelling: Retelling, folder: Path, roster: Roster) -> list[Entry]:
+    for merge in old_files.read_merges(folder, host.warn):
         if any(work["child"] in roster.by_id for work in merge["work"]):
             await retelling.add_merge(merge)
     for owner in roster.started:
         branches = (child.spec.branch for child in children_of(owner))
         branch = next(filter(None, branches), None)
         if branch:
-            await retelling.add_commits(branch, old_files.read_commits(folder, owner.id))
+            await retelling.add_commits(branch, old_files.read_commits(folder, owner.id, host.warn))
     marks = old_marks(roster.transcript)
     for child in roster.children:
         await retelling.add_last_state(child.id, child.label, child.run.number, marks.get(child.id))
@@ -73,11 +77,10 @@ async def _retell(retelling: Retelling, folder: Path, roster: Roster) -> list[En
 def _save(ledger: Ledger, entries: list[Entry]) -> None:
     make_private_folder(ledger.path.parent)
     save_file(ledger.path, "".join(f"{encode(entry)}\n" for entry in entries).encode())
-    sync_path(ledger.path.parent)
 
 
 async def _remove_old_files(host: Host, storage: CopyStorage, child: str, record: Json) -> None:
-    """A kill may leave some of them. They are then never read, and `prune` removes them."""
+    """Remove a child's clone and record. If a kill leaves any of that, `prune` removes it."""
     clone = old_files.clone_of(storage.folder, child)
     if old_files.has_own_history(clone):
         host.warn(

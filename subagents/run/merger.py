@@ -85,7 +85,7 @@ class Merger:
             progress.say(f"To undo it: {' && '.join(map(shlex.join, commands))}\n{note}")
 
     def _to_undo(self, subagent: Subagent, landed: Sequence[str]) -> list[Subagent]:
-        """An undo leaves the work that its child built on, so that needs one of its own."""
+        """What to undo after a merge: the subagent, and each child whose work it built on."""
         own = {child.id for child in children_of(subagent)}
         earlier = [self._roster.by_id[id] for id in dict.fromkeys(landed[::-1]) if id not in own]
         return earlier if earlier and own.isdisjoint(landed) else [subagent, *earlier]
@@ -93,7 +93,7 @@ class Merger:
     async def _merge_each(
         self, workflow: Workflow, request: MergeRequest, command: str, progress: "_Progress"
     ) -> None:
-        """Each child may have its own checks and target."""
+        """Merge a workflow's children one by one, since each has its own checks and target."""
         waiting = [member for member in workflow.members if member.unmerged]
         left = unmerged_line([member for member in waiting if member.status != "done"])
         for member in [member for member in waiting if member.status == "done"]:
@@ -161,9 +161,10 @@ class Merger:
     async def _send_back(
         self, child: Child, refusal: MergeRefusal, limits: Limits | None, progress: "_Progress"
     ) -> bool:
-        """Whether it came back with work to merge."""
+        """Have a child fix its refused work. Returns whether it finished."""
         limits = Limits() | (limits or {})
-        if (batch := child.batch) and "maxCost" in batch.run.limits:
+        batch = child.batch
+        if batch and "maxCost" in batch.run.limits:
             limits["maxCost"] = batch.run.limits["maxCost"] - batch.cost + batch.run.spent_before
         # An item would otherwise lose its `done` to a run that cannot make one request.
         if limits.get("maxCost", 1) <= 0 or self._session.budget.reached:
@@ -253,7 +254,7 @@ class Merger:
 
 
 class _Progress:
-    """What the turns of one command come to."""
+    """Collects the messages and results of all the merges that one command makes."""
 
     def __init__(self, tell: Callable[[str], None] | None, redact: Callable[[str], str]) -> None:
         self.resumed: list[Child] = []
