@@ -56,6 +56,8 @@ class _ChildRecord:
     saved: dict[str, Saved] = field(default_factory=dict)
     """The last version of each of its works, by that work's ID. The newest is last."""
     last_saved: Saved | None = None
+    versions: dict[tuple[str, str], Saved] = field(default_factory=dict)
+    """All that was ever saved of it, by the work's ID and tree."""
     landings: list[Landing] = field(default_factory=list)
     must_catch_up: bool = False
     discarded: bool = False
@@ -203,6 +205,7 @@ class Standing:
             if id not in replaced and not saved.work.is_empty
         }
         record.saved[work.id] = record.last_saved = entry
+        record.versions[work.id, work.tree] = entry
         record.must_catch_up = False
         if not work.is_empty:
             record.discarded = False
@@ -229,8 +232,8 @@ class Standing:
                 self._delivered_trees[work.id][work.tree] += 1 if arrives else -1
             record = self._record(child)
             record.must_catch_up = False
-            if arrives:
-                record.discarded = False
+            if arrives and record.discarded:
+                _bring_back(record, landing.works_of[child])
 
     def _take_discarded(self, entry: Discarded) -> None:
         record = self._children[entry.child] = self._record(entry.child)
@@ -244,6 +247,15 @@ class Standing:
         for earlier in self._entries.values():
             if isinstance(earlier, Saved) and earlier.repository == entry.repository:
                 self._pruned.add(earlier.work.id)
+
+
+def _bring_back(record: _ChildRecord, works: list[Work]) -> None:
+    """Keep discarded work that has reached the target after all, as it does by `/redo`."""
+    record.discarded = False
+    for work in works:
+        saved = record.versions.get((work.id, work.tree))
+        if saved:
+            record.saved.setdefault(work.id, saved)
 
 
 def _has_changes(work: Work) -> bool:

@@ -108,6 +108,21 @@ async def test_the_undo_command_unmerges_and_redo_merges_again(place):
     assert (place.cwd / "f").read_text() == "b\n"
 
 
+async def test_discarded_work_that_redo_brought_back_is_kept_by_an_undo(place):
+    commit(place, {"f": "0\n"})
+    merge = ("subagent", {"action": "merge", "id": "a"})
+    steps = [calls(start("a", isolation="worktree")), calls(merge), "ok"]
+    async with place.session(Cast(steps, a=[sh("echo a > f")])) as session:
+        await session.prompt("One")
+        await session.host.expand(session, "/undo")
+        await must(session, "discard", id="a")
+        await session.host.expand(session, "/redo")
+        assert "unmerged again" in await must(session, "undo", id="a")
+        assert child(session, "a").merge == "unmerged"
+        assert "Merged a." in await must(session, "merge", id="a")
+    assert (place.cwd / "f").read_text() == "a\n"
+
+
 async def test_unmerged_work_is_named_until_it_is_discarded(place):
     commit(place, {"f": "0\n"})
     ui, cast = RecordingUI(), Cast(a=[sh("seq 9000 > f")])
