@@ -157,6 +157,9 @@ class Placer:
         for folder in reversed(list(parents_of(change.path))):
             self._make_folder(folder)
         if change.new.is_folder:
+            earlier = self._open_folders.get(change.path, self._permissions_of_folder(change.path))
+            if earlier is not None:
+                self._ways_back.append(partial(self._open_folders.update, {change.path: earlier}))
             self._make_folder(change.path)
             self._open_folders[change.path] = self._permissions[change.path]
         else:
