@@ -14,6 +14,8 @@ import time
 from contextlib import ExitStack
 from threading import Barrier, Event
 
+import anyio
+
 from coordinator import Transcript
 from coordinator.modes.background.records import JobFiles, list_jobs
 from coordinator.transcript.directory import SessionDirectory
@@ -22,6 +24,8 @@ from integration.benchmarks.processes import allow_many_files, measure
 from tests.support.detached import job_in
 from tests.support.model_server import ModelServer, Reply, sse
 from tests.support.place import Place
+from tests.support.repositories import commit, isolated, must, sh
+from tests.support.scripts import Cast
 
 ASK = ("coordinator", "--model", "local/model", "-p", "go")
 PICKER = """
@@ -38,7 +42,7 @@ class Bench:
     def __init__(self, place, stack):
         self.place, self.stack = place, stack
         self.directory = SessionDirectory.under(place.home / "sessions", place.cwd)
-        self.before_start = self.client = None
+        self.before_start = self.client = self.before_each_run = None
         self.exit_code, self.remark = 0, ""
 
     def serve(self, script, **subagents):
@@ -113,6 +117,40 @@ class Bench:
         self.place.run(*self.queued_children(count)[0])
         return ("subagents", "list"), " done "
 
+    def undo_of_one_item(self, count):
+        """Each item of a merged job has written a file of its own."""
+
+        def script(request):
+            self.server.requests.clear()
+            path = request.prompts[0].split()[1]
+            write = ("write", {"path": path, "content": f"{path}\n"})
+            return "REPORT" if request.results else Reply(calls=[write])
+
+        self.serve(script)
+        commit(self.place, {".gitignore": "out.jsonl\n"})
+        items = "\n".join(f"src/{n // 50}/module_{n}.py" for n in range(count))
+        job = ("run", "Write {item}", "--items", "-", "--out", "out.jsonl", "--merge")
+        model = ("--model", "local/model")
+        self.place.run("subagents", *job, *model, input=items, timeout=900).check_returncode()
+        lines = (self.place.cwd / "out.jsonl").read_text().splitlines()
+        item = json.loads(lines[count // 2])["id"]
+        self.before_each_run = lambda: self.place.run("subagents", "merge", item, *model)
+        return ("subagents", "undo", item, *model), "Undid"
+
+    def earlier_merged_sessions(self, count):
+        """Continue a session that has merged a child's work, after `count` others that did so."""
+
+        async def merge_in_new_session(number):
+            async with self.place.session(Cast(a=[sh(f"echo {number} > f")])) as session:
+                await isolated(session, "a")
+                await must(session, "merge", id="a")
+
+        self.serve(lambda request: "appended")
+        commit(self.place, {"f": ""})
+        for number in range(count + 1):
+            anyio.run(merge_in_new_session, number)
+        return (*ASK, "-c"), "appended"
+
     def streams_under_1024_files(self, count):
         """The server answers no child until all of them are connected."""
         together, hard = Barrier(count, timeout=60), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -152,6 +190,8 @@ JOBS = {
     "stopped_items": [10_000, 100_000],
     "stopped_items_of_50_kb": [1000, 10_000],
     "listed_children": [1000, 10_000],
+    "undo_of_one_item": [10, 2000],
+    "earlier_merged_sessions": [0, 200],
     "streams_under_1024_files": [100, 1000],
     "turns_of_one_child": [200, 2000],
     "argument_kb": [100, 1000],
@@ -161,6 +201,8 @@ JOBS = {
 
 def run(bench, command, expected):
     place = bench.place
+    if bench.before_each_run:
+        bench.before_each_run()
     options = {"cwd": place.cwd, "env": place.env, "preexec_fn": bench.before_start}
     done = measure(command, timeout=300, client=bench.client, **options)
     if done.code != bench.exit_code or expected not in done.output:
