@@ -26,7 +26,7 @@ class Model:
         path, text = request.prompts[0].split("\n")[0].split()[1:]
         if request.last.role == "tool":
             return "Written."
-        write = [("write", {"path": path, "content": text})]
+        write = [("bash", {"command": f"printf {text} > {path}"})]
         if len(request.prompts) == 1:
             return Reply(calls=write)
         self.sent_back.set()
@@ -78,8 +78,10 @@ def test_a_merge_that_ends_early_shows_the_items_that_landed(place, model, endin
             job.send_signal(signal.SIGINT)
         else:
             job.terminate()
-        job.communicate(timeout=60)
+        _, said = job.communicate(timeout=60)
     assert job.returncode != 0
+    if ending == "error":
+        assert str(patches) in said
     assert merged_items(place) == ["a one", "b three"]
 
 
