@@ -195,8 +195,10 @@ class ChildAgent:
             from subagents.run.child.checker import Checker
 
             await self._service.host.providers.drain.admit()
-            checker = Checker(self._service, self._owner, self._roster, self.child)
-            if verdict := await checker.judge(session, result, self._limits.clock):
+            checker = Checker(self._service, self._owner, self._roster, self.child, session)
+            with self._limits.clock.paused():
+                verdict = await checker.judge(result)
+            if verdict:
                 return verdict
 
     async def _end_jobs(self, session: AgentSession) -> None:

@@ -1,10 +1,9 @@
 """Decides whether a child's answer stands: by its check, and by what it may not change."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 
-from coordinator import AgentSession, Call, Entry, custom_message
-from coordinator.aio import PausableTimeout
+from coordinator import AgentSession, Call, Json, custom_message
 from coordinator.session.callers import ProgramCaller
 from coordinator.text import one_line
 from subagents.checks.command import describe_failure, run_check, unrunnable
@@ -16,37 +15,70 @@ from subagents.state.entries import CHECK_FAILED, entries_of_run
 from subagents.state.roster import Roster
 
 
-class Checker:
-    """A failure that goes back to the child is saved as that message, and the last outcome in the
-    report. So a crash can repeat a check, but never skips one or grants a further retry."""
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """Why an answer does not stand. The child is told so `chances` times, and then its run ends."""
 
-    def __init__(self, service: Service, owner: Owner, roster: Roster, child: Child) -> None:
+    kind: str
+    """The type of the messages that tell the child, by which they are counted."""
+    notice: str
+    chances: int
+    ending: RunResult
+    details: Json = field(default_factory=dict)
+
+
+class Checker:
+    """Takes an answer through each step in turn, until one of them objects.
+
+    An objection that goes back to the child is saved as that message, and the last outcome in the
+    report. So a crash can repeat a check, but never skips one or grants a further retry.
+    """
+
+    def __init__(
+        self, service: Service, owner: Owner, roster: Roster, child: Child, session: AgentSession
+    ) -> None:
         self._service = service
         self._owner = owner
         self._roster = roster
         self._child = child
+        self._session = session
 
-    async def judge(
-        self, session: AgentSession, answer: RunResult, clock: PausableTimeout
-    ) -> RunResult | None:
-        """None if the child was told to try again. `clock` is the run's own time limit."""
-        run = self._child.run
-        with clock.paused():
-            outcome = await self._outcome(session)
-        self._roster.set_check(run, outcome)
+    async def judge(self, answer: RunResult) -> RunResult | None:
+        """Return how the run ends, or None if the child was told to try again."""
+        for step in (self._check,):
+            objection = await step(answer)
+            if objection:
+                return self._send_back(objection)
+        return answer
+
+    def _send_back(self, objection: Objection) -> RunResult | None:
+        entries = entries_of_run(self._session.transcript, self._child.run.number)
+        times_told = sum(entry.get("customType") == objection.kind for entry in entries)
+        if times_told >= objection.chances:
+            return objection.ending
+        message = custom_message(objection.kind, objection.notice, objection.details)
+        self._session.add_message(message)
+        return None
+
+    async def _check(self, answer: RunResult) -> Objection | None:
+        """The step that runs the child's check, and looks at its protected files."""
+        spec = self._child.spec
+        if not spec.check and not spec.protect:
+            return None
+        outcome = await self._outcome(self._session)
+        self._roster.set_check(self._child.run, outcome)
         if outcome["status"] == "passed":
-            return answer
-        failures = _failures_in(entries_of_run(session.transcript, run.number))
+            return None
         failure = describe_failure(outcome)
         if outcome["status"] == "unrunnable":
-            return RunResult("failed", answer.text, failure, reason="check_unrunnable")
-        if failures >= self._service.settings.check_retries:
-            return RunResult("failed", answer.text, failure, reason="check_failed")
-        by_runner = self._child.spec.runner
-        notice = prompts.RUNNER_CHECK_FAILED if by_runner else prompts.CHECK_FAILED
-        text = notice.format(failure=failure)
-        session.add_message(custom_message(CHECK_FAILED, text, {"check": outcome}))
-        return None
+            chances = 0
+            ending = RunResult("failed", answer.text, failure, reason="check_unrunnable")
+        else:
+            chances = self._service.settings.check_retries
+            ending = RunResult("failed", answer.text, failure, reason="check_failed")
+        template = prompts.RUNNER_CHECK_FAILED if spec.runner else prompts.CHECK_FAILED
+        notice = template.format(failure=failure)
+        return Objection(CHECK_FAILED, notice, chances, ending, {"check": outcome})
 
     async def _outcome(self, session: AgentSession) -> CheckOutcome:
         command = self._child.check_command or ""
@@ -81,7 +113,3 @@ class Checker:
             return None
         reason = f"protected files were changed: {one_line(', '.join(paths), 500)}"
         return {"status": "failed", "command": command, "reason": reason}
-
-
-def _failures_in(entries: Sequence[Entry]) -> int:
-    return sum(entry.get("customType") == CHECK_FAILED for entry in entries)
