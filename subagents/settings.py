@@ -29,6 +29,7 @@ class SubagentSettings(SettingsSection):
         {
             "writable",
             "readable",
+            "readonly_network",
             "namespaces",
             "allow_expensive_models",
             "allow_unsandboxed",
@@ -47,6 +48,7 @@ class SubagentSettings(SettingsSection):
     allow_unsandboxed: bool = False
     writable: list[str] = Field(default_factory=list)
     readable: list[str] = Field(default_factory=list)
+    readonly_network: bool = False
     namespaces: bool = True
     tools: list[str] | None = None
     setup: str | None = None
@@ -64,4 +66,6 @@ class SubagentSettings(SettingsSection):
             writable=tuple(self.writable),
             readable=tuple(self.readable),
             namespaces=self.namespaces,
+            readonly_network=self.readonly_network,
+            low_priority=True,
         )

@@ -49,6 +49,7 @@ class AgentState:
         ]
         return replace(
             given,
+            readonly_network=True,  # it has to reach its model
             writable=(*given.writable, *self._folders),
             readable=(*given.readable, *sign_in),
             fixed=tuple(f"{folder}/{name}" for folder in self._folders for name in _SETTINGS),

@@ -10,7 +10,8 @@ from coordinator.errors import UsageError
 from coordinator.redaction import MARK
 from coordinator.tools.context import ToolContext
 from coordinator.tools.output import Tail, create_in
-from coordinator.tools.sandbox.refusals import refusal_in
+from coordinator.tools.sandbox.lookups import is_lookup
+from coordinator.tools.sandbox.refusals import network_refusal_in, refusal_in
 from coordinator.tools.shell import Shell
 from coordinator.tools.specs import BashArgs
 from coordinator.tools.workspace import (
@@ -79,9 +80,12 @@ async def run_command(
         hints.append(shared.secrets.missed(shared.env, command.text, output, child=is_child))
     if context.sandbox:
         refusal = refusal_in(output, code, context.sandbox, shared.sandboxed)
+        if code and shell.is_offline and not command.keeps_network:
+            refusal = refusal or network_refusal_in(output)
         if refusal:
             hints.append(str(refusal).removesuffix("."))
             cure = refusal.cure
+        hints.append(shell.hint_on_writes(output))
     ended_by = None
     if code is not None and code < 0:
         ended_by = -code
@@ -133,7 +137,13 @@ async def _stream(
         if on_update:
             tasks.start_soon(report, on_update)
         code = await shell.spawn(
-            argv, [sink], env=command.env, timeout=command.timeout, wrapped=True
+            argv,
+            [sink],
+            env=command.env,
+            timeout=command.timeout,
+            wrapped=True,
+            lookup=is_lookup(command.text),
+            keeps_network=command.keeps_network,
         )
         tasks.cancel_scope.cancel()
     await tail.catch_up()

@@ -10,19 +10,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from coordinator.errors import UsageError
 from coordinator.redaction import Secrets
 from coordinator.tools.processes.views import View
-from coordinator.tools.sandbox.caches import holds_environment, package_caches
+from coordinator.tools.sandbox import git_data
+from coordinator.tools.sandbox.caches import holds_environment, lock_folders, package_caches
 from coordinator.tools.sandbox.credentials import CredentialFiles
 from coordinator.tools.sandbox.layers import within
-from coordinator.tools.sandbox.policy import WRAPPER, Sandbox, is_available
+from coordinator.tools.sandbox.policy import MIRROR, WRAPPER, Sandbox, is_available
 from coordinator.tools.sandbox.visibility import Visibility
 from coordinator.tools.versions import FileTracker
 from coordinator.tools.workspace import Confinement
 
 if TYPE_CHECKING:
     from coordinator.tools.processes.client import Guardian
+    from coordinator.tools.sandbox.job_caches import JobCaches
+    from coordinator.tools.sandbox.throwaway import Throwaway
 
 
 @dataclass
@@ -34,6 +39,7 @@ class SharedState:
     home: Path | None
     files: FileTracker = field(default_factory=FileTracker)
     _guardian: "Guardian | None" = None
+    _job_caches: "JobCaches | None" = None
 
     @property
     def guardian(self) -> "Guardian":
@@ -42,9 +48,19 @@ class SharedState:
         self._guardian = self._guardian or Guardian(self.env)
         return self._guardian
 
+    @property
+    def job_caches(self) -> "JobCaches":
+        from coordinator.tools.sandbox.job_caches import JobCaches
+
+        self._job_caches = self._job_caches or JobCaches()
+        return self._job_caches
+
     async def aclose(self) -> None:
         if self._guardian:
             await self._guardian.aclose()
+        if self._job_caches:
+            await anyio.to_thread.run_sync(self._job_caches.close)
+            self._job_caches = None
 
     @cached_property
     def sandboxed(self) -> bool:
@@ -90,6 +106,7 @@ class ToolContext:
     confinement: Confinement | None
     view: View
     _sandbox: Sandbox | None = None
+    _throwaway: "Throwaway | None" = None
     _last_visibility: tuple[object, Visibility] | None = None
 
     @cached_property
@@ -108,7 +125,7 @@ class ToolContext:
         return self.view.resolve(self.root), replace(
             given,
             writable=resolve(given.writable),
-            readable=(*resolve(given.readable), WRAPPER, *needed),
+            readable=(*resolve(given.readable), WRAPPER, MIRROR, *needed),
             hidden=hidden,
             private_git=given.private_git and resolve([given.private_git])[0],
         )
@@ -117,18 +134,46 @@ class ToolContext:
     def sandbox(self) -> Sandbox | None:
         if self.confinement and not self._sandbox:
             shared = self.shared
-            caches = [] if self.confinement.readonly else shared.caches
-            if self.confinement.private_git and not self.view.enclosure:  # no overlay covers them
-                caches = [path for path in caches if path not in shared.caches_with_environments]
             self._sandbox = Sandbox(
                 *self._resolved,
-                caches,
+                self._writable_caches(self.confinement),
                 shared.real_user_home,
                 os.path.realpath(shared.home) if shared.home else None,
                 self._visibility,
                 self.view,
             )
         return self._sandbox
+
+    def _writable_caches(self, confinement: Confinement) -> list[str]:
+        shared = self.shared
+        if confinement.readonly:
+            return []
+        if not confinement.private_git:
+            return shared.caches
+        if confinement.fills_caches:
+            users = [path for path in shared.caches if path not in shared.caches_with_environments]
+        else:
+            users = [path for path in lock_folders(shared.env) if path in shared.caches]
+        return [*users, shared.job_caches.folder]
+
+    @property
+    def throwaway(self) -> "Throwaway | None":
+        """None unless it is read-only or works in a private copy."""
+        from coordinator.tools.sandbox.throwaway import Throwaway
+
+        shared, (root, confinement) = self.shared, self._resolved
+        if self._throwaway or not shared.sandboxed:
+            return self._throwaway
+        copy = os.path.dirname(confinement.private_git or "")
+        if confinement.readonly:
+            # Builds also write above the working folder, as Cargo does in a workspace's `target`.
+            folders = [copy or git_data.top(root), root]
+            project = next((f for f in folders if not within(shared.real_user_home, f)), "")
+            self._throwaway = Throwaway(shared.caches, project=project)
+        elif copy:
+            seen = self.view.at(copy)
+            self._throwaway = Throwaway(shared.caches, copy=seen, job_caches=shared.job_caches)
+        return self._throwaway
 
     def visibility(self) -> Visibility | None:
         """For its file tools, which need no new rule while the credentials stay where they are."""
@@ -186,3 +231,6 @@ class ToolContext:
         if self._sandbox:
             self._sandbox.close()
             self._sandbox = None
+        if self._throwaway:
+            self._throwaway.close()
+            self._throwaway = None

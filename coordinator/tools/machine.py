@@ -63,11 +63,6 @@ class Machine:
         """For other programs that must not outlive this process."""
         return self._shared.guardian
 
-    @property
-    def caches_with_environments(self) -> list[str]:
-        """The package caches that hold a virtual environment, which no copy may change."""
-        return self._shared.caches_with_environments
-
     def workspace(
         self,
         root: Path,

@@ -10,8 +10,10 @@ import anyio
 from coordinator.errors import UsageError
 from coordinator.tools.context import ToolContext
 from coordinator.tools.processes.commands import Processes, ProcessSpec, Sink
+from coordinator.tools.processes.enclosure import EnclosureSpec
 from coordinator.tools.sandbox import config_changes
-from coordinator.tools.sandbox.layers import DEVICES, Layers, landlock_lists
+from coordinator.tools.sandbox.layers import DEVICES, Layers, as_enforced, having, landlock_lists
+from coordinator.tools.sandbox.refusals import IN_COPY, THROWN_AWAY, may_need_to_write
 
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
 
@@ -25,6 +27,10 @@ class Shell:
         """Commands that are running or were cancelled, and so still need the baseline."""
         self._since: int | None = None
         self._watches_history = False
+        self._builds = False
+        """Whether it has run more than look-ups, and so needs its overlays and its own network."""
+        self._layers: Layers = {}
+        """The rule under which the latest command started."""
 
     async def spawn(
         self,
@@ -36,22 +42,30 @@ class Shell:
         timeout: float | None = None,
         cwd: str | None = None,
         wrapped: bool = False,
+        lookup: bool = False,
+        keeps_network: bool = False,
     ) -> int | None:
         """Run a program without the keys, in this agent's sandbox. See `Processes.run`.
 
         `wrapped` is for commands that a model wrote, which get the sandbox's PATH and caches.
+        `lookup` says that such a command only looks at files.
         """
         context, shared = self._context, self._context.shared
         cwd = cwd or self._context.root
         environment = shared.secrets.environment(shared.env, child=bool(self._context.confinement))
         environment |= _UNATTENDED | {"PWD": cwd}
-        layers, mounted = await self._enclose()
+        self._builds = self._builds or (wrapped and not lookup)
+        offline = self.is_offline and not keeps_network
+        layers, mounted = await self._enclose(offline=offline)
+        self._layers = layers
         if context.confinement and (sandbox := context.sandbox):
             environment |= dict(context.confinement.env)
             # Without optional locks, `git status` in one child cannot fail `git add` in another.
             environment |= {"TMPDIR": sandbox.temp, "GIT_OPTIONAL_LOCKS": "0"}
             if wrapped:
                 environment |= sandbox.environment(environment, layers, mounted)
+            if wrapped and self._builds and context.throwaway:
+                environment |= await context.throwaway.environment(environment, layers)
         environment |= env or {}
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=environment.get("PATH"))
         if not program:
@@ -59,24 +73,49 @@ class Shell:
         if not os.path.isdir(context.view.at(cwd)):
             raise UsageError(f"The working folder {cwd} no longer exists.")
         command = ProcessSpec([program, *argv[1:]], cwd, environment)
-        command = command._replace(in_overlay=bool(context.view.enclosure))
+        command = command._replace(
+            in_overlay=bool(context.view.enclosure),
+            has_throwaway=bool(having("discard", layers)),
+            low_priority=bool(context.confinement and context.confinement.low_priority),
+        )
         if context.confinement and shared.sandboxed:
-            command = _confined(command, layers, mounted, context.confinement.readonly)
+            command = _confined(command, layers, mounted, context.confinement.readonly, offline)
         return await self._processes.run(command, sinks, stdin, timeout)
 
-    async def _enclose(self) -> tuple[Layers, bool]:
+    @property
+    def is_offline(self) -> bool:
+        """Whether its commands are kept off the network."""
+        confinement = self._context.confinement
+        if not (confinement and self._builds and self._context.shared.sandboxed):
+            return False
+        return confinement.readonly and not confinement.readonly_network
+
+    def hint_on_writes(self, output: str) -> str:
+        """What a read-only child should know about the writes of the command that just ended."""
+        throwaway = self._context.throwaway if self._builds else None
+        if throwaway and throwaway.needs_copy(self._layers) and may_need_to_write(output):
+            return IN_COPY
+        return THROWN_AWAY if throwaway and throwaway.is_first_write() else ""
+
+    async def _enclose(self, *, offline: bool = False) -> tuple[Layers, bool]:
         """The sandbox's rule as of now, and whether mounts enforce it."""
         context = self._context
         if not (context.confinement and context.sandbox):
             return {}, False
-        layers = context.sandbox.layers()
+        throwaway = context.throwaway if self._builds else None
+        layers = context.sandbox.layers(throwaway.folders if throwaway else ())
         if sys.platform != "linux" or not context.shared.sandboxed:
-            return layers, False
+            return as_enforced(layers, ()), False
         # Only Seatbelt can protect what does not exist yet.
         layers = {path: layers[path] for path in layers if os.path.exists(context.view.at(path))}
-        return layers, await self._processes.enclose(
-            layers if context.confinement.namespaces else None
+        spec = EnclosureSpec(
+            layers if context.confinement.namespaces else None,
+            throwaway.uppers(layers) if throwaway else {},
+            offline,
         )
+        # Others go on changing the project beneath a read-only child's overlay.
+        enclosure = await self._processes.enclose(spec, fresh=context.confinement.readonly)
+        return as_enforced(layers, enclosure.overlaid), enclosure.spec.layers is not None
 
     async def close(self) -> None:
         await self._processes.close()
@@ -92,6 +131,7 @@ class Shell:
         confinement = self._context.confinement
         if not confinement or (confinement.readonly and self._context.shared.sandboxed):
             return None
+        self._builds = True  # now, so that the program can use the enclosure that is made here
         if self._since is None and (sandbox := self._context.sandbox):
             self._watches_history = sandbox.guards_git and not (await self._enclose())[1]
             self._since = self._since or config_changes.file_time(sandbox.temp)
@@ -130,13 +170,15 @@ class Shell:
         return flags
 
 
-def _confined(command: ProcessSpec, layers: Layers, mounted: bool, readonly: bool) -> ProcessSpec:
+def _confined(
+    command: ProcessSpec, layers: Layers, mounted: bool, readonly: bool, offline: bool
+) -> ProcessSpec:
     if sys.platform == "darwin":
         from coordinator.tools.sandbox import seatbelt
 
         # Each command is a sandbox of its own there, so a scope would also keep a child from
         # ending the server that it started before.
-        argv = seatbelt.command(command.argv, layers, scope_signals=readonly)
+        argv = seatbelt.command(command.argv, layers, scope_signals=readonly, offline=offline)
         return command._replace(argv=argv)
     writable, readable = landlock_lists(layers, mounted)
     return command._replace(writable=[*writable, *DEVICES], readable=readable)

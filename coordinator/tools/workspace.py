@@ -52,6 +52,12 @@ class Confinement:
     """Tells a private copy from others that have, or had, the same path."""
     fixed: tuple[str, ...] = ()
     """Absolute paths that stay read-only beneath `writable`, where the system can do that."""
+    readonly_network: bool = False
+    """Lets its commands use the network although it is `readonly`."""
+    fills_caches: bool = False
+    """Lets it write the user's package caches although it works in a private copy."""
+    low_priority: bool = False
+    """Its commands give way to the user's programs, for the processor and for memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,8 @@ class ShellCommand:
     """Variables that are added to the workspace's own."""
     shell_options: tuple[str, ...] = ()
     """Arguments for the shell itself, such as `("-o", "pipefail")`."""
+    keeps_network: bool = False
+    """It may use the network even in a read-only workspace."""
 
 
 @dataclass(frozen=True, slots=True)

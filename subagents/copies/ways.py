@@ -1,7 +1,7 @@
 """What a private copy is made from, and what every way of making one provides."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -33,6 +33,11 @@ class CopyPlan:
     """Whose work the copy holds, if a crash leaves it behind."""
     kept: Path | None = None
     """A folder of ignored files from the child's last run, to put back."""
+
+    def setup_confinement(self, top: Path) -> Confinement:
+        """`setup` is the user's command, so it may write the whole copy and the package caches."""
+        writable = (*self.confinement.writable, str(top))
+        return replace(self.confinement, writable=writable, fills_caches=True)
 
 
 class Copy(Protocol):

@@ -23,7 +23,10 @@ _RUNNER_GIVES_UP = "begin your final message with GIVE UP: and the reason"
 CHILD = _ROLE.format(give_up="call give_up with the reason")
 RUNNER = _ROLE.format(give_up=_RUNNER_GIVES_UP)
 
-READONLY = "You may not change the project, being read-only: look, run its tests, and report."
+READONLY = (
+    "You may not change the project, being read-only: look, run its tests, and report. What your "
+    "commands write in it is refused or thrown away."
+)
 ISOLATED = (
     "Your working directory is a private copy of the project. Use paths relative to it, even where "
     "the task gives the original's. Leave your changes in the files; they are merged for you."

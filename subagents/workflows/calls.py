@@ -196,7 +196,8 @@ class Calls:
             journal = self.journal.transcript
             workspace = await workspaces.open(owner, reader, (), journal, self.budget, _nowhere)
             try:
-                result = await workspace.run_command(ShellCommand(command, timeout))
+                online = ShellCommand(command, timeout, keeps_network=True)
+                result = await workspace.run_command(online)
                 return _output_of(command, result)
             finally:
                 with anyio.CancelScope(shield=True):

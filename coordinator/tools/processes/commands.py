@@ -11,7 +11,7 @@ import anyio
 
 from coordinator.errors import CoordinatorError
 from coordinator.tools.processes.client import Guardian, ProcessTree, framed
-from coordinator.tools.processes.enclosure import Enclosure, Mounts, start_enclosure
+from coordinator.tools.processes.enclosure import Enclosure, EnclosureSpec, start_enclosure
 
 Sink: TypeAlias = Callable[[bytes], bool | None]
 """Takes a chunk of output. Returning True ends the command."""
@@ -32,6 +32,9 @@ class ProcessSpec(NamedTuple):
     readable: Sequence[str] | None = None
     """The only paths that Landlock lets it read, if it is confined; None is all."""
     in_overlay: bool = False
+    has_throwaway: bool = False
+    """Some of its folders have overlays, whose writes are thrown away."""
+    low_priority: bool = False
 
     def encode(self) -> bytes:
         request = {
@@ -41,6 +44,8 @@ class ProcessSpec(NamedTuple):
             "writable": None if self.writable is None else list(map(os.fsencode, self.writable)),
             "readable": None if self.readable is None else list(map(os.fsencode, self.readable)),
             "in_overlay": self.in_overlay,
+            "has_throwaway": self.has_throwaway,
+            "low_priority": self.low_priority,
         }
         return framed(request)
 
@@ -54,34 +59,43 @@ class Processes:
         self._outer = outer
         self._running: set[ProcessTree] = set()
         self._background: set[ProcessTree] = set()
+        self._starting = 0
         self._closed = 0
         self._enclosure: Enclosure | None = None
         self._enclosing = anyio.Lock(fast_acquire=True)
 
-    async def enclose(self, layers: Mounts | None) -> bool:
-        """Start all further commands in an enclosure. Returns whether it has `layers` mounted.
+    async def enclose(self, spec: EnclosureSpec, *, fresh: bool = False) -> Enclosure:
+        """Start all further commands in an enclosure, which has no layers if it has no namespace.
 
-        It stays while it fits, since commands cannot signal those of an earlier one.
+        It stays while it fits, since commands cannot signal those of an earlier one. An overlay
+        can miss what others change beneath it, so `fresh` mounts them anew if nothing is running.
         """
         closed = self._closed
         async with self._enclosing:
+            old = self._enclosure
+            if fresh and old and old.overlaid and self._is_idle():
+                self._enclosure = None
+                await old.control.end()
             while True:
                 self._check_open(closed)
-                layers = layers if self._guardian.has_namespaces else None
-                if self._enclosure and self._enclosure.fits(layers):
-                    return layers is not None
-                if enclosure := await self._new_enclosure(layers, closed):
+                if not self._guardian.has_namespaces:
+                    spec = spec._replace(layers=None)
+                if self._enclosure and self._enclosure.fits(spec):
+                    return self._enclosure
+                if enclosure := await self._new_enclosure(spec, closed):
                     self._replace_enclosure(enclosure)
-                    return layers is not None
+                    return enclosure
                 self._guardian.has_namespaces = False
 
-    async def _new_enclosure(self, layers: Mounts | None, closed: int) -> Enclosure | None:
-        mounts = layers and [(os.fsencode(path), layers[path]) for path in sorted(layers)]
-        enclosure = await start_enclosure(self._guardian, self._outer, {"layers": mounts})
+    def _is_idle(self) -> bool:
+        return not (self._starting or self._running or self.count_background_jobs())
+
+    async def _new_enclosure(self, spec: EnclosureSpec, closed: int) -> Enclosure | None:
+        enclosure = await start_enclosure(self._guardian, self._outer, spec.request())
         if enclosure and closed != self._closed:
             enclosure.control.channel.close()
         self._check_open(closed)
-        return enclosure and enclosure._replace(layers=layers)
+        return enclosure and enclosure._replace(spec=spec)
 
     def _replace_enclosure(self, enclosure: Enclosure | None) -> None:
         if self._enclosure:
@@ -111,7 +125,11 @@ class Processes:
         """
         self.count_background_jobs()
         with ExitStack() as stack:
-            job, pipes = await self._start(command, len(sinks), stdin, stack)
+            self._starting += 1
+            try:
+                job, pipes = await self._start(command, len(sinks), stdin, stack)
+            finally:
+                self._starting -= 1
             unfinished = dict(zip(pipes, sinks, strict=True))
             code = None
             try:

@@ -1,8 +1,10 @@
 """A guardian for one child, whose commands share its mounts and can signal nobody else."""
 
+import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from coordinator.errors import CoordinatorError
@@ -12,23 +14,42 @@ Mounts: TypeAlias = Mapping[str, str]
 """The access that each path is mounted with."""
 
 
+class EnclosureSpec(NamedTuple):
+    """What one child's commands are to run in."""
+
+    layers: Mounts | None = None
+    """None asks for no namespace."""
+    uppers: Mapping[str, str] = {}
+    """For each layer whose writes are thrown away, the folder that takes them."""
+    offline: bool = False
+
+    def request(self) -> dict[str, Any]:
+        layers = self.layers
+        return {
+            "layers": layers and [(os.fsencode(path), layers[path]) for path in sorted(layers)],
+            "uppers": {os.fsencode(path): os.fsencode(self.uppers[path]) for path in self.uppers},
+            "offline": self.offline,
+        }
+
+
 class Enclosure(NamedTuple):
     """The guardian of one child's commands."""
 
     control: ProcessTree
     pid: int
-    layers: Mounts | None
-    """What it has mounted; None without a namespace."""
+    spec: EnclosureSpec
     mounts: set[bytes]
+    overlaid: list[str]
+    """Those of the spec's `uppers` that got their overlay."""
 
     def submit(self, fds: list[int]) -> None:
         socket.send_fds(self.control.channel, [b"."], fds)
 
-    def fits(self, layers: Mounts | None) -> bool:
-        if self.control.gone() or layers != self.layers:
+    def fits(self, spec: EnclosureSpec) -> bool:
+        if self.control.gone() or spec != self.spec:
             return False
         # A mount vanishes when a process outside replaces what it covers, as git does its files.
-        return layers is None or self.mounts <= _mounts(self.pid)
+        return spec.layers is None or self.mounts <= _mounts(self.pid)
 
 
 def _mounts(pid: int) -> set[bytes]:
@@ -55,4 +76,7 @@ async def start_enclosure(
                 cause = rest or "no process could be started"
                 raise CoordinatorError(f"Cannot set up the sandbox: {cause}")
             unless_started.pop_all()
-    return Enclosure(control, int(rest), None, _mounts(int(rest)))
+    pid, *mounted = map(int, rest.split())
+    paths = map(os.fsdecode, request.get("uppers", ()))
+    overlaid = list(compress(paths, mounted))
+    return Enclosure(control, pid, EnclosureSpec(), _mounts(pid), overlaid)

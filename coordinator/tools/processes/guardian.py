@@ -1,6 +1,6 @@
 """The process that starts every command, so that none can outlive the coordinator.
 
-It runs as a script with the standard library, `linux.py` and `renames.py`. For each command it
+It runs as a script with the standard library and a few files beside it. For each command it
 forks a keeper, which adopts all that the command leaves behind and holds one end of a socket. When
 the other end closes, because the coordinator asks or dies, the keeper ends its descendants. A
 command is thus watched from before it exists.
@@ -14,7 +14,8 @@ A byte with one socket asks for an enclosure: a guardian for one child, whose co
 mounts and can signal each other but nobody else. It gets a marshalled request, says
 `started <pid>`, `unavailable` if it can have no namespace, or `failed <why>`, and then serves on
 that socket. One that is asked for `overlays` only holds those mounts, for the enclosures that it
-starts in turn: Landlock would forbid theirs.
+starts in turn: Landlock would forbid theirs. After `started <pid>` comes a 1 or a 0 for each of the
+request's `uppers`, which tells whether that folder got its overlay.
 """
 
 import contextlib
@@ -29,8 +30,9 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from coordinator.tools.processes import linux, renames
+    from coordinator.tools.processes import connections, linux, renames
 else:
+    import connections
     import linux
     import renames
 
@@ -38,11 +40,26 @@ GRACE = 1.0
 """Seconds between SIGTERM and SIGKILL."""
 
 _PR_SET_CHILD_SUBREAPER = 36
+_NICENESS = 10
+_FIRST_TO_GO = b"1000"
+# Opened before any enclosure exists, since /proc is read-only inside one.
+_PROC = os.open("/proc", os.O_RDONLY) if os.path.isdir("/proc/self") else None
 
 
 def _adopt_orphans() -> None:
     if sys.platform == "linux":
         linux.prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _lower_priority() -> None:
+    """Let the user's programs have the processor first, and outlast us when memory runs out."""
+    with contextlib.suppress(OSError):
+        os.nice(_NICENESS)
+    if _PROC is not None:
+        with contextlib.suppress(OSError):
+            score = os.open("self/oom_score_adj", os.O_WRONLY, dir_fd=_PROC)
+            os.write(score, _FIRST_TO_GO)
+            os.close(score)
 
 
 def _request(channel: socket.socket) -> Any:
@@ -125,10 +142,17 @@ class Keeper:
 
     def start(self, request: dict[str, Any], stdio: list[int]) -> None:
         os.chdir(request["cwd"])
+        if request["low_priority"]:
+            _lower_priority()
+        if _PROC is not None:
+            os.close(_PROC)
         if request["writable"] is not None:
             linux.restrict_files(request["writable"], request["readable"])
         if request["in_overlay"]:
             renames.assist()
+        elif request["has_throwaway"]:
+            with contextlib.suppress(OSError):  # most commands rename no folder
+                renames.assist()
         self.leader = os.posix_spawn(
             request["argv"][0],
             request["argv"],
@@ -237,6 +261,16 @@ def _keep(control: socket.socket, fds: list[int]) -> int:
         os._exit(0)
 
 
+def _go_offline(has_namespace: bool) -> None:
+    """Leave commands only their own loopback, by the best means that the system has."""
+    if has_namespace:
+        with contextlib.suppress(OSError):
+            linux.leave_network()
+            return
+    with contextlib.suppress(OSError):
+        connections.restrict(_descendants)
+
+
 def _enclose(control: socket.socket) -> None:
     request = _request(control)
     layers, overlays = request.get("layers"), request.get("overlays")
@@ -249,14 +283,16 @@ def _enclose(control: socket.socket) -> None:
             except OSError:
                 control.sendall(b"unavailable\n")
                 return
-        if layers is not None:
-            linux.mount_layers(layers)
+        overlaid = [] if layers is None else linux.mount_layers(layers, request["uppers"])
         if not overlays:
             linux.restrict_signals()
+        if request.get("offline"):
+            _go_offline(has_namespace=layers is not None)
     except OSError as error:
         control.sendall(f"{_failure(error)}\n".encode(errors="replace"))
         return
-    control.sendall(f"started {os.getpid()}\n".encode())
+    numbers = " ".join(str(int(number)) for number in [os.getpid(), *overlaid])
+    control.sendall(f"started {numbers}\n".encode())
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     with contextlib.suppress(OSError):
         serve(control)

@@ -4,10 +4,12 @@ The guardian loads this file by itself, so it uses only the standard library.
 """
 
 import ctypes
+import fcntl
 import os
+import socket
 import stat
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -31,7 +33,8 @@ SCOPES_SIGNALS = 6
 _SET_MODE_FILTER = 1
 _FILTER_FLAGS = 1 << 2 | 1 << 3 | 1 << 5  # SPEC_ALLOW, NEW_LISTENER and WAIT_KILLABLE_RECV
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_CLONE_NEWNS, _CLONE_NEWUSER, _CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
 _MS_REC, _MS_SLAVE = 1 << 14, 1 << 19
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
@@ -115,6 +118,13 @@ def enter_namespace() -> None:
     os.close(_clone(b"/dev/null", _READ_ONLY))  # a seccomp filter may refuse just the newer calls
 
 
+def leave_network() -> None:
+    """Get a network that has only a loopback. Call it after `enter_namespace`."""
+    _call("unshare", _CLONE_NEWNET)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
+
+
 def _set_attributes(fd: int, path: bytes, attributes: int, flags: int) -> None:
     _call("syscall", _MOUNT_SETATTR, fd, path, flags, struct.pack("QQQQ", attributes, 0, 0, 0), 32)
 
@@ -153,18 +163,42 @@ def mount_overlays(
         os.close(fd)
 
 
-def mount_layers(layers: Sequence[tuple[bytes, str]]) -> None:
-    """Make everything read-only, then give each path its access, the outer ones first."""
+def _mount_throwaway(path: bytes, upper: bytes) -> None:
+    """Cover a folder with an overlay that shows the same files, and writes to `upper`."""
+    with open("/proc/self/mountinfo", "rb") as file:
+        points = [line.split()[4].replace(b"\\040", b" ") for line in file]
+    if any(point.startswith(path + b"/") for point in points):
+        raise OSError("An overlay would hide what is mounted inside the folder")
+    os.makedirs(upper, exist_ok=True)
+    os.chmod(upper, stat.S_IMODE(os.stat(path).st_mode))
+    work = upper + b"-" + os.urandom(6).hex().encode()  # a volatile overlay needs a new one
+    os.mkdir(work)
+    mount_overlays([(path, [path], upper, work)], [])
+
+
+def mount_layers(layers: Sequence[tuple[bytes, str]], uppers: Mapping[bytes, bytes]) -> list[bool]:
+    """Make everything read-only, then give each path its access, the outer ones first.
+
+    Each path in `uppers` gets an overlay, or else stays read-only. Returns which of them got one.
+    """
     # All are cloned first, since a layer covers what the layers inside it show again.
     trees: list[tuple[bytes, int | None]] = []
     for path, access in layers:
         with suppress(FileNotFoundError):
             if access != "none":
-                trees.append((path, _clone(path, _READ_ONLY * (access == "read"))))
+                trees.append((path, _clone(path, _READ_ONLY * (access != "write"))))
             elif stat.S_ISDIR(os.stat(path).st_mode):
                 trees.append((path, None))
             else:  # not even root can open a device on such a mount
                 trees.append((path, _clone(b"/dev/null", _READ_ONLY | _NO_DEVICES)))
+    overlaid = set()
+    for number, (path, tree) in enumerate(trees):
+        if path in uppers and tree is not None:
+            with suppress(OSError):
+                _mount_throwaway(path, uppers[path])
+                trees[number] = (path, _clone(path, 0))
+                overlaid.add(path)
+                os.close(tree)
     if (b"/", "write") not in layers:
         _set_attributes(_AT_FDCWD, b"/", _READ_ONLY, _AT_RECURSIVE)
     for path, tree in trees:
@@ -180,3 +214,4 @@ def mount_layers(layers: Sequence[tuple[bytes, str]]) -> None:
     for path, tree in trees:
         if tree is None:
             _set_attributes(_AT_FDCWD, path, _READ_ONLY, 0)
+    return [path in overlaid for path in uppers]

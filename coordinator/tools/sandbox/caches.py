@@ -3,9 +3,12 @@
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from coordinator.tools.sandbox.layers import Layers, can_write
 
 _MOVABLE = (
     "PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "RUFF_CACHE_DIR", "MYPY_CACHE_DIR",
@@ -14,53 +17,106 @@ _MOVABLE = (
 )  # fmt: skip
 
 
-def _caches(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each package manager with a folder that it fills. None holds programs on the PATH."""
+class Cache(NamedTuple):
+    """A folder that a package manager fills."""
+
+    program: str
+    variable: str
+    """Moves the folder. It is empty if the folder holds only locks, which all may write."""
+    folder: str
+    parts: tuple[str, ...] = ()
+    """The entries that are caches, if the folder holds other things too, such as programs."""
+    project_file: str = ""
+    """Shows that a project's build reads packages right from this cache."""
+    packages: tuple[str, ...] = ()
+    """The subfolders that such a build needs."""
+    unchanging: str = ""
+    """A regular expression for the paths in those that the manager never writes again."""
+
+    def paths(self) -> list[str]:
+        return [f"{self.folder}/{part}" for part in self.parts] or [self.folder]
+
+    def moved_to(self, folder: str, env: Mapping[str, str]) -> dict[str, str]:
+        if self.variable == "MAVEN_OPTS":
+            folder = f"-Dmaven.repo.local={folder} {env.get('MAVEN_OPTS', '')}".strip()
+        return {self.variable: folder}
+
+
+def known_caches(env: Mapping[str, str]) -> list[Cache]:
     home = env.get("HOME") or os.path.expanduser("~")
     xdg = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
-    cache = f"{home}/Library/Caches" if sys.platform == "darwin" else xdg
+    base = f"{home}/Library/Caches" if sys.platform == "darwin" else xdg
     data = f"{home}/Library" if sys.platform == "darwin" else f"{home}/.local/share"
-    cargo = env.get("CARGO_HOME") or f"{home}/.cargo"
-    yield "python3", env.get("PIP_CACHE_DIR") or f"{cache}/pip"
-    yield "uv", env.get("UV_CACHE_DIR") or f"{xdg}/uv"
-    for name in ("artifacts", "cache"):  # beside them lie the user's virtual environments
-        yield "poetry", f"{env.get('POETRY_CACHE_DIR') or cache + '/pypoetry'}/{name}"
-    yield "npm", env.get("npm_config_cache") or env.get("NPM_CONFIG_CACHE") or f"{home}/.npm"
-    yield "npm", f"{cache}/node-gyp"
-    yield "yarn", env.get("YARN_CACHE_FOLDER") or f"{cache}/yarn"
-    yield "yarn", f"{home}/.yarn/berry"
-    yield "pnpm", f"{cache}/pnpm"
-    yield "pnpm", f"{env.get('PNPM_HOME') or data + '/pnpm'}/store"
+    go_modules = r"@v\d[^/]*$|\.zip$"
+    defaults = [
+        Cache("python3", "PIP_CACHE_DIR", f"{base}/pip"),
+        Cache("uv", "UV_CACHE_DIR", f"{xdg}/uv"),
+        Cache("poetry", "POETRY_CACHE_DIR", f"{base}/pypoetry", ("artifacts", "cache")),
+        Cache("npm", "npm_config_cache", env.get("NPM_CONFIG_CACHE") or f"{home}/.npm"),
+        Cache("node", "XDG_CACHE_HOME", base, ("node-gyp", "pnpm", "yarn")),
+        Cache("yarn", "YARN_CACHE_FOLDER", ""),
+        Cache("yarn", "YARN_GLOBAL_FOLDER", f"{home}/.yarn/berry"),
+        Cache("pnpm", "PNPM_HOME", f"{data}/pnpm", ("store",)),
+        Cache("bun", "BUN_INSTALL_CACHE_DIR", f"{home}/.bun/install/cache"),
+        Cache("deno", "DENO_DIR", f"{base}/deno"),
+        Cache("ccache", "CCACHE_DIR", f"{base}/ccache"),
+        Cache("go", "GOCACHE", f"{base}/go-build"),
+        Cache("go", "GOPATH", f"{home}/go", ("pkg",), "go.mod", ("pkg",), go_modules),
+        Cache("go", "GOMODCACHE", "", (), "go.mod", ("",), go_modules),
+        Cache(
+            "cargo",
+            "CARGO_HOME",
+            f"{home}/.cargo",
+            parts=("registry", "git", ".package-cache", ".package-cache-mutate", ".global-cache"),
+            project_file="Cargo.toml",
+            packages=("registry", "git"),
+            unchanging=r"/(registry/src|registry/cache|git/checkouts)/[^/]+/[^/]+$|\.pack$",
+        ),
+        Cache(
+            "gradle",
+            "GRADLE_USER_HOME",
+            f"{home}/.gradle",
+            parts=("caches", "daemon", "native", "wrapper", ".tmp"),
+            project_file="*.gradle*",
+            packages=("caches/modules-2", "wrapper"),
+            unchanging=r"\.(jar|aar|pom|zip)$",
+        ),
+    ]
+    caches = []
+    for cache in defaults:
+        folder = env.get(cache.variable) or cache.folder
+        if cache.variable == "GOPATH":  # a list, of which Go fills the first
+            folder = folder.split(os.pathsep)[0]
+        caches.append(cache._replace(folder=folder))
+    maven = Cache("mvn", "MAVEN_OPTS", f"{home}/.m2/repository", (), "pom.xml", ("",))
+    caches.append(maven._replace(unchanging=r"(?<!-SNAPSHOT)/[^/]+\.(jar|pom|sha1|zip)$"))
     locks = f"{env.get('XDG_RUNTIME_DIR') or '/tmp'}/pnpm-store-operation-locks-{os.getuid()}"
     if not os.path.lexists(locks) or os.lstat(locks).st_uid == os.getuid():  # anybody can make it
-        yield "pnpm", locks
-    yield "bun", f"{home}/.bun/install/cache"
-    yield "deno", env.get("DENO_DIR") or f"{cache}/deno"
-    for name in ("registry", "git", ".package-cache", ".package-cache-mutate", ".global-cache"):
-        yield "cargo", f"{cargo}/{name}"
-    yield "go", env.get("GOCACHE") or f"{cache}/go-build"
-    yield "go", env.get("GOMODCACHE") or f"{(env.get('GOPATH') or home + '/go').split(':')[0]}/pkg"
-    yield "mvn", f"{home}/.m2/repository"
-    for name in ("caches", "daemon", "native", "wrapper", ".tmp"):
-        yield "gradle", f"{env.get('GRADLE_USER_HOME') or home + '/.gradle'}/{name}"
-    yield "ccache", env.get("CCACHE_DIR") or f"{cache}/ccache"
+        caches.append(Cache("pnpm", "", locks))
+    return [cache for cache in caches if os.path.isabs(cache.folder)]
 
 
 def package_caches(env: Mapping[str, str]) -> list[str]:
     """The caches, created for installed managers, since a rule needs a path that exists."""
     found, venv = [], Path(os.path.realpath(env.get("VIRTUAL_ENV") or "/"))
-    for program, path in _caches(env):
-        if not os.path.isabs(path):
-            continue
-        if not os.path.exists(path) and shutil.which(program, path=env.get("PATH")):
-            with suppress(OSError):
-                if program == "cargo" and "-cache" in os.path.basename(path):
-                    Path(path).touch()
-                else:
-                    os.makedirs(path)
-        if os.path.exists(path) and not venv.is_relative_to(os.path.realpath(path)):
-            found.append(os.path.realpath(path))
+    for cache in known_caches(env):
+        for path in cache.paths():
+            name = os.path.basename(path)
+            program = name if name in ("pnpm", "yarn") else cache.program  # they share a folder
+            if not os.path.exists(path) and shutil.which(program, path=env.get("PATH")):
+                with suppress(OSError):
+                    if program == "cargo" and "-cache" in name:
+                        Path(path).touch()
+                    else:
+                        os.makedirs(path)
+            if os.path.exists(path) and not venv.is_relative_to(os.path.realpath(path)):
+                found.append(os.path.realpath(path))
     return found
+
+
+def lock_folders(env: Mapping[str, str]) -> list[str]:
+    """Those of the `package_caches` that hold nothing to protect."""
+    return [os.path.realpath(cache.folder) for cache in known_caches(env) if not cache.variable]
 
 
 def holds_environment(cache: str) -> bool:
@@ -80,13 +136,20 @@ def moved_caches(env: Mapping[str, str], folder: str) -> dict[str, str]:
     return moved | {"PYTEST_ADDOPTS": pytest.strip()}
 
 
-def kept_apart(
-    env: Mapping[str, str], copy: str, caches: Collection[str], folder: str
-) -> dict[str, str]:
+def moved_if_read_only(env: Mapping[str, str], folder: str, layers: Layers) -> dict[str, str]:
+    """Those of the `moved_caches` that the user has set to a place that cannot be written."""
+    moved = moved_caches(env, folder)
+    return {
+        name: moved[name]
+        for name in _MOVABLE
+        if os.path.isabs(env.get(name, "")) and not can_write(os.path.realpath(env[name]), layers)
+    }
+
+
+def kept_apart(env: Mapping[str, str], copy: str, folder: str) -> dict[str, str]:
     """Variables with which a build in a private copy shares no server and no files with others.
 
     A server sees the files of whoever started it, and a write to a hard link reaches all its names.
-    `caches` are those that it may write.
     """
     gradle = f'{env.get("GRADLE_OPTS", "")} "-Dorg.gradle.daemon.registry.base={folder}/gradle"'
     added = {
@@ -100,6 +163,4 @@ def kept_apart(
     target = os.path.normpath(os.path.join(copy, env.get("CARGO_TARGET_DIR", "")))
     if not Path(target).is_relative_to(copy):
         added["CARGO_TARGET_DIR"] = f"{folder}/target"
-    if os.path.realpath(dict(_caches(env))["uv"]) not in caches:
-        added["UV_CACHE_DIR"] = f"{folder}/uv"
     return added

@@ -29,6 +29,11 @@ def enclosing(root: str) -> list[str]:
     return next(filter(None, map(git_paths, (root, *map(str, Path(root).parents)))), [])
 
 
+def top(root: str) -> str:
+    """The top folder of the repository that `root` belongs to, or else `root`."""
+    return next(filter(git_paths, (root, *map(str, Path(root).parents))), root)
+
+
 def nested(root: str) -> list[str]:
     """The data of repositories one or two folders down, as in a folder of several projects."""
     folders = _subfolders(root)[:_MOST_FOLDERS]

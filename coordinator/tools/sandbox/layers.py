@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
-Access: TypeAlias = Literal["write", "read", "none"]
+Access: TypeAlias = Literal["write", "discard", "read", "none"]
+"""With "discard", writes go to an overlay and are thrown away."""
 Layers: TypeAlias = dict[str, Access]
 
 DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "tty", "ptmx", "pts")]
@@ -28,8 +29,21 @@ def access_to(path: str, layers: Layers) -> Access:
     return layers[layer] if layer else "read"
 
 
+def can_write(path: str, layers: Layers) -> bool:
+    return access_to(path, layers) in ("write", "discard")
+
+
 def having(access: Access, layers: Layers) -> list[str]:
     return [path for path in layers if layers[path] == access]
+
+
+def as_enforced(layers: Layers, overlaid: Collection[str]) -> Layers:
+    """The layers, with those that need an overlay and have none turned read-only."""
+    enforced = dict(layers)
+    for path in having("discard", layers):
+        if path not in overlaid:
+            enforced[path] = "read"
+    return enforced
 
 
 def entries(folder: str) -> list[str]:
@@ -57,7 +71,8 @@ def around(path: str, holes: Collection[str]) -> Iterator[str]:
 def landlock_lists(layers: Layers, mounted: bool) -> tuple[list[str], list[str] | None]:
     """What may be written, and what may be read unless that is everything."""
     holes = [] if mounted else having("none", layers)
-    writable = [path for top in having("write", layers) for path in around(top, holes)]
+    tops = [*having("write", layers), *having("discard", layers)]
+    writable = [path for top in tops for path in around(top, holes)]
     if not holes:
         return writable, None
     shown = [path for path in layers if path not in holes and nearest(path, holes)]

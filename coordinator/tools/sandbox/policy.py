@@ -10,7 +10,7 @@ from pathlib import Path
 from coordinator.tools.leftovers import AGENT_PREFIX
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
-from coordinator.tools.sandbox.caches import kept_apart, moved_caches
+from coordinator.tools.sandbox.caches import kept_apart, moved_caches, moved_if_read_only
 from coordinator.tools.sandbox.layers import (
     Layers,
     access_to,
@@ -28,6 +28,7 @@ AGENT_CONFIGURATION = (
     ".mcp.json", "opencode.json", "opencode.jsonc",
 )  # fmt: skip
 WRAPPER = os.path.realpath(Path(__file__).with_name("wrapper.sh"))
+MIRROR = os.path.join(os.path.dirname(WRAPPER), "mirror.py")
 GIT_CURE = (
     "A child tried to write git's data. Commit the work afterwards or, for children in your "
     "folder, add .git to subagents.writable."
@@ -103,8 +104,8 @@ class Sandbox:
         self._git = [path for path in dict.fromkeys(found) if path not in self._granted]
         self._spares_home = within(user_home, root) and not nearest(user_home, self._granted)
 
-    def layers(self) -> Layers:
-        """The rule for the files as they are now."""
+    def layers(self, thrown_away: Sequence[str] = ()) -> Layers:
+        """The rule for the files as they are now, with overlays on the `thrown_away` folders."""
         visibility = self.visibility()
         places = [self.temp, *self._caches, *self._granted, *self._workspace()]
         if self._private_git and not self._readonly:
@@ -114,6 +115,11 @@ class Sandbox:
         wanted.update(dict.fromkeys(self._protected(), "read"))
         if self._readonly or self._spares_home:  # it may lie in one of those places
             wanted[self._root if self._readonly else self._user_home] = "read"
+        for folder in thrown_away:
+            if self._readonly and within(self._root, folder):
+                wanted[folder] = wanted[self._root] = "discard"
+            elif not nearest(folder, places):
+                wanted[folder] = "discard"
         hidden = having("none", visibility.layers)
         wanted.update(dict.fromkeys(hidden, "read"))  # no outer grant reaches their exceptions
         # What has a layer of its own cannot be renamed, which would uncover what lies in it.
@@ -159,14 +165,20 @@ class Sandbox:
         """What its commands get on top of `env`."""
         unwritable = self._readonly or self._spares_home
         added = moved_caches(env, f"{self._own}/cache") if unwritable else {}
-        if copy := os.path.dirname(self._private_git or ""):
-            added = kept_apart(env, copy, self._caches, self._own) | added
+        copy = os.path.dirname(self._private_git or "")
+        if access_to(self._root, layers) == "discard":
+            added = moved_if_read_only(env, f"{self._own}/cache", layers)
+            added = kept_apart(env, copy or self._root, self._own) | added
+        elif copy:
+            added = kept_apart(env, copy, self._own) | added
         search = env.get("PATH", os.defpath)
         if not self._has_wrappers:  # only once, since a command could put a link in their place
             self._has_wrappers = True
             os.makedirs(f"{self._own}/bin", exist_ok=True)
             names = ["git", "rm", "mv"] if self._git else []
             names += _CONTAINER_CLIENTS if self._view.enclosure else ()
+            if self._readonly:
+                os.symlink(WRAPPER, f"{self._own}/bin/in-copy")
             for name in names if mounted else [*names, "chmod", "chown", "chgrp"]:
                 if shutil.which(name, path=search):
                     os.symlink(WRAPPER, f"{self._own}/bin/{name}")

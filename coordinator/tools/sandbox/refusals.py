@@ -26,6 +26,34 @@ _CURES = {
 }
 """The advice for each rule that `wrapper.sh` names when it refuses a command."""
 
+_NO_NETWORK = re.compile(
+    r"Network is unreachable|Connection refused|ENETUNREACH|ECONNREFUSED|EAI_AGAIN|dns error"
+    r"|name resolution|Could not resolve host|(Couldn't|Could not|Failed to) connect|UnknownHost"
+)
+THROWN_AWAY = (
+    "You are read-only, so what your commands write in the project is thrown away when you finish. "
+    "Only your own commands see it"
+)
+IN_COPY = (
+    "You are read-only. If a test or a build has to write in the project, run it in a throwaway "
+    "copy: in-copy 'COMMAND'"
+)
+
+
+def may_need_to_write(output: str) -> bool:
+    """Node reports a folder that it could not make as missing, so that error counts too."""
+    return bool(_ANY_DENIAL.search(output)) or "ENOENT" in output
+
+
+def network_refusal_in(output: str) -> SandboxRefusal | None:
+    """For a command that was kept off the network."""
+    if not _NO_NETWORK.search(output):
+        return None
+    return SandboxRefusal(
+        "Being read-only, your commands reach only the servers that they start themselves",
+        "A read-only child may have tried to use the network; subagents.readonlyNetwork allows it.",
+    )
+
 
 def refusal_in(
     output: str, code: int | None, sandbox: Sandbox, enforced: bool

@@ -20,7 +20,9 @@ def system_temp() -> str:
     return os.path.realpath(os.confstr(_CS_DARWIN_USER_TEMP_DIR) or "/var/empty")
 
 
-def command(argv: Sequence[str], layers: Layers, *, scope_signals: bool) -> list[str]:
+def command(
+    argv: Sequence[str], layers: Layers, *, scope_signals: bool, offline: bool = False
+) -> list[str]:
     """The last rule that matches decides. Paths are parameters, so no name can become a rule."""
     rules = [
         "(version 1) (allow default) (deny file-write*)",
@@ -30,6 +32,9 @@ def command(argv: Sequence[str], layers: Layers, *, scope_signals: bool) -> list
     ]
     if scope_signals:
         rules.append("(deny signal) (allow signal (target same-sandbox))")
+    if offline:  # Seatbelt cannot tell the child's own servers from the user's
+        rules.append('(deny network-outbound (remote ip "*:*"))')
+        rules.append('(allow network-outbound (remote ip "localhost:*"))')
     parameters = []
     for number, (path, access) in enumerate(sorted(layers.items())):
         name = f'(param "P{number}")'

@@ -6,6 +6,9 @@
 # SANDBOX_PRIVATE_GIT  the one among them whose index it may change
 # SANDBOX_OVERLAY      the folder that its private copy covers
 # SANDBOX_WRITABLE     the paths that it may write, one a line
+#
+# It is also a read-only child's `in-copy`, which runs mirror.py with $SANDBOX_PYTHON to copy
+# $SANDBOX_PROJECT.
 
 # Sets $program to the next of this name on the PATH. A sandbox inside a sandbox has two wrappers.
 find_program() {
@@ -241,6 +244,11 @@ check() {
     esac
     printf %s "$program"
 }
+
+if [ "${0##*/}" = in-copy ]; then
+    self=$(readlink -- "$0")
+    exec "$SANDBOX_PYTHON" -I -S "${self%/*}/mirror.py" "$SANDBOX_PROJECT" "$@"
+fi
 
 SANDBOX_PROGRAM=$(check "$@" </dev/null) || exit
 exec "$SANDBOX_PROGRAM" "$@"

@@ -155,8 +155,7 @@ class Overlays:
         async def fill(files: Path) -> None:
             view = await self._mount(plan, stack, files.parent, large=False)
             try:
-                writable = (*plan.confinement.writable, str(self._top(plan)))
-                whole = replace(plan, confinement=replace(plan.confinement, writable=writable))
+                whole = replace(plan, confinement=plan.setup_confinement(self._top(plan)))
                 await set_up(self._workspace(whole, view, files.parent, False), plan)
             finally:
                 await view.close()
@@ -179,9 +178,6 @@ class Overlays:
                 mounts.append(_overlay(top / root, [top / root], upper, work))
             else:
                 shown[top / root] = top / root
-        for number, cache in enumerate(map(Path, self._machine.caches_with_environments)):
-            own = folder / f"cache-{number}"
-            mounts.append(_overlay(cache, [cache], own / "files", own / "work"))
         if not (view := await OverlayView.mount(self._machine.guardian, mounts, shown)):
             raise _MountRefused
         try:

@@ -13,6 +13,7 @@ import anyio
 from coordinator import Workspace
 from coordinator.disk import remove, replace_file
 from coordinator.tools.machine import Machine
+from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import joined
 from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Change, Store
@@ -78,7 +79,7 @@ class RealCopy:
         (self._files / plan.subfolder).mkdir(parents=True, exist_ok=True)
         await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
         if plan.setup and needs_setup:
-            whole = (*plan.confinement.writable, str(self._files))
+            whole = plan.setup_confinement(self._files)
             await set_up(self._workspace(self.checkout.folder, False, whole), plan)
             self._ready = await self._on_disk(files.walk, self._files)
             await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
@@ -201,10 +202,10 @@ class RealCopy:
         return [self._store.folder / "objects", *self._store.history]
 
     def workspace(self, scratch: Path, *, readonly: bool) -> Workspace:
-        return self._workspace(scratch, readonly, self.plan.confinement.writable)
+        return self._workspace(scratch, readonly, self.plan.confinement)
 
-    def _workspace(self, scratch: Path, readonly: bool, writable: tuple[str, ...]) -> Workspace:
-        given, environment = self.plan.confinement, self.plan.environment
+    def _workspace(self, scratch: Path, readonly: bool, given: Confinement) -> Workspace:
+        environment = self.plan.environment
         readable = [self._files, *self._objects]
         hidden, variables = [self.checkout.folder.parent], {}
         if environment:
@@ -222,7 +223,6 @@ class RealCopy:
         confinement = replace(
             given,
             readonly=readonly,
-            writable=writable,
             readable=(*given.readable, *map(str, readable)),
             hidden=(*given.hidden, *map(str, hidden)),
             env=(*given.env, *variables.items()),

@@ -70,13 +70,15 @@ async def test_what_is_writable(new_agent, new_child, child, outside):
     await new_agent().ok("bash", command=f"touch {outside}/foreground")
 
 
-async def test_readonly(new_child, root):
+async def test_readonly(new_child, root, namespaces):
     (root / "a").write_text("a")
     child = new_child(readonly=True, writable=(str(root.parent),))
     assert "read-only" in (await child.edit("a", "a", "b"))["text"]
-    assert "readonly" in (await child.call("bash", command="rm a"))["details"]["refused"]
-    assert await child.ok("bash", command="cp a $TMPDIR && cat $TMPDIR/a") == "a"
     assert (await child.workspace.run(["touch", "b"])).code == 1
+    assert await child.ok("bash", command="cp a $TMPDIR && cat $TMPDIR/a") == "a"
+    removal = await child.call("bash", command="rm a")
+    assert namespaces or "readonly" in removal["details"]["refused"]
+    assert os.listdir(root) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -227,10 +229,10 @@ async def test_modes_change_only_where_a_child_may_write(new_child, root, outsid
     modes = lambda: [path.stat().st_mode for path in (root, root / "a", outside / "file")]  # noqa: E731
     before, reader, writer = modes(), new_child(readonly=True), new_child()
     refused = await reader.call("bash", command="chmod -R 700 .")
-    assert "readonly" in refused["details"]["refused"]
+    assert namespaces or "readonly" in refused["details"]["refused"]
     await writer.error("bash", command="chmod 700 link")
     if namespaces:
-        await reader.error("bash", command="/bin/chmod 700 a || touch -d 2001-01-01 a")
+        await reader.ok("bash", command="/bin/chmod 700 a")
     assert modes() == before
     await writer.ok("bash", command="chmod +x a && test -x a")
     await reader.ok("bash", command="cd $TMPDIR && touch b && chmod +x b && test -x b")
@@ -240,7 +242,7 @@ async def test_a_readonly_child_cannot_empty_a_cache(new_child, tmp_path):
     jar = tmp_path / "home/.m2/repository/a.jar"
     jar.parent.mkdir(parents=True)
     jar.touch()
-    await new_child(readonly=True).error("bash", command="rm -rf ~/.m2/*")
+    await new_child(readonly=True).call("bash", command="rm -rf ~/.m2/*")
     assert jar.exists()
     await new_child().ok("bash", command="touch ~/.m2/repository/b.jar")
 

@@ -35,7 +35,9 @@ async def test_readonly_holds_and_only_its_own_state_is_added(place, namespaces)
     async with runner.session(subagents={"namespaces": namespaces}) as session:
         report = await must(session, "start", **JOB, readonly=True)
         mounted = namespaces and session.host.machine.guardian.has_namespaces
-        assert [failed for _, failed in outputs(session)][:5] == [False] * 2 + [True] * 3
+        failures = [failed for _, failed in outputs(session)][:5]
+    assert failures == [False, False, not mounted, True, True]
+    assert not (place.cwd / "made").exists()
     assert ((home / ".codex/config.toml").read_text() == "before") == mounted
     assert ("config.toml was changed" in report) != mounted
     assert "hooks.json was added" in report
