@@ -1,11 +1,13 @@
 """What a child is told of its sandbox, and the settings that widen it."""
 
+import os
+import socket
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.scripts import Cast, calls, start
+from tests.support.scripts import Cast, calls, must, start
 
 
 async def systems_of(place, settings=None, **arguments):
@@ -48,3 +50,19 @@ async def test_only_readable_lets_a_credential_reach_the_model(place, namespaces
     async with place.session(cast, subagents=settings) as session:
         await session.call_tool(*start("a"))
     assert cast.requests["a"][-1].count("dummy-credential") == 2 * len(readable)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_only_the_user_gives_readonly_children_the_network(place, allowed):
+    place.write(".coordinator/settings.json", '{"subagents": {"readonlyNetwork": true}}')
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        send = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo sent at $(nice)"
+        cast = Cast(a=[calls(("bash", {"command": send}))])
+        settings = {"readonlyNetwork": True} if allowed else {}
+        async with place.session(cast, subagents=settings) as session:
+            await session.call_tool(*start("a", readonly=True))
+            script = f"(await shell({send!r})).text"
+            workflow = await must(session, "workflow", script=script)
+    lowered = f"sent at {min(os.nice(0) + 10, 19)}"
+    assert (lowered in cast.requests["a"][-1]) == allowed
+    assert lowered in workflow

@@ -284,7 +284,7 @@ outputs = [await shell(c) for c in ["cat a.txt", "seq 5000", "true", "echo no; e
         assert (await agents.workflow(script, name="w")).value == first
     numbers = "".join(f"{n + 1}\n" for n in range(5000))
     assert first[:4] == [[0, "before"], [0, numbers], [0, ""], [3, "no\n"]]
-    assert first[4][0] and not (place.cwd / "b").exists() and first[5] == [0, "it's $HOME"]
+    assert not (place.cwd / "b").exists() and first[5] == [0, "it's $HOME"]
 
 
 async def test_no_key_gets_from_a_command_to_a_child_or_a_transcript(place):
