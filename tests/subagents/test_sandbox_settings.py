@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.scripts import Cast, calls, must, start
+from tests.support.repositories import must
+from tests.support.scripts import Cast, calls, start
 
 
 async def systems_of(place, settings=None, **arguments):
