@@ -1,7 +1,6 @@
 """Checkpoints as sessions use them: around the calls that may change files, and `/undo`."""
 
 import os
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -13,17 +12,16 @@ from coordinator.tools.machine import Machine
 from coordinator.transcript.messages import text_of
 from coordinator.transcript.store import Transcript
 from coordinator.undo.own_files import OwnFiles
+from coordinator.undo.wording import shown
 from coordinator.vcs.write_journal import journal_path
 
 if TYPE_CHECKING:
     from coordinator.undo.journal import PromptChanges
     from coordinator.undo.recorder import Recorder
-    from coordinator.undo.restoring import Restored
     from coordinator.vcs.writer import Receipt
 
 CHANGED = "coordinator.changed"
 """An entry of a child's: the `files` that changed during a call, and the `overlapping` ones."""
-_LISTED = 30
 
 
 class PlannedRestore(NamedTuple):
@@ -69,18 +67,18 @@ class Checkpoints:
         self._keep = keep
         self.own_files = OwnFiles()
         self.on_restore: list[RestoreListener] = []
-        self._recorders: dict[str, Recorder] = {}
+        self._recorders: dict[tuple[str, str], Recorder] = {}
+        """By working folder and session."""
 
-    def _recorder(self, cwd: str) -> "Recorder":
-        if cwd not in self._recorders:
-            from coordinator.undo.coverage import covered_folder
+    def _recorder(self, cwd: str, session: str) -> "Recorder":
+        if (cwd, session) not in self._recorders:
             from coordinator.undo.recorder import Recorder
 
             user_home = self._user_home
-            top = covered_folder(Path(cwd).resolve(), user_home)
+            top = self._top_for(Path(cwd).resolve(), session)
             refusal = "it holds your whole home folder" if user_home.is_relative_to(top) else ""
             same = (other for other in self._recorders.values() if other.top == top)
-            self._recorders[cwd] = next(same, None) or Recorder(
+            self._recorders[cwd, session] = next(same, None) or Recorder(
                 self._machine,
                 self._home,
                 top,
@@ -89,7 +87,18 @@ class Checkpoints:
                 keep=self._keep,
                 refusal=refusal,
             )
-        return self._recorders[cwd]
+        return self._recorders[cwd, session]
+
+    def _top_for(self, cwd: Path, session: str) -> Path:
+        from coordinator.undo.coverage import covered_folder
+        from coordinator.undo.storage import has_checkpoints
+
+        top = covered_folder(cwd, self._user_home)
+        # A command may have deleted the `.git` that marked the folder of the session's checkpoints.
+        for folder in (top, cwd, *cwd.parents):
+            if has_checkpoints(self._home, folder, session):
+                return folder
+        return top
 
     def watch(
         self, cwd: str, owner: Transcript, agent: Transcript, path: str | None = None
@@ -129,7 +138,7 @@ class Checkpoints:
         from coordinator.undo.recorder import WatchedCall
         from coordinator.vcs.paths import with_parents
 
-        recorder = self._recorder(cwd)
+        recorder = self._recorder(cwd, owner.id)
         self.own_files.add_session(owner.path)
         prefix = os.path.join(recorder.top, "")
         inside = (file.removeprefix(prefix) for file in files or () if file.startswith(prefix))
@@ -165,12 +174,14 @@ class Checkpoints:
         """How many times `undo` must run for the files to be as they were before that entry."""
         earlier = {entry["id"] for entry in owner.path_to(entry_id)[:-1]} | {""}
         self.own_files.add_session(owner.path)
-        prompts = (await self._recorder(cwd).prompts(owner.id))[::-1]
+        prompts = (await self._recorder(cwd, owner.id).prompts(owner.id))[::-1]
         return next((n for n, prompt in enumerate(prompts) if prompt in earlier), len(prompts))
 
     async def step(self, cwd: str, owner: Transcript, *, back: bool) -> UndoResult | None:
         """Undo or redo the changes of one prompt. None if there are none."""
-        recorder = self._recorder(cwd)
+        from coordinator.undo.restoring import outcome_lines
+
+        recorder = self._recorder(cwd, owner.id)
         self.own_files.add_session(owner.path)
         if not recorder.storage.folder.exists():
             return None
@@ -190,13 +201,14 @@ class Checkpoints:
         if (entry := owner.by_id.get(prompt)) and entry["message"]["role"] == "user":
             after = f' after "{one_line(text_of(entry["message"]["content"]), 60)}"'
         heading = f"{'Undid' if back else 'Redid'} what agents changed in {recorder.top}{after}."
-        return UndoResult([heading, *_lines(restored)], restored.finished)
+        lines = outcome_lines(restored, recorder.top)
+        return UndoResult([heading, *lines], restored.finished)
 
     async def prune(self, cwd: str, days: int | None, *, dry_run: bool) -> int:
         """Hold all checkpoints to their limits, and with `days` those of `cwd` to that age."""
         from coordinator.undo.storage import prune_checkpoints
 
-        top = None if days is None else self._recorder(cwd).top
+        top = None if days is None else self._top_for(Path(cwd).resolve(), "")
         return await prune_checkpoints(self._machine, self._home, top, days or 0, dry_run=dry_run)
 
     def close(self) -> None:
@@ -206,7 +218,7 @@ class Checkpoints:
 
 def _note_changed_files(agent: Transcript, changed: dict[str, bool], top: Path, cwd: str) -> None:
     files = {
-        _shown(os.path.relpath(top / name, cwd)): shared for name, shared in sorted(changed.items())
+        shown(os.path.relpath(top / name, cwd)): shared for name, shared in sorted(changed.items())
     }
     overlapping = [name for name, shared in files.items() if shared]
     agent.append_custom(CHANGED, {"files": list(files), "overlapping": overlapping})
@@ -217,40 +229,3 @@ def _last_prompt(transcript: Transcript) -> str:
         if entry["type"] == "message" and entry["message"]["role"] == "user":
             return str(entry["id"])
     return ""
-
-
-def _shown(name: str) -> str:
-    return os.fsencode(name).decode(errors="replace")
-
-
-def _lines(restored: "Restored") -> list[str]:
-    groups = {
-        "Restored": restored.written,
-        "Removed": restored.removed,
-        "Restored only as far as an edit between two tool calls": restored.interleaved,
-        "Left alone, edited since": restored.edited,
-        "Not restored, no copy was saved (an ignored folder, or too large)": restored.unsaved,
-        "Could not be changed": restored.failed,
-    }
-    lines = [f"{title}: {_listed(names)}" for title, names in groups.items() if names]
-    if restored.git:
-        lines.append(f"Not undone in git: {one_line(_shown('; '.join(restored.git)))}")
-    return lines
-
-
-def _listed(names: Sequence[str]) -> str:
-    holders = {os.path.dirname(name.rstrip("/")) + "/" for name in names}
-    names = _by_folder(sorted(set(names) - holders))
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(one_line(_shown(name)) for name in names[:_LISTED]) + more
-
-
-def _by_folder(names: list[str]) -> list[str]:
-    """Counts the fullest folders until the list fits, so that they hide no single file."""
-    counts = Counter(name.partition("/")[0] for name in names if "/" in name.rstrip("/"))
-    for folder, count in counts.most_common():
-        if len(names) <= _LISTED or count == 1:
-            break
-        names = [name for name in names if not name.startswith(f"{folder}/")]
-        names.append(f"{folder}/ ({count:,} files)")
-    return sorted(names)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from coordinator.transcript.messages import Json
+from coordinator.undo.guard import Guard
 from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.scanner import Scanner, TooLarge
 from coordinator.undo.storage import CheckpointStorage, read_state, write_state
@@ -27,12 +28,14 @@ class CrashNotes:
         top: Path,
         storage: CheckpointStorage,
         authors: AuthorLog,
+        guard: Guard,
         new_scanner: Callable[[Json], Scanner],
     ) -> None:
         """`new_scanner` makes a scanner for `top` from a saved state."""
         self._top = top
         self._storage = storage
         self._authors = authors
+        self._guard = guard
         self._new_scanner = new_scanner
         self._paths: set[Path] = set()
         self._heartbeat: asyncio.TimerHandle | None = None
@@ -68,7 +71,10 @@ class CrashNotes:
         if note:
             position = note.get("authors", self._authors.end())
             others = OtherAuthors(self._authors, self._storage.store, position)
-            changes = await self._changes_since(note)
+            scanner, damage = self._new_scanner(note), None
+            changes = await _changes_since(note, scanner)
+            if "listings" in note:
+                changes, damage = await self._guard.recover(scanner, changes, note["listings"])
             others.after_look()
             # A change after the process died is the user's, unless the writer finished a merge.
             died = path.stat().st_mtime + 2 * _HEARTBEAT
@@ -76,14 +82,14 @@ class CrashNotes:
             later = {name for name, info in present.items() if info.st_ctime > died}
             later -= with_parents(others.written_by(session))
             changes = await others.own_part(session, [c for c in changes if c.path not in later])
-            if changes:
-                covers = note.get("covers", ())
-                self._storage.journal(session).add(note["prompt"], changes, covers=covers)
+            if changes or damage:
+                journal, covers = self._storage.journal(session), note.get("covers", ())
+                journal.add(note["prompt"], changes, covers=covers, damage=damage)
         path.unlink(missing_ok=True)
 
-    async def _changes_since(self, note: Json) -> list[Change]:
-        scanner = self._new_scanner(note)
-        if "paths" not in note:
-            with suppress(TooLarge):
-                return await scanner.scan(list(scanner.known), by_user=False)
-        return await scanner.look(note.get("paths") or list(scanner.known))
+
+async def _changes_since(note: Json, scanner: Scanner) -> list[Change]:
+    if "paths" not in note:
+        with suppress(TooLarge):
+            return await scanner.scan(list(scanner.known), by_user=False)
+    return await scanner.look(note.get("paths") or list(scanner.known))

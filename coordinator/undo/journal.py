@@ -1,13 +1,14 @@
 """One session's changes, prompt by prompt, in an append-only file."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from coordinator.disk import append_line, read_if_there
 from coordinator.transcript.messages import Json
+from coordinator.undo.git_history import GitDamage
 from coordinator.undo.git_position import GitPosition
 from coordinator.vcs.store import Change, Version
 
@@ -24,6 +25,10 @@ class PromptChanges:
     """The files that someone else edited between two of its changes."""
     covers: list[str] = field(default_factory=list)
     """The names of the ledger entries, such as merges, whose writes are among its changes."""
+    by_commands: set[str] = field(default_factory=set)
+    """The files that changed by other means than `write` and `edit`."""
+    damage: list[GitDamage] = field(default_factory=list)
+    """What commands did to git's own files, oldest first."""
 
     def add(self, change: Change) -> None:
         if earlier := self.changes.pop(change.path, None):
@@ -45,10 +50,16 @@ class ChangeJournal:
         changes: Iterable[Change],
         git: GitPosition | None = None,
         covers: Sequence[str] = (),
+        by_file_tools: Collection[str] = (),
+        damage: GitDamage | None = None,
     ) -> None:
         record: Json = {"prompt": prompt, "changes": list(changes), "git": git}
         if covers:
             record["covers"] = covers
+        if by_file_tools:
+            record["by_file_tools"] = sorted(by_file_tools)
+        if damage:
+            record["damage"] = damage
         self._append(record)
 
     def mark(self, *, undone: bool) -> None:
@@ -74,10 +85,15 @@ class ChangeJournal:
             if not done or done[-1].prompt != record["prompt"]:
                 git = record.get("git")
                 done.append(PromptChanges(record["prompt"], GitPosition(*git) if git else None))
+            by_file_tools = set(record.get("by_file_tools", ()))
             for change in _changes_in(record):
                 done[-1].add(change)
+                if change.path not in by_file_tools:
+                    done[-1].by_commands.add(change.path)
+            if "damage" in record:
+                done[-1].damage.append(GitDamage.from_json(record["damage"]))
             done[-1].covers += record.get("covers", ())
-            if not done[-1].changes:
+            if not done[-1].changes and not done[-1].damage:
                 emptied = done.pop()
                 if done:  # a merge that changed no file may rest on what an earlier prompt wrote
                     done[-1].covers += emptied.covers
@@ -87,6 +103,9 @@ class ChangeJournal:
     def blobs(self) -> set[str]:
         changes = (change for record in self._records() for change in _changes_in(record))
         return {version.blob for change in changes for version in (change.old, change.new)}
+
+    def damage(self) -> list[GitDamage]:
+        return [GitDamage.from_json(each["damage"]) for each in self._records() if "damage" in each]
 
     def _records(self) -> Iterator[Json]:
         for line in read_if_there(self._path).split(b"\n"):

@@ -21,10 +21,11 @@ from coordinator.tools.workspace import Confinement
 from coordinator.transcript.messages import Json
 from coordinator.undo.crash_notes import CrashNotes
 from coordinator.undo.git_position import GitPosition, git_position, moves
+from coordinator.undo.guard import Findings, Guard
 from coordinator.undo.journal import PromptChanges
 from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.own_files import OwnFiles
-from coordinator.undo.restoring import Restored, restore
+from coordinator.undo.restoring import Restored, Restorer
 from coordinator.undo.scanner import Scanner, TooLarge
 from coordinator.undo.storage import (
     CheckpointStorage,
@@ -34,7 +35,7 @@ from coordinator.undo.storage import (
 )
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.git import Git
-from coordinator.vcs.store import Change
+from coordinator.vcs.store import UNSAVED, Change
 from coordinator.vcs.writer import Receipt, lock_files
 
 _REST = 4
@@ -90,7 +91,10 @@ class Recorder:
         self._sessions: set[str] = set()
         self._positions: dict[tuple[str, str], GitPosition] = {}
         """By session and prompt."""
-        self._crash_notes = CrashNotes(top, self.storage, self._authors, self._new_scanner)
+        self._guard = Guard(top, home, own, self.storage, warn)
+        self._crash_notes = CrashNotes(
+            top, self.storage, self._authors, self._guard, self._new_scanner
+        )
         self._index: object = None
         self._last_walk: tuple[float, set[str]] = 0, set()
 
@@ -98,6 +102,7 @@ class Recorder:
         step = watch.session, watch.prompt
         if step not in self._positions:
             self._positions[step] = git_position(self.top)
+            self._guard.start_prompt()
         commands = (other for other in self._running if other.anywhere)
         if not watch.paths and any(other.session == watch.session for other in commands):
             self._running[watch] = None
@@ -143,17 +148,16 @@ class Recorder:
         async with lock_files(self._home, self.top, runner, self._warn) as writer, self._turn:
             if self._running:
                 raise SessionError("A tool is changing files; wait for it, or stop it first")
-            scanner, journal = await self._open(session), self.storage.journal(session)
+            await self._open(session)
+            journal = self.storage.journal(session)
             done, undone = journal.steps()
             steps = done if back else undone
             if not steps:
                 return None
             step = steps[-1]
-            changes = [each.reversed() if back else each for each in step.changes.values()]
-            what, receipts = "an /undo" if back else "a /redo", partial(receipts_for, step)
+            restorer = Restorer(self._home, self.top, self.storage, writer, session)
             with anyio.CancelScope(shield=True):
-                store = self.storage.store
-                result = await restore(writer, scanner, store, changes, session, what, receipts)
+                result = await restorer.restore(step, partial(receipts_for, step), back=back)
                 # A file that can never be written must not bar the way to earlier prompts.
                 result.finished = not result.failed or journal.fails_again(result.failed)
                 if result.finished:
@@ -177,6 +181,7 @@ class Recorder:
             with suppress(OSError):
                 # A refusal may come from old rules, so the next start reads them afresh.
                 write_state(self.storage.last_scan, {} if self._refusal else self._scanner.state())
+                self._guard.close()
             self.storage.close()
 
     async def _wait_for_look(self, watch: WatchedCall) -> None:
@@ -205,7 +210,10 @@ class Recorder:
             changes, looked_at = await self._look(scanner, served)
             self._others.after_look()
             with anyio.CancelScope(shield=True):
-                await self._record(changes, served)
+                found = Findings(changes)
+                if looked_at is None:
+                    found = await self._guard_the_rest(scanner, changes)
+                await self._record(found, served)
             self._others.forget_seen(looked_at)
         except (OSError, CoordinatorError) as error:
             self._warn(f"No undo for the next changes in {self.top}: {describe(error)}")
@@ -223,7 +231,11 @@ class Recorder:
             with suppress(OSError, CoordinatorError):  # old checkpoints must not stop new ones
                 await prune_daily(self._machine, self._home)
             await self.storage.open()
-            self._scanner = self._new_scanner(read_state(self.storage.last_scan))
+            saved = read_state(self.storage.last_scan)
+            # Files that have no saved content are named afresh, so that they match their backups.
+            known = saved.get("files", {}).items()
+            saved["files"] = {path: file for path, file in known if file[-1][:1] != UNSAVED}
+            self._scanner = self._new_scanner(saved)
         if session not in self._sessions:
             await self._crash_notes.recover(session)
             self._sessions.add(session)
@@ -238,7 +250,7 @@ class Recorder:
         if not walkers:
             return await scanner.look(paths), paths
         if not self._refusal:
-            by_user = all(not watch.anywhere for watch in self._running)
+            by_user = not self._has_running_command()
             try:
                 if by_user:
                     await self._read_tracked(scanner)
@@ -253,6 +265,17 @@ class Recorder:
         )
         # The command that took the folder past a limit may have done harm as well.
         return await scanner.look(paths | scanner.known.keys()), None
+
+    def _has_running_command(self) -> bool:
+        return any(watch.anywhere for watch in self._running)
+
+    async def _guard_the_rest(self, scanner: Scanner, changes: list[Change]) -> Findings:
+        """Add what happened to git's own files and to ignored data."""
+        try:
+            return await self._guard.look(scanner, changes, by_user=not self._has_running_command())
+        except (OSError, CoordinatorError) as error:  # the other files still need their undo
+            self._warn(f"No undo for .git and ignored data in {self.top}: {describe(error)}")
+            return Findings(changes)
 
     async def _read_tracked(self, scanner: Scanner) -> None:
         for name in (".git/index", ".git"):
@@ -275,7 +298,7 @@ class Recorder:
             await reader.close()
         self._index = index
 
-    async def _record(self, changes: list[Change], served: list[WatchedCall]) -> None:
+    async def _record(self, found: Findings, served: list[WatchedCall]) -> None:
         """Journal each change for the calls that named its file, or else for the commands."""
         commands = [watch for watch in self._running if watch.anywhere]
         named = defaultdict(list)
@@ -284,23 +307,31 @@ class Recorder:
                 named[path].append(watch)
 
         for session in {watch.session for watch in self._running}:
-            made, prompt = [], ""
-            for change in await self._others.own_part(session, changes):
+            made, by_file_tools, prompt = [], [], ""
+            own_commands = [watch for watch in commands if watch.session == session]
+            damage = found.damage if own_commands else None
+            if damage:
+                prompt = own_commands[-1].prompt
+            for change in await self._others.own_part(session, found.changes):
                 suspects = named.get(change.path, commands)
                 own = [watch for watch in suspects if watch.session == session]
                 if own:
                     made.append(change)
                     prompt = own[-1].prompt
+                    if change.path in named and not own[-1].covers:
+                        by_file_tools.append(change.path)
                 if not change.is_folder:
                     shared = len({watch.agent for watch in suspects}) > 1
                     for watch in own:
                         watch.changed[change.path] = shared and watch.changed.get(change.path, True)
             ending = [w for w in served if w.session == session and w in self._running and w.covers]
             covers = [name for watch in ending for name in watch.covers]
-            if made or covers:
-                prompt = prompt if made else ending[-1].prompt
+            if made or covers or damage:
+                prompt = prompt if made or damage else ending[-1].prompt
                 journal, git = self.storage.journal(session), self._positions[session, prompt]
-                await anyio.to_thread.run_sync(journal.add, prompt, made, git, covers)
+                await anyio.to_thread.run_sync(
+                    journal.add, prompt, made, git, covers, by_file_tools, damage
+                )
 
     def _save_crash_notes(self) -> None:
         """Leave what the next process needs, should this one be killed during a call."""
@@ -320,6 +351,8 @@ class Recorder:
             note = {"paths": paths, "files": {p: known[p] for p in paths if p in known}}
         elif self._refusal:
             note["paths"] = list(known)
+        if anywhere:
+            note["listings"] = self._guard.listings_file.name
         note["prompt"] = watches[-1].prompt
         note["covers"] = [name for watch in watches for name in watch.covers]
         note["authors"] = self._others.position(full_look=anywhere)

@@ -19,8 +19,9 @@ from coordinator.files import is_settled, stamp_of
 from coordinator.generated import PYTHON_CACHE
 from coordinator.transcript.messages import Json
 from coordinator.undo.coverage import IgnoreRules
+from coordinator.undo.listing import FileState, Listing
 from coordinator.undo.own_files import OwnFiles
-from coordinator.vcs.paths import NEVER_ENTERED, look_at, with_parents
+from coordinator.vcs.paths import NEVER_ENTERED, look_at, parents_of, with_parents
 from coordinator.vcs.store import NOTHING, UNSAVED, Change, Store, Version, blob_name
 
 MOST_FILES = 50_000
@@ -55,6 +56,14 @@ class Scanner:
         self._entered: dict[str, bool] = saved.get("folders", {})
         self._tracked: frozenset[str] = frozenset()
         self._tracked_inside: tuple[set[str], list[str]] | None = None
+        self._named: set[str] = set()
+        """The paths that `look` was given. Walks cover them too, even in an ignored folder."""
+        self.repositories: set[str] = set()
+        """The folders in which a walk has found a `.git`."""
+        self.left_out: set[str] = set()
+        """The folders that the last walk did not enter."""
+        self.large: Listing = {}
+        """The files that the last walk found too large to save."""
         self.cost = 0.0
         """The CPU seconds of the last walk."""
 
@@ -68,14 +77,27 @@ class Scanner:
     def version(self, path: str) -> Version:
         return Version(*self.known[path][1:]) if path in self.known else NOTHING
 
+    def is_ignored(self, path: str) -> bool:
+        if path in self._tracked:
+            return False
+        in_ignored_folder = any(self._rules.ignores(folder, "/") for folder in parents_of(path))
+        return in_ignored_folder or self._rules.ignores(path)
+
     async def scan(self, also: Collection[str], *, by_user: bool) -> list[Change]:
         """The whole folder. `by_user` says that no command has run since the last time."""
         began = time.time_ns()
         found, gone = await anyio.to_thread.run_sync(self._walk, also, by_user)
-        return await self._update(found, gone, began)
+        changes = await self._update(found, gone, began)
+        self.large = {
+            path: FileState.of(info)
+            for path, info in found.items()
+            if info.st_size > LARGEST_IGNORED_FILE and self.version(path).blob.startswith(UNSAVED)
+        }
+        return changes
 
     async def look(self, paths: Collection[str]) -> list[Change]:
         began = time.time_ns()
+        self._named.update(paths)
         found = await anyio.to_thread.run_sync(look_at, self._top, paths)
         return await self._update(found, [path for path in paths if path not in found], began)
 
@@ -101,6 +123,9 @@ class Scanner:
                 if enters:
                     waiting.append((f"{path}/", new_rules))
         left_out = {path for path, enters in entered.items() if not enters}
+        starts = tuple(f"{folder}/" for folder in left_out)
+        self._named = {path for path in self._named if path.startswith(starts)}
+        also = {*also, *self._named}
         found |= look_at(self._top, [*self._tracked_in(left_out), *also])
         gone = []
         for path in self.known.keys() - found.keys():
@@ -111,6 +136,7 @@ class Scanner:
                 gone.append(path)
             else:  # no longer watched, so its saved version would go out of date
                 del self.known[path]
+        self.left_out = left_out
         self._entered, self.cost = entered, time.thread_time() - started
         self._check_size(found)
         return found, gone
@@ -122,6 +148,8 @@ class Scanner:
             with os.scandir(descriptor) as entries:
                 for entry in entries:
                     if entry.name in NEVER_ENTERED:
+                        if entry.name == ".git":
+                            self.repositories.add(folder)
                         continue
                     try:
                         info = found[folder + entry.name] = entry.stat(follow_symlinks=False)
@@ -180,7 +208,7 @@ class Scanner:
         contents, size = {}, 0
         while stale and size < _BATCH:
             path, info = stale.pop()
-            mode, blob = f"{info.st_mode:o}", f"{UNSAVED}{stamp_of(info)}"
+            mode, blob = f"{info.st_mode:o}", UNSAVED + FileState.of(info).name
             if stat.S_ISDIR(info.st_mode):
                 mode, blob = (mode, "") if self._entered.get(path, True) else LEFT_OUT
             elif (data := self._content(path, info)) is not None:
@@ -204,6 +232,6 @@ class Scanner:
 
 
 def _matters(change: Change) -> bool:
-    if change.old == LEFT_OUT:  # its loss is worth a word, though nothing can bring it back
+    if change.old == LEFT_OUT:  # its loss is worth a word, even if nothing can bring it back
         return change.deletes and PYTHON_CACHE not in change.path
     return change.old != change.new and not (change.adds and change.new == LEFT_OUT)

@@ -1,4 +1,4 @@
-"""What the home keeps for one folder, and how long: contents, journals and the last scan."""
+"""What the home keeps for one folder, and how long: contents, backups, journals, the last scan."""
 
 import hashlib
 import json
@@ -11,14 +11,18 @@ from coordinator.disk import FolderLock, read_if_there, remove, replace_file
 from coordinator.files import make_private_folder
 from coordinator.tools.machine import Machine
 from coordinator.transcript.messages import Json
+from coordinator.undo.backups import Backups
+from coordinator.undo.git_probe import GitProbe
 from coordinator.undo.journal import ChangeJournal
+from coordinator.undo.kept_copies import prune_kept_copies
 from coordinator.vcs.authors import prune_author_log
 from coordinator.vcs.git import init_git_folder
-from coordinator.vcs.store import Store
+from coordinator.vcs.store import UNSAVED, Store
 
 CHECKPOINTS = "checkpoints"
 KEPT_DAYS = 14
 MOST_STORED = 2 << 30
+MOST_COPIED = 256 << 20
 _DAY = 86_400
 _TEMPORARY = "temporary-"
 _NAME_LENGTH = 16
@@ -38,10 +42,28 @@ def write_state(path: Path, state: Json) -> None:
     replace_file(path, json.dumps(state).encode())
 
 
+def has_checkpoints(home: Path, top: Path, session: str) -> bool:
+    """Whether the session has a journal for that folder, or a note of a call that was cut off."""
+    start = home / CHECKPOINTS / _digest(top) / _digest(session)
+    return os.path.exists(f"{start}.jsonl") or os.path.exists(f"{start}.json")
+
+
+def kept_copies_folder(home: Path) -> Path:
+    return home / CHECKPOINTS / "undone"
+
+
+def prune_copies(home: Path) -> None:
+    prune_kept_copies(kept_copies_folder(home), time.time() - KEPT_DAYS * _DAY, MOST_STORED)
+
+
 class CheckpointStorage:
     def __init__(self, machine: Machine, folder: Path) -> None:
         self.folder = folder
-        self.store = Store(machine.workspace(folder, folder), folder / "store", durable=True)
+        runner = machine.workspace(folder, folder)
+        self.store = Store(runner, folder / "store", durable=True)
+        self.git_backups = Backups(folder / "git", MOST_COPIED)
+        self.data_backups = Backups(folder / "data", MOST_COPIED)
+        self.probe = GitProbe(runner, folder)
         self.last_scan = folder / "scan.json"
         self.temporary = folder.name.startswith(_TEMPORARY)
         self._presence = FolderLock(folder)
@@ -58,6 +80,9 @@ class CheckpointStorage:
         """Holds the files as they were before the calls that are running."""
         return self.folder / f"{_digest(session)}.json"
 
+    def new_listings_file(self) -> Path:
+        return self.folder / f"{os.urandom(_NAME_LENGTH // 2).hex()}.listings"
+
     async def open(self) -> None:
         while True:
             make_private_folder(self.folder)
@@ -73,6 +98,13 @@ class CheckpointStorage:
         if self.temporary:
             remove(self.folder)
         self._presence.release()
+        # Links are quick to make again, and some programs refuse a file that has a second one.
+        with suppress(OSError):
+            if not self.data_backups.is_empty() and self._presence.try_acquire():
+                try:
+                    self._drop_unused_backups(git_too=False)
+                finally:
+                    self._presence.release()
 
     async def prune(self, days: float, *, dry_run: bool) -> int:
         """Returns how many sessions lost their checkpoints. A store that is in use is skipped."""
@@ -85,15 +117,33 @@ class CheckpointStorage:
                 if not dry_run:
                     remove(self.folder)
                 return len(journals)
+            for note in self.folder.glob("*.json"):
+                if not dry_run and note != self.last_scan and os.path.getmtime(note) <= oldest:
+                    note.unlink()
             count = sum(os.path.getmtime(path) <= oldest for path in journals)
             if not dry_run and (count or self._size() > MOST_STORED):
                 await self._drop(journals[:count])
                 while count < len(journals) and self._size() > MOST_STORED:
                     count += (len(journals) - count + 1) // 2
                     await self._drop(journals[:count])
+            if not dry_run:
+                self._drop_unused_backups(git_too=True)
             return count
         finally:
             self._presence.release()
+
+    def _drop_unused_backups(self, *, git_too: bool) -> None:
+        """Keep only the backups that a journal names. The caller is alone in the folder."""
+        if any(path != self.last_scan for path in self.folder.glob("*.json")):
+            return  # a call was cut off, and nobody has looked yet at what it destroyed
+        journals = [ChangeJournal(path) for path in self.folder.glob("*.jsonl")]
+        blobs = {blob for journal in journals for blob in journal.blobs()}
+        self.data_backups.keep_only({blob.removeprefix(UNSAVED) for blob in blobs})
+        if git_too:
+            damage = [each for journal in journals for each in journal.damage()]
+            self.git_backups.keep_only({name for each in damage for name in each.backup_names()})
+            for path in self.folder.glob("*.listings"):
+                path.unlink()
 
     def _size(self) -> int:
         return sum(path.lstat().st_size for path in self.store.folder.rglob("*"))
@@ -116,6 +166,7 @@ async def prune_checkpoints(
     """Hold every folder's checkpoints to the limits, and those of `top` to `days`."""
     if not dry_run:
         prune_author_log(home)
+        prune_copies(home)
     count, digest = 0, "[0-9a-f]" * _NAME_LENGTH
     for pattern in (digest, _TEMPORARY + digest):
         for folder in (home / CHECKPOINTS).glob(pattern):

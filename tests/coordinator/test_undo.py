@@ -1,53 +1,19 @@
 import os
 import random
-import signal
 import stat
 import time
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
 
 from coordinator import SessionError, Tool
+from coordinator.disk import remove
 from coordinator.transcript.store import has_writer
-from coordinator.undo import scanner, storage
+from coordinator.undo import backups, scanner, storage
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, calls, conversation_text, results, start
-
-
-def state(folder):
-    """Files, links and folders, with their modes."""
-    inner = (path for path in folder.rglob("*") if ".git" not in path.parts)
-    folders = {str(p): p.stat().st_mode for p in inner if p.is_dir() and not p.is_symlink()}
-    return contents(folder) | folders
-
-
-class User:
-    def __init__(self, session, cast):
-        self.session, self.cast = session, cast
-
-    async def ask(self, *steps):
-        """One prompt. A step that is text is a command."""
-        self.cast.steps["parent"] = [sh(s) if isinstance(s, str) else s for s in steps]
-        assert (await self.session.prompt("go")).status == "done"
-
-    async def type(self, command):
-        notices = self.session.host.ui.notices
-        notices.clear()
-        await self.session.host.expand(self.session, command)
-        return "\n".join(notices)
-
-
-@asynccontextmanager
-async def user_of(place, source=None, children=None, **options):
-    cast = Cast(**children or {})
-    async with place.session(cast, source, **options) as session:
-        yield User(session, cast)
-
-
-def write(path, content):
-    return calls(("write", {"path": path, "content": content}))
+from tests.support.undoing import killed_during, state, user_of, write
 
 
 async def test_reset_and_clean_are_undone_to_the_byte_and_git_is_not_written(place):
@@ -76,6 +42,7 @@ async def test_reset_and_clean_are_undone_to_the_byte_and_git_is_not_written(pla
         assert "Removed: made" in said and ".env, a.txt" in said
         assert "Removed: made" in conversation_text(user.session)
         await user.type("/redo")
+        remove(place.cwd / "nested")  # its `.git` was repaired, and stays
         assert state(place.cwd) == after
     assert contents(place.cwd / ".git") == repository
     assert stat.S_IMODE((place.home / "checkpoints").stat().st_mode) == 0o700
@@ -92,11 +59,11 @@ async def test_it_says_that_a_commit_and_a_stash_stay(place, linked):
     async with user_of(place) as user:
         await user.ask(f"git add -A; {run} commit -qm All", f"echo > f; {run} stash; touch made")
         await user.ask("touch later; git gc -q")
-        assert "git" not in (await user.type("/undo")).partition("\n")[2]
+        assert " git" not in await user.type("/undo")
     new = git(place, "rev-parse", "HEAD")[:10]
     async with user_of(place, user.session.transcript.path) as user:
         moved = f"HEAD moved from main at {old} to main at {new}; the stash changed"
-        assert (await user.type("/undo")).endswith(f"Removed: made\nNot undone in git: {moved}")
+        assert f"Removed: made\nNot undone in git: {moved}\n" in await user.type("/undo")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -178,7 +145,8 @@ async def test_dependencies_and_caches_are_left_out_though_no_rule_ignores_them(
     assert texts == dict.fromkeys(marks, b"new\n") | {"build/source": b"old"}
 
 
-async def test_what_has_no_copy_is_named_and_never_removed(place):
+async def test_what_has_no_copy_is_named_and_never_removed(place, monkeypatch):
+    monkeypatch.setattr(backups, "MOST_BACKED_UP", 1 << 20)
     commit(place, {".gitignore": "*.bin\nbuild/\n"})
     place.write("data.bin", b"x" * (2 << 20))
     place.write("build/output", "generated")
@@ -202,7 +170,7 @@ async def test_a_session_that_is_saved_in_the_project_is_no_change(place):
     async with user_of(place, place.cwd / "notes.jsonl", children) as user:
         await user.ask(calls(start("a")))
         assert 'files_changed="notes/made"' in results(user.session)[-1]
-        assert (await user.type("/undo")).endswith('"go".\nRemoved: notes/made')
+        assert '"go".\nRemoved: notes/made\nCopies' in await user.type("/undo")
 
 
 @pytest.mark.parametrize("who", ["parent", "child"])
@@ -374,28 +342,6 @@ async def test_a_full_folder_hides_no_other_file_from_the_list(place):
     async with user_of(place) as user:
         await user.ask("rm -r docs src/core.py")
         assert (await user.type("/undo")).endswith("Restored: docs/ (40 files), src/core.py")
-
-
-def killed_during(place, command, *flags):
-    """Runs `coordinator`, whose child's command ends with a kill -9 of the coordinator."""
-    command += "; touch ready; sleep 60"
-    extension = place.write(
-        place.root / "model.py",
-        "from coordinator import Reply\n"
-        "def script(request):\n"
-        "    if request.foreground:\n"
-        "        return Reply(calls=[('subagent', {'action': 'start', 'task': 'go'})])\n"
-        f"    return Reply(calls=[('bash', {{'command': {command!r}}})])\n"
-        "def setup(api):\n"
-        "    api.host.models.add_scripted(script, id='careless')\n",
-    )
-    with place.start(
-        "coordinator", "-e", extension, "--model", "careless", *flags, "-p", "go"
-    ) as run:
-        while not (place.cwd / "ready").exists():
-            assert run.poll() is None, run.stderr.read()
-            time.sleep(0.02)
-        run.send_signal(signal.SIGKILL)
 
 
 def test_a_command_that_a_crash_cut_off_is_undone_after_a_restart(place):
