@@ -63,7 +63,7 @@ async def run_command(
 ) -> CommandResult:
     shared = context.shared
     argv = _arguments(context, command)
-    tail = Tail(shared.secrets, context.scratch)
+    tail = Tail(shared.secrets, context.scratch, command.keeps_bytes)
     try:
         code = await _stream(shell, argv, command, tail, on_update)
     finally:
@@ -90,7 +90,9 @@ async def run_command(
     if code is not None and code < 0:
         ended_by = -code
         code = 128 + ended_by
-    return CommandResult(code, output, truncation, ended_by, tuple(filter(None, hints)), cure)
+    start = tail.start.decode(errors="replace") if truncated else ""
+    given_hints = tuple(filter(None, hints))
+    return CommandResult(code, output, truncation, ended_by, given_hints, cure, start)
 
 
 def _arguments(context: ToolContext, command: ShellCommand) -> list[str]:

@@ -192,7 +192,7 @@ class LocalWorkspace:
             result = await bash.run_command(self._context, self._shell, command)
         except OSError as error:
             raise CoordinatorError(f"Cannot run the command: {error.strerror or error}") from error
-        await secrets.prepare(result.output)
+        await secrets.prepare(result.start + result.output)
         return result.redacted(secrets)
 
     async def end_background_jobs(self) -> int:

@@ -54,7 +54,10 @@ class Tail:
     Keys are redacted on the way in, so no later cut can split one.
     """
 
-    def __init__(self, secrets: Secrets, scratch: Path) -> None:
+    def __init__(self, secrets: Secrets, scratch: Path, keeps_bytes: int = 0) -> None:
+        self._keeps_bytes = keeps_bytes
+        self.start = bytearray()
+        """The first `keeps_bytes` of the stream."""
         self._redactor = Redactor(secrets)
         self._scratch = scratch
         self._end = b""
@@ -83,6 +86,7 @@ class Tail:
 
     def _add(self, data: bytes) -> None:
         self.size += len(data)
+        self.start += data[: self._keeps_bytes - len(self.start)]
         if self.size > MAX_BYTES:
             self._save(data)
         self._end = (self._end + data)[-MAX_BYTES:]

@@ -73,6 +73,8 @@ class ShellCommand:
     """Arguments for the shell itself, such as `("-o", "pipefail")`."""
     keeps_network: bool = False
     """It may use the network even in a read-only workspace."""
+    keeps_bytes: int = 0
+    """If its output is too long to return, `CommandResult.start` holds up to this much of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,8 @@ class CommandResult:
     """For the agent: how a hidden variable or the sandbox may have made it fail."""
     cure: str = ""
     """For the user: what to do about something that the sandbox refused."""
+    start: str = ""
+    """If `output` is only the end: the first `ShellCommand.keeps_bytes` of the whole output."""
 
     def redacted(self, secrets: Secrets) -> "CommandResult":
         return replace(
@@ -114,6 +118,7 @@ class CommandResult:
             output=secrets.redact(self.output),
             hints=tuple(secrets.redact(hint) for hint in self.hints),
             cure=secrets.redact(self.cure),
+            start=secrets.redact(self.start),
         )
 
 

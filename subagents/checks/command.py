@@ -2,14 +2,18 @@
 
 import re
 
+import anyio.to_thread
+
 from coordinator import CoordinatorError, Workspace
 from coordinator.errors import describe
 from coordinator.text import one_line
 from coordinator.tools.workspace import CommandResult, ShellCommand
+from subagents.checks.findings.model import Findings
 from subagents.checks.outcome import CheckOutcome, headline_of
 
 _ATTEMPTS = 3
 _TAIL = 4000
+_MOST_READ = 64 << 20
 _NOT_FOUND = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$|command not found: ([\w.+-]+)$")
 _BAD_SYNTAX = re.compile(
     r"\A\S*sh: (-c: line \d+: (syntax error|unexpected EOF)|\d+: Syntax error)"
@@ -22,10 +26,45 @@ async def run_check(workspace: Workspace, command: str, timeout: float) -> Check
 
     The caller holds `Service.core_for` meanwhile.
     """
+    outcome, _ = await _run(workspace, command, timeout, keeps_bytes=0)
+    return outcome
+
+
+async def run_check_for_findings(
+    workspace: Workspace, command: str, timeout: float
+) -> tuple[CheckOutcome, Findings]:
+    """Run a check as `run_check` does, and read the findings in the first 64 MB of its output.
+
+    A check that passes has no findings, whatever warnings it prints. The findings of one that
+    fails are incomplete if there are none, or if it timed out, was killed or printed more.
+    """
+    from subagents.checks.findings.reading import read_findings
+
+    outcome, result = await _run(workspace, command, timeout, _MOST_READ)
+    if result is None or outcome["status"] == "passed":
+        return outcome, Findings([], complete=result is not None)
+    output = result.start or result.output
+    findings = await anyio.to_thread.run_sync(read_findings, output, workspace.root)
+    # From 126 up, a shell's exit code means that a program was not found or was killed.
+    crashed = result.exit_code is None or 126 <= result.exit_code < 160
+    too_long = result.truncation is not None and result.truncation.size > _MOST_READ
+    if crashed or too_long or not findings.items:
+        findings = findings._replace(complete=False)
+    return outcome, findings
+
+
+async def _run(
+    workspace: Workspace, command: str, timeout: float, keeps_bytes: int
+) -> tuple[CheckOutcome, CommandResult | None]:
+    shell_command = ShellCommand(command, timeout, keeps_bytes=keeps_bytes)
     try:
-        result = await _run_alone(workspace, ShellCommand(command, timeout))
+        result = await _run_alone(workspace, shell_command)
     except (CoordinatorError, OSError) as error:
-        return unrunnable(command, describe(error))
+        return unrunnable(command, describe(error)), None
+    return _outcome_of(command, timeout, result), result
+
+
+def _outcome_of(command: str, timeout: float, result: CommandResult) -> CheckOutcome:
     code, output = result.exit_code, result.output.strip()
     if code == 0:
         return {"status": "passed", "command": command}

@@ -149,7 +149,8 @@ class RemoteWorkspace:
         except CoordinatorError as error:  # a failed setup's output can hold a key
             raise CoordinatorError(secrets.redact_cut(str(error), truncated=False)) from None
         output = secrets.redact_cut(result.output, truncated=result.truncation is not None)
-        return replace(result, output=output).redacted(secrets)
+        start = secrets.redact_cut(result.start, truncated=False)
+        return replace(result, output=output, start=start).redacted(secrets)
 
     async def end_background_jobs(self) -> int:
         count = 0

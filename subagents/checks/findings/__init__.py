@@ -1,0 +1,1 @@
+"""Findings: the single problems that a compiler, linter or test runner reports."""
