@@ -201,8 +201,9 @@ class Sandbox:
         place = self._root
         if self._spares_home:
             place = f"what {place} already holds, except for the home folder's dot files"
+        caches = "package caches of your own" if self._private_git else "package caches"
         return (
-            f"You can write only in {place}, {temp} and package caches, and not in git's data or "
+            f"You can write only in {place}, {temp} and {caches}, and not in git's data or "
             "an agent's configuration."
         )
 
