@@ -37,6 +37,7 @@ def setup(api: ExtensionAPI) -> None:
     api.on_system_prompt(hooks.describe_roles)
     api.on_turn_boundary(hooks.before_turn)
     api.on_before_idle(hooks.before_idle)
+    api.on_before_exit(hooks.before_exit)
     api.on_compaction(hooks.describe_roster)
     api.on_branch(hooks.after_branch)
     api.on_session_shutdown(hooks.shut_down)

@@ -195,6 +195,8 @@ class StartRequest(StartOptions, total=False):
     task: Required[str]
     items: list[str | Json]
     """They make it a batch."""
+    must_change: bool
+    """Set by a job that was given a target: see `Spec.must_change`."""
     schema: Annotated[
         Json,
         Option(
@@ -217,7 +219,7 @@ class StartRequest(StartOptions, total=False):
 _DECLARED = {
     name: get_args(annotation)
     for name, annotation in StartRequest.__annotations__.items()
-    if name not in ("task", "items")  # they are the work itself
+    if name not in ("task", "items", "must_change")  # they describe the work itself
 }
 TYPES: dict[str, Any] = {name: kind for name, (kind, _) in _DECLARED.items()}
 OPTIONS: dict[str, Option] = {name: option for name, (_, option) in _DECLARED.items()}

@@ -55,6 +55,7 @@ class SubagentSettings(SettingsSection):
     setup_timeout: PositiveFloat = 600
     check: str | None = None
     merge_check: str | None = None
+    max_checks: PositiveInt | None = None
     check_retries: NonNegativeInt = 2
     check_timeout: PositiveFloat = 600
     runners: dict[str, RunnerSettings] = Field(default_factory=dict)

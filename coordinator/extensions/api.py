@@ -121,6 +121,8 @@ class Extension:
         """Runs before each request, after all tool results. It may add messages."""
         self.on_before_idle = Registry[SessionHook]()
         """Runs after a final answer. Adding a message gives the model another turn."""
+        self.on_before_exit = Registry[TextHook]()
+        """Runs after the last answer of `coordinator -p`. Returns a reason to exit with 1."""
         self.on_compaction = Registry[TextHook]()
         """Returns text that must survive, to follow the summary."""
         self.on_branch = Registry[SessionHook]()

@@ -25,6 +25,9 @@ async def run_prompts(host: Host, session: AgentSession, prompts: Sequence[UserP
         return Outcome("limited", outcome.text, session.budget.limit_text, "cost_limit")
     if not outcome.text.strip():
         return Outcome("failed", error="The model ended without an answer")
+    for reason in await host.extensions.run(lambda api: api.on_before_exit, session):
+        if reason:
+            return Outcome("failed", outcome.text, reason)
     return outcome
 
 

@@ -26,6 +26,12 @@ from coordinator.transcript.messages import Json
 
 _UPDATE_INTERVAL = 0.1
 _LONGEST_ARGUMENT = 100_000
+_EXIT_AS_FAILED_STAGE = (
+    """trap 'set -- $? "${PIPESTATUS[@]}"; """
+    """if [[ $1 == 0 && ${!#} == 0 && $BASH_COMMAND != exit* ]]; then """
+    """for code; do [[ $code == 0 || $code == 141 ]] || exit $code; done; fi' EXIT; """
+)
+"""Unlike `pipefail`, it leaves `!`, `if` and `&&` as they are, and passes over SIGPIPE (141)."""
 
 
 async def bash(
@@ -33,7 +39,11 @@ async def bash(
 ) -> ToolResult:
     timeout = call.timeout or context.shared.bash_timeout or None
     before = await shell.watch()
-    result = await run_command(context, shell, ShellCommand(call.command, timeout), on_update)
+    # A child's report lists the commands that failed, so a pipe must not hide one.
+    is_child = bool(context.confinement)
+    shows_stage = is_child and "|" in call.command and not is_lookup(call.command)
+    command = ShellCommand(call.command, timeout, shows_failed_stage=shows_stage)
+    result = await run_command(context, shell, command, on_update)
     details: Json = {"exitCode": result.exit_code, "truncated": result.truncation is not None}
     notes = []
     if result.truncation:
@@ -104,13 +114,16 @@ def _arguments(context: ToolContext, command: ShellCommand) -> list[str]:
         )
     if "\0" in command.text:
         raise UsageError("A command cannot hold a NUL character; use printf '\\0'.")
-    encoded = os.fsencode(command.text)
+    text = command.text
+    if command.shows_failed_stage and os.path.basename(shared.shell) == "bash":
+        text = _EXIT_AS_FAILED_STAGE + text
+    encoded = os.fsencode(text)
     if len(encoded) <= _LONGEST_ARGUMENT:
-        return [shared.shell, *command.shell_options, "-c", command.text]
+        return [shared.shell, "-c", text]
     path, file = create_in(context.scratch, ".sh")
     with file:
         file.write(encoded)
-    return [shared.shell, *command.shell_options, str(path)]
+    return [shared.shell, str(path)]
 
 
 async def _stream(

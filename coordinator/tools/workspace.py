@@ -69,8 +69,8 @@ class ShellCommand:
     """In seconds. None means no limit."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables that are added to the workspace's own."""
-    shell_options: tuple[str, ...] = ()
-    """Arguments for the shell itself, such as `("-o", "pipefail")`."""
+    shows_failed_stage: bool = False
+    """If it ends with a pipe such as `pytest | tail`, a stage that failed gives the exit code."""
     keeps_network: bool = False
     """It may use the network even in a read-only workspace."""
     keeps_bytes: int = 0

@@ -1,6 +1,7 @@
 """Runs one check in a workspace."""
 
 import re
+from dataclasses import replace
 
 import anyio.to_thread
 
@@ -10,15 +11,15 @@ from coordinator.text import one_line
 from coordinator.tools.workspace import CommandResult, ShellCommand
 from subagents.checks.findings.model import Findings
 from subagents.checks.outcome import CheckOutcome, headline_of
+from subagents.checks.strict import strict
 
 _ATTEMPTS = 3
 _TAIL = 4000
 _MOST_READ = 64 << 20
-_NOT_FOUND = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$|command not found: ([\w.+-]+)$")
-_BAD_SYNTAX = re.compile(
-    r"\A\S*sh: (-c: line \d+: (syntax error|unexpected EOF)|\d+: Syntax error)"
-)
-_NO_MODULE = re.compile(r"\A\S*python[\d.]*: No module named ")
+_NOT_FOUND = re.compile(r"(?m)([\w.+-]+): (?:command )?not found$")
+_NOT_STARTED = re.compile(r"(?m)^(?:env|timeout|xargs): (?:.* )?\W?([\w.+-]+)\W?: No such file")
+_BAD_SYNTAX = re.compile(r"(?m)^bash: eval: line \d+: ((?:syntax error|unexpected EOF).*)")
+_NO_MODULE = re.compile(r"(?m)^\S*python[\d.]*: No module named (\S+)")
 
 
 async def run_check(workspace: Workspace, command: str, timeout: float) -> CheckOutcome:
@@ -56,7 +57,7 @@ async def run_check_for_findings(
 async def _run(
     workspace: Workspace, command: str, timeout: float, keeps_bytes: int
 ) -> tuple[CheckOutcome, CommandResult | None]:
-    shell_command = ShellCommand(command, timeout, keeps_bytes=keeps_bytes)
+    shell_command = replace(strict(command, timeout), keeps_bytes=keeps_bytes)
     try:
         result = await _run_alone(workspace, shell_command)
     except (CoordinatorError, OSError) as error:
@@ -67,6 +68,10 @@ async def _run(
 def _outcome_of(command: str, timeout: float, result: CommandResult) -> CheckOutcome:
     code, output = result.exit_code, result.output.strip()
     if code == 0:
+        # Under `!`, Python's exit code 1 for a missing module passes for an answer.
+        module = _named_in(command, _NO_MODULE.findall(output))
+        if module:
+            return unrunnable(command, f"Python has no module {module}")
         return {"status": "passed", "command": command}
     outcome: CheckOutcome = {"status": "failed", "command": command, "output": _end_of(output)}
     hints = list(result.hints)
@@ -104,7 +109,7 @@ async def _run_alone(workspace: Workspace, command: ShellCommand) -> CommandResu
 
 def found_no_program(outcome: CheckOutcome) -> bool:
     """That may be the command's fault, or a script that the child was to write or has removed."""
-    missing = outcome.get("exitCode") in (126, 127) or _NO_MODULE.match(outcome.get("output", ""))
+    missing = outcome.get("exitCode") in (126, 127) or _NO_MODULE.search(outcome.get("output", ""))
     return bool(missing) or outcome["status"] == "unrunnable"
 
 
@@ -116,13 +121,19 @@ def describe_failure(outcome: CheckOutcome) -> str:
 
 
 def _fault_of_command(command: str, code: int, output: str) -> str | None:
-    if code == 2 and _BAD_SYNTAX.match(output):
-        return one_line(output.partition("\n")[0])
-    words = re.split(r"[\s;&|()`]+", command)
-    for found in _NOT_FOUND.finditer(output) if code == 127 else ():
-        if (program := found[1] or found[2]) in words:
-            return f"{program} is not on the PATH"
+    bad_syntax = _BAD_SYNTAX.search(output)
+    if code == 2 and bad_syntax:
+        return one_line(bad_syntax[1])
+    program = _named_in(command, _NOT_FOUND.findall(output) + _NOT_STARTED.findall(output))
+    if code == 127 and program:
+        return f"{program} is not on the PATH"
     return None
+
+
+def _named_in(command: str, names: list[str]) -> str | None:
+    """The first name that the check itself holds. Any other comes from the code under test."""
+    words = re.split(r"[\s;&|()`]+", command)
+    return next((name for name in names if name in words), None)
 
 
 def _end_of(output: str) -> str:

@@ -8,8 +8,10 @@ import re
 import shlex
 
 from coordinator import UsageError
-from subagents.items.templates import Item, fill
+from subagents.items.templates import Item, fill, unescape
 
+_TEXT = re.compile(r"\$\{[^{}\n'\"]*\}|\{\{[^{}\n'\"]*\}\}|\\\{[^{}\n'\"]{1,200}\}")
+"""Braces that are no placeholder, in or out of quotes: `${word}`, `{{word}}` and `\\{word}`."""
 _TOKEN = re.compile(r"\{[^{}\n]{1,200}\}|\$\(\(?|\$\{|\$'|<<<?|.", re.DOTALL)
 _PLAIN = re.compile(r"[\w./+-]+", re.ASCII)
 _KEYWORD = re.compile(
@@ -21,7 +23,9 @@ _UNQUOTED_OPENERS = _OPENERS | {"(": ")", "'": "'", "$'": "$'"}
 _REFERENCES = {'"': "${%s}", "'": "'\"${%s}\"'", "$'": "'\"${%s}\"$'"}
 
 
-def command_for(template: str, item: Item) -> str:
+def command_for(template: str, item: Item | None) -> str:
+    if item is None:
+        return unescape(template)
     filled, variables = "", dict[str, str]()
     closers: list[str] = []
     """What ends each open quote or bracket."""
@@ -29,6 +33,10 @@ def command_for(template: str, item: Item) -> str:
     while found := _TOKEN.match(template, at):
         token, inside = found[0], closers[-1] if closers else ""
         quoted = inside in _REFERENCES
+        text = _TEXT.match(template, at)
+        if text:
+            filled, at = filled + fill(text[0], item), text.end()
+            continue
         if len(token) > 2 and token[0] == "{":
             if (value := _value_of(token, item)) is not None:
                 if after_heredoc or "))" in closers:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from coordinator import Transcript, Workspace, custom_message
+from coordinator import CoordinatorError, Transcript, Workspace, custom_message
 from coordinator.transcript.messages import tool_calls
 from subagents.copies import outputs
+from subagents.copies.index import update_index
 from subagents.copies.ways import Copy, CopyPlan, Way
 from subagents.isolation.start_point import starting_point
 from subagents.merging import notices
@@ -62,6 +63,8 @@ class Copies:
         self._ledgers: dict[str, Ledger] = {}
         """The ledger of each child that this process has given a copy."""
         self._open_copies: dict[str, _OpenCopy] = {}
+        self._temporary: dict[Workspace, Copy] = {}
+        """The copies that `workspace_on` has open."""
         self._batch: tuple[object, int, Snapshot] | None = None
 
     def saved_work(self, ledger: Ledger) -> SavedWork:
@@ -109,7 +112,21 @@ class Copies:
             locate(workspace.root)
         if saved.root not in ("", workspace.root):
             self._tell(transcript, notices.moved(workspace.root))
+        with suppress(CoordinatorError):  # it can work without this, and its check tries again
+            await self._show_earlier_files(copy, child, snapshot.tree, plan.tree)
         return copy, workspace
+
+    async def _show_earlier_files(self, copy: Copy, child: Child, users: str, tree: str) -> None:
+        """Let a child's git see the new files of the work that it starts from."""
+        added, _ = await self.added_and_edited(users, tree)
+        if not added:
+            return
+        writer = copy.workspace(child.folder / "scratch", readonly=False)
+        try:
+            await update_index(writer, added, drop_deleted=False)
+        finally:
+            if child.spec.isolation != "cluster":  # there it is the child's own workspace
+                await writer.close()
 
     @asynccontextmanager
     async def workspace_on(
@@ -122,12 +139,36 @@ class Copies:
         plan = await self._plan(snapshot, tree, snapshot.git.head)
         copy = await self._open(kind, plan, None, lambda _: None, False)
         workspace = copy.workspace(scratch, readonly=False)
+        self._temporary[workspace] = copy
         try:
+            changes = await self._store.changes(snapshot.tree, tree)
+            if any(change.adds or change.deletes for change in changes):
+                added, _ = await self.added_and_edited(snapshot.tree, tree)
+                await update_index(workspace, added, drop_deleted=True)
             yield workspace
         finally:
+            del self._temporary[workspace]
             with anyio.CancelScope(shield=True):
                 await workspace.close()
                 await copy.release()
+
+    async def tree_in(self, workspace: Workspace) -> str:
+        """The present files of a workspace that `workspace_on` has open."""
+        return await self._temporary[workspace].save()
+
+    async def added_and_edited(self, old: str, new: str) -> tuple[list[str], list[str]]:
+        """The files that only the `new` tree has, and the others in which the two trees differ.
+
+        The paths are from the working folder.
+        """
+        changes = await self._store.changes(old, new) if old != new else []
+        added = [change.path for change in changes if change.adds]
+        edited = [change.path for change in changes if not change.adds]
+        return self._from_working_folder(added), self._from_working_folder(edited)
+
+    def files_written_by_hand(self, child: Child) -> set[str]:
+        """What a running child has given to `write` or `edit`, from its working folder."""
+        return set(self._from_working_folder(list(self._open_copies[child.id].named_files())))
 
     async def _snapshot_for(self, child: Child, asked: int) -> Snapshot:
         """The items of a batch share one, until a merge changes the files."""

@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from coordinator import Json, UsageError
+from coordinator.text import one_line
 
 Item: TypeAlias = str | Json
 
-_BRACES = re.compile(r"\{([^{}\n]{1,200})\}")
+_BRACES = re.compile(r"\$\{[^{}\n]*\}|\{\{[^{}\n]*\}\}|(?P<escape>\\)?\{(?P<name>[^{}\n]{1,200})\}")
+"""The first two forms, `${word}` and `{{word}}`, have no `name` and so stay text."""
+_WORD = re.compile(r"[^\W\d][\w-]*(\.[\w-]+)*")
+"""What looks like the name of a field, unlike `{}`, `{a,b}`, `{3}` or `{print $1}`."""
 _ABSENT = object()
 
 
@@ -25,43 +29,65 @@ def item_text(item: Item) -> str:
 def fill(template: str, item: Item, quote: Callable[[str], str] = str) -> str:
     """Put in `{item}` and each `{field}`, through `quote`. Other braces stay text.
 
+    `\\{word}` becomes the text `{word}`.
     It takes one pass, so that braces inside a value stay text too.
     """
 
     def replace(braces: re.Match[str]) -> str:
-        value = _field(item, braces[1])
+        name = braces["name"]
+        value = _field(item, name) if name else _ABSENT
+        if braces["escape"]:
+            is_placeholder = value is not _ABSENT or _WORD.fullmatch(name)
+            return braces[0][1:] if is_placeholder else braces[0]
         return braces[0] if value is _ABSENT else quote(text_of(value))
 
     return _BRACES.sub(replace, template)
 
 
+def unescape(template: str) -> str:
+    """Turn each `\\{word}` into the text `{word}`, where there is no item to fill in."""
+    return _BRACES.sub(lambda found: fill(found[0], "") if found["escape"] else found[0], template)
+
+
 def task_for(template: str, item: Item) -> str:
     if any(_field(item, name) is not _ABSENT for name in names_in(template)):
         return fill(template, item)
-    return f"{template}\n\nItem: {text_of(item)}"
+    return f"{unescape(template)}\n\nItem: {text_of(item)}"
 
 
 def names_in(template: str) -> list[str]:
-    return list(dict.fromkeys(_BRACES.findall(template)))
+    names = (found["name"] for found in _BRACES.finditer(template) if not found["escape"])
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def refuse_placeholders(template: str, allowed: Collection[str], problem: str) -> None:
+    """Refuse each `{word}` that is not `allowed`. `problem` says what is wrong with that word."""
+    for name in names_in(template):
+        if name not in allowed and _WORD.fullmatch(name):
+            raise UsageError(f"{{{name}}} {problem}. To keep it as text, write \\{{{name}}}")
 
 
 def require_fields(template: str, items: Sequence[Item]) -> None:
-    """Refuse a field that only some items have, or have in another case: children would get its
-    bare name."""
-    keys = {key for item in items if isinstance(item, dict) for key in item} | {"item"}
+    """Refuse a placeholder that some item cannot fill, since its child would get the bare name."""
+    if not items:
+        return
+    keys = {key: None for item in items if isinstance(item, dict) for key in item} | {"item": None}
     names = names_in(template)
-    unnamed = {key.lower(): key for key in keys - {"item", *names}}
+    unnamed = {key.lower(): key for key in keys if key != "item" and key not in names}
+    filled = []
     for name in names:
-        if name not in keys and name.lower() in unnamed and f"${{{name}}}" not in template:
+        if name not in keys and name.lower() in unnamed:
             raise UsageError(f"The items have no {{{name}}}; write {{{unnamed[name.lower()]}}}")
-        known = name in keys or name.partition(".")[0] in keys
-        if known and any(_field(item, name) is not _ABSENT for item in items):
-            for number, item in enumerate(items, 1):
-                if _field(item, name) is _ABSENT:
-                    raise UsageError(
-                        f"Item {number:,} has no field {name!r}, which other items have; "
-                        f"add it there, or leave {{{name}}} out"
-                    )
+        lacking = [n for n, item in enumerate(items, 1) if _field(item, name) is _ABSENT]
+        if not lacking:
+            filled.append(name)
+        elif len(lacking) < len(items):
+            raise UsageError(
+                f"Item {lacking[0]:,} has no field {name!r}, which other items have; "
+                f"add it there, or leave {{{name}}} out"
+            )
+    offered = one_line(", ".join(f"{{{key}}}" for key in keys), 200)
+    refuse_placeholders(template, filled, f"is no field of the items, which have {offered}")
 
 
 def _field(item: Item, name: str) -> object:

@@ -112,7 +112,10 @@ def _capped(run: Run, body: str, limit: int) -> str:
 
 
 def progress_of(batch: Batch) -> str:
-    statuses = Counter(member.status for member in batch.members)
+    statuses = Counter(
+        "needed no change" if member.run.needs_no_change else member.status
+        for member in batch.members
+    )
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     if isinstance(batch, Workflow):
         return f"Its children: {counts or 'none'}"

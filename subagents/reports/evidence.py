@@ -11,7 +11,7 @@ from coordinator.transcript.usage import sum_usage
 from coordinator.undo.checkpoints import CHANGED
 from subagents.reports.commands import left_failing
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
-from subagents.state.entries import details_of, notes_read_in
+from subagents.state.entries import CHECK_OUTPUTS, details_of, notes_read_in
 
 _POINTS_BACK = re.compile(
     r"\b(above|earlier|previous|already|as (noted|described|mentioned))", re.I
@@ -35,6 +35,8 @@ def build_report(run: Run, result: RunResult, entries: Sequence[Entry], late: Ev
         report["reason"] = result.reason
     if run.check:
         report["check"] = run.check
+    if result.needs_no_change:
+        report["needsNoChange"] = True
     if run.subagent.escalation:
         report["escalation"] = run.subagent.escalation
     if failing := left_failing(entries):
@@ -88,6 +90,9 @@ def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
                     failed.append(one_line(str(command), 100))
             elif message["toolName"] in ("write", "edit") and not message["isError"]:
                 changed[details.get("path", "?")] = False
+        elif entry.get("customType") == CHECK_OUTPUTS:
+            paths = one_line(", ".join(entry["data"]["paths"]), 500)
+            flags.append(f"left out, since the check wrote it: {paths}")
         elif entry.get("customType") == CHANGED:
             overlapping = set(entry["data"]["overlapping"])
             for name in entry["data"]["files"]:

@@ -16,16 +16,13 @@ from subagents.state.children import (
     Child,
     Ending,
     Evidence,
-    Run,
     RunResult,
     Workflow,
-    children_of,
 )
 from subagents.state.entries import read_report
 
 _LISTED_FAILURES = 20
 _MOST_SHOWN = 50
-_ALIKE = 3
 
 
 def result_line(member: Child) -> Json:
@@ -47,27 +44,6 @@ def result_line(member: Child) -> Json:
         "commands_failed": evidence.get("failed", []),
         "merged": member.merge == "merged",
     }
-
-
-def fault_of_check(run: Run) -> str | None:
-    """Why this member's end shows that its batch's check cannot run for any item."""
-    if not run.check or run.check["status"] == "passed" or not run.batch_run:
-        return None
-    from subagents.checks.command import describe_failure, found_no_program
-
-    if not found_no_program(run.check):
-        return None
-    runs = [member.run for member in children_of(run.batch_run.subagent)]
-    checks = [
-        each.check
-        for each in runs
-        if each.check and each.batch_run is run.batch_run and (each.settled or each is run)
-    ]
-    if run.check["status"] == "unrunnable":
-        hopeless = all(check["status"] != "passed" for check in checks)
-    else:
-        hopeless = len(checks) >= _ALIKE and all(map(found_no_program, checks))
-    return one_line(describe_failure(run.check), 500) if hopeless else None
 
 
 def remarks_on(batch: Batch) -> list[str]:

@@ -10,6 +10,7 @@ from subagents.reports.evidence import build_report
 from subagents.reports.tags import TaggedText
 from subagents.run.child import escalating, run_file
 from subagents.run.child.agent import ChildAgent
+from subagents.run.early_stop import FirstResults
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Subagent
 from subagents.state.entries import INPUTS
@@ -32,6 +33,8 @@ class Execution:
         """For a batch: the members that it has launched, and that still wait for their slot."""
         self.blocked: str | None = None
         """For a batch: the failure that all its items would meet, and so none is begun."""
+        self.first_results: FirstResults | None = None
+        """For a batch."""
         self.evidence = Evidence()
         """For a workflow: what its calls have shown."""
         self._service = service

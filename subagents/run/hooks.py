@@ -1,5 +1,7 @@
 """The hooks that tie a team to its session's turns, compactions, branches and end."""
 
+import time
+
 from coordinator import AgentSession, Event, custom_message
 from coordinator.text import counted
 from subagents.migration.opening import migrate
@@ -19,6 +21,7 @@ from subagents.state.children import Child
 
 _ROSTER_SIZE = 200
 _JUST_REOPENED = "subagents.reopened"
+_OPENED_AT = "subagents.opened_at"
 
 
 async def attach(service: Service, session: AgentSession) -> None:
@@ -28,6 +31,7 @@ async def attach(service: Service, session: AgentSession) -> None:
     team = session.state[TEAM] = Team(service, session, above)
     await migrate(service.host, team.roster, team.ledger, session.top.transcript)
     session.state[_JUST_REOPENED] = session.transcript.saved
+    session.state[_OPENED_AT] = time.time()
     for problem in team.roster.damage[:5]:
         service.host.warn(problem)
     for child in team.roster.children:
@@ -116,6 +120,26 @@ async def before_idle(session: AgentSession) -> None:
     while roster.active and not roster.asking and not session.queues.steering:
         await team.wait([run.subagent for run in roster.active])
     team.delivery.deliver()
+
+
+async def before_exit(session: AgentSession) -> str | None:
+    """Returns why the user's files still fail a check that a child has failed in them."""
+    team = team_of(session)
+    if not team:
+        return None
+    failed = [
+        child
+        for child in team.roster.children
+        if child.run.check
+        and child.run.check["status"] == "failed"
+        and (child.run.ended or 0) >= session.state[_OPENED_AT]
+        and not (child.spec.isolation or child.spec.readonly)
+    ]
+    if not failed:
+        return None
+    from subagents.run.last_check import check_once_more
+
+    return await check_once_more(team, failed)
 
 
 async def describe_roster(session: AgentSession) -> str | None:

@@ -42,6 +42,17 @@ _CHECK_FAILED = (
 )
 CHECK_FAILED = _CHECK_FAILED.format(give_up="call give_up")
 RUNNER_CHECK_FAILED = _CHECK_FAILED.format(give_up=_RUNNER_GIVES_UP)
+_MUST_CHANGE = "If nothing needs to change, {confirm}. Otherwise, changing nothing is a failure."
+_NO_CHANGE = (
+    "[System notice] Your report was not accepted, since you changed no file. Do the task; or if "
+    "nothing needs to change, {confirm}; or {give_up} if you cannot do it."
+)
+_CONFIRMS = "call nothing_to_change with the reason, and then report"
+_RUNNER_CONFIRMS = "begin your final message with NOTHING TO CHANGE: and the reason"
+MUST_CHANGE = _MUST_CHANGE.format(confirm=_CONFIRMS)
+RUNNER_MUST_CHANGE = _MUST_CHANGE.format(confirm=_RUNNER_CONFIRMS)
+NO_CHANGE = _NO_CHANGE.format(confirm=_CONFIRMS, give_up="call give_up")
+RUNNER_NO_CHANGE = _NO_CHANGE.format(confirm=_RUNNER_CONFIRMS, give_up=_RUNNER_GIVES_UP)
 ESCALATED = (
     "[System notice] Another agent tried this task and failed. {files}\n\nIts last answer, which "
     "may be untrue: {answer}\n\nWhat went wrong: {error}"
@@ -73,6 +84,8 @@ def surroundings(spec: Spec, root: str, writable: Sequence[str]) -> str:
     if spec.isolation != "cluster":  # a worker may have another
         lines.append(system_line())
     lines.append(ISOLATED if spec.isolation else f"Working directory: {root}")
+    if spec.must_change:
+        lines.append(RUNNER_MUST_CHANGE if spec.runner else MUST_CHANGE)
     commits = ".git" in writable and not spec.isolation and not spec.readonly
     if commits:
         lines.append("The user lets you write git too, so commit if your task says so.")

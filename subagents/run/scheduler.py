@@ -14,6 +14,7 @@ from coordinator.errors import describe
 from coordinator.session.callers import ModelCaller
 from subagents.run import batches
 from subagents.run.dependencies import Dependencies, inputs_for
+from subagents.run.early_stop import FirstResults, fault_of_check
 from subagents.run.execution import Caps, Execution
 from subagents.run.service import TOOL, Owner, Service
 from subagents.state.anchors import save_follow_up
@@ -132,7 +133,7 @@ class Scheduler:
             result = RunResult("failed", error=describe(error), reason="host_error")
         finally:
             execution.closing = True
-            self._stop_batch_if_blocked(execution)
+            self._stop_batch_if_blocked(execution, result)
             with anyio.CancelScope(shield=True):
                 result, evidence = await self._close(execution, result)
                 report, saved = await execution.save(result, evidence)
@@ -151,6 +152,7 @@ class Scheduler:
         self._roster.set_running(run)
         if isinstance(subagent, Workflow):
             return await self._service.run_script(self._session, subagent, file, self._caps.of(run))
+        execution.first_results = FirstResults(subagent)
         await self._launch_members(execution, subagent)
         await self.until_settled(subagent.members)
         room = self._service.settings.max_report_characters
@@ -195,19 +197,25 @@ class Scheduler:
             elif not member.run.settled:
                 self._roster.end(member.run, stopped_report(member.run.number, reason), saved=False)
 
-    def _stop_batch_if_blocked(self, member: Execution) -> None:
+    def _stop_batch_if_blocked(self, member: Execution, result: RunResult | None) -> None:
         """Those at work go on, since cutting their requests off would waste what they cost."""
         batch = member.run.batch_run and self.executions.get(member.run.batch_run)
         if not batch or batch.blocked or not member.begun:
             return
         outages = member.agent and member.agent.outages
-        cause = (outages.blocked if outages else None) or batches.fault_of_check(member.run)
-        if cause := cause or self._session.budget.lineage[-1].storage_error:
-            batch.blocked = cause
-            begun = {run for run, execution in self.executions.items() if execution.begun}
-            members = children_of(batch.run.subagent)
-            queued = [m for m in members if m.status == "queued" and m.run not in begun]
-            self._stop_members(queued, f"Not started: {cause}")
+        cause = (outages.blocked if outages else None) or fault_of_check(member.run)
+        cause = cause or self._session.budget.lineage[-1].storage_error
+        alike = None
+        if batch.first_results and result:
+            alike = batch.first_results.add(member.run, result)
+        if not cause and not alike:
+            return
+        begun = {run for run, execution in self.executions.items() if execution.begun}
+        members = children_of(batch.run.subagent)
+        queued = [m for m in members if m.status == "queued" and m.run not in begun]
+        if cause or queued:
+            batch.blocked = cause or alike
+            self._stop_members(queued, f"Not started: {batch.blocked}")
 
     async def _veto(self, run: Run) -> str | None:
         """Show the guards a start that a crash cut off before they had seen it."""

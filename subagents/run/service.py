@@ -13,6 +13,7 @@ import anyio
 from coordinator import AgentSession, Budget, Host, Tool, Transcript, UsageError
 from coordinator.resources.selection import is_builtin
 from coordinator.text import counted
+from subagents.checks.slots import CheckSlots
 from subagents.isolation.workspaces import Workspaces
 from subagents.run.consent import Consents
 from subagents.run.roles import load_roles, usable
@@ -63,7 +64,7 @@ class Service:
         self.started_runners: set[str] = set()
         """Those that have opened a session, so that a failed start is not their set-up's fault."""
         self.workspaces = Workspaces(host, self.settings)
-        self._cores = anyio.Semaphore(_count_cores())
+        self._check_slots = CheckSlots(self.settings.max_checks or _count_cores())
         self.consents = Consents(host)
         self._warned: set[str] = set()
 
@@ -90,9 +91,13 @@ class Service:
             tools[TOOL] = delegate
         return tools
 
-    def core_for(self, isolation: IsolationKind | None) -> AbstractAsyncContextManager[object]:
+    def core_for(
+        self, isolation: IsolationKind | None, *, alone: bool = False
+    ) -> AbstractAsyncContextManager[object]:
         """To hold while a check runs. A cluster's workers share out their own cores."""
-        return nullcontext() if isolation == "cluster" else self._cores
+        if isolation == "cluster" and not alone:
+            return nullcontext()
+        return self._check_slots.take(alone=alone)
 
     def require_key(self, spec: Spec) -> None:
         if spec.provider != RUNNER:

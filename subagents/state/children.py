@@ -23,6 +23,7 @@ EndReason: TypeAlias = (
         "gave_up",
         "invalid_report",  # its answer does not match the schema
         "no_answer",
+        "no_change",  # it had to change something, or to confirm that nothing needs to
         "agent_error",  # its provider or its runner failed
         "host_error",  # something else failed, such as making its copy or saving its report
         "vetoed",  # an extension refused its start
@@ -92,6 +93,7 @@ class RunResult(NamedTuple):
     value: Any = None
     reason: EndReason | None = None
     """None only if the status is `done`."""
+    needs_no_change: bool = False
 
 
 class Report(TypedDict):
@@ -109,6 +111,8 @@ class Report(TypedDict):
     value: NotRequired[Any]
     """The answer as JSON, for a child with a schema."""
     check: NotRequired[CheckOutcome]
+    needsNoChange: NotRequired[bool]
+    """The child changed nothing, and confirmed that this is right."""
     escalation: NotRequired[Escalation]
     evidence: Evidence
     usage: Usage
@@ -153,6 +157,8 @@ class Run:
     question_shown: bool = False
     check: CheckOutcome | None = None
     """Its latest. While the run is unfinished, a failure is one that the child is mending."""
+    needs_no_change: bool = False
+    """From its report."""
     left_failing: Sequence[str] = ()
     """The commands that it left failing, unless a check has passed since."""
     unsaved: Report | None = None
@@ -170,6 +176,7 @@ class Run:
     def take_outcome(self, report: Report) -> None:
         self.reason = report.get("reason")
         self.check = report.get("check")
+        self.needs_no_change = report.get("needsNoChange", False)
         if not self.check or self.check["status"] != "passed":
             self.left_failing = report["evidence"].get("leftFailing", ())
 
@@ -299,7 +306,7 @@ class Child(_Identity):
         from subagents.checks.quoting import command_for
 
         template, item = self.spec.check, self.whole_item
-        return command_for(template, item) if template and item else template
+        return command_for(template, item) if template else None
 
     @property
     def unmerged(self) -> bool:

@@ -25,11 +25,14 @@ RUN_END = "subagents.run_end"
 INPUTS = "subagents.inputs"
 INVALID = "subagents.invalid"
 CHECK_FAILED = "subagents.check_failed"
+CHECK_OUTPUTS = "subagents.check_outputs"
+NO_CHANGE = "subagents.no_change"
 ESCALATED = "subagents.escalated"
 JOB_PROGRAM = "subagents run"
 """The `program` in the header of a job's session."""
 ASK = "ask_parent"
 GIVE_UP = "give_up"
+NOTHING_TO_CHANGE = "nothing_to_change"
 
 Access: TypeAlias = Literal["write", "read", "watch"]
 """What an open reservation in a child's file means: a crash, which the session's writer records

@@ -34,6 +34,8 @@ class Spec:
     check: str | None = None
     """A command, in which an item is still to be filled in."""
     protect: tuple[str, ...] = ()
+    must_change: bool = False
+    """It fails if it changes nothing, unless it confirms that nothing needs to change."""
     escalate: str | None = None
     """The model for a fresh attempt, as `provider/id`."""
     escalate_thinking: ThinkingLevel | None = None

@@ -118,7 +118,18 @@ def test_fields_fill_a_task_or_a_command():
 def test_a_field_in_another_case_is_refused_unless_it_is_the_shells():
     with pytest.raises(UsageError, match=r"no \{owner}; write \{Owner}"):
         require_fields("test {owner}", [{"Owner": "a"}])
-    require_fields("PATH=${PATH} make {Owner} {owner}", [{"Owner": "a", "path": "b"}])
+    require_fields("PATH=${PATH} make {Owner}", [{"Owner": "a", "path": "b"}])
+
+
+def test_a_word_that_no_item_has_is_refused_unless_it_is_marked_as_text():
+    for name, item in (("file", "a"), ("item.path", "a"), ("report.why", {"report": {}})):
+        with pytest.raises(UsageError, match=rf"{{{name}}} is no field .* write \\{{{name}}}"):
+            require_fields(f"Do {{{name}}}", [item])
+    text = r"\{file} \{item} ${item} {{item}} {} {a,b} {print $1} a\{3}"
+    require_fields(text, ["a"])
+    shown = r"{file} {item} ${item} {{item}} {} {a,b} {print $1} a\{3}"
+    assert task_for(text, "a") == f"{shown}\n\nItem: a"
+    assert task_for(text + " {item}", "a") == f"{shown} a"
 
 
 def echo(request):

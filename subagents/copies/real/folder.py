@@ -27,6 +27,8 @@ from subagents.copies.ways import CopyPlan, set_up
 T = TypeVar("T")
 _STARTUP = Path(__file__).parent / "startup/sitecustomize.py"
 _COARSEST_CLOCK = 2
+_BOUND_TO_SOURCE = ("CMakeCache.txt", "meson-private")
+"""A build folder with one of these would compile the user's files, so a copy goes without it."""
 
 
 class RealCopy:
@@ -178,6 +180,8 @@ class RealCopy:
         for path in paths:
             entry, parent = environment.survey.entries[path], path.rpartition("/")[0]
             if path in self._pristine or (parent and not is_folder(self._pristine, parent)):
+                continue
+            if any(f"{path}/{name}" in environment.survey.entries for name in _BOUND_TO_SOURCE):
                 continue
             # The user may have removed it since, or may not be able to read it.
             with suppress(FileNotFoundError, PermissionError, IsADirectoryError):

@@ -26,7 +26,14 @@ from subagents.run.planning.toolset import permitted
 from subagents.run.runners.choosing import model_for
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child, Delay, Evidence, RunResult, Subagent
-from subagents.state.entries import GIVE_UP, INVALID, entries_of_run, notes_read_in, open_question
+from subagents.state.entries import (
+    GIVE_UP,
+    INVALID,
+    NOTHING_TO_CHANGE,
+    entries_of_run,
+    notes_read_in,
+    open_question,
+)
 from subagents.state.roster import Roster
 
 if TYPE_CHECKING:
@@ -154,6 +161,9 @@ class ChildAgent:
         await host.tools_ready(owner.session)
         pool = service.tools_for_children(owner) | child_tools()
         pool = {name: tool for name, tool in pool.items() if permitted(tool, spec, owner)}
+        names = [*spec.tools, *_ALWAYS]
+        if spec.must_change:
+            names.append(NOTHING_TO_CHANGE)
         if owner.spec and owner.spec.isolation == "cluster":
             raise UsageError("A subagent on a cluster cannot have subagents; do the work yourself")
         workspace = await service.workspaces.open(
@@ -165,7 +175,7 @@ class ChildAgent:
                 transcript,
                 model=model,
                 thinking=model.clamp_thinking(child.thinking),
-                tools=[pool[name] for name in [*spec.tools, *_ALWAYS] if name in pool],
+                tools=[pool[name] for name in names if name in pool],
                 workspace=workspace,
                 budget=budget,
                 label=child.label,
@@ -190,7 +200,7 @@ class ChildAgent:
         while True:
             result = await self._answer(session)
             await self._end_jobs(session)
-            if result.status != "done" or not self.child.checked:
+            if result.status != "done" or not (self.child.checked or self.child.spec.must_change):
                 return result
             from subagents.run.child.checker import Checker
 

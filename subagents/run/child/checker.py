@@ -1,17 +1,18 @@
 """Decides whether a child's answer stands: by its check, and by what it may not change."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from coordinator import AgentSession, Call, Json, custom_message
 from coordinator.session.callers import ProgramCaller
 from coordinator.text import one_line
-from subagents.checks.command import describe_failure, run_check, unrunnable
+from subagents.checks.command import describe_failure, unrunnable
 from subagents.checks.outcome import CheckOutcome
 from subagents.run import prompts
+from subagents.run.child.checking import CheckInCopy, CheckRunner
+from subagents.run.child.mailbox import confirmed_no_change
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child, RunResult
-from subagents.state.entries import CHECK_FAILED, entries_of_run
+from subagents.state.entries import CHECK_FAILED, NO_CHANGE, entries_of_run
 from subagents.state.roster import Roster
 
 
@@ -42,14 +43,15 @@ class Checker:
         self._roster = roster
         self._child = child
         self._session = session
+        self._needs_no_change = False
 
     async def judge(self, answer: RunResult) -> RunResult | None:
         """Return how the run ends, or None if the child was told to try again."""
-        for step in (self._check,):
+        for step in (self._check, self._require_change):
             objection = await step(answer)
             if objection:
                 return self._send_back(objection)
-        return answer
+        return answer._replace(needs_no_change=self._needs_no_change)
 
     def _send_back(self, objection: Objection) -> RunResult | None:
         entries = entries_of_run(self._session.transcript, self._child.run.number)
@@ -65,7 +67,7 @@ class Checker:
         spec = self._child.spec
         if not spec.check and not spec.protect:
             return None
-        outcome = await self._outcome(self._session)
+        outcome = await self._outcome()
         self._roster.set_check(self._child.run, outcome)
         if outcome["status"] == "passed":
             return None
@@ -80,35 +82,56 @@ class Checker:
         notice = template.format(failure=failure)
         return Objection(CHECK_FAILED, notice, chances, ending, {"check": outcome})
 
-    async def _outcome(self, session: AgentSession) -> CheckOutcome:
+    async def _require_change(self, answer: RunResult) -> Objection | None:
+        """The step that asks a child which has changed nothing whether it meant that."""
+        spec = self._child.spec
+        if not spec.must_change or await self._changed():
+            return None
+        entries = entries_of_run(self._session.transcript, self._child.run.number)
+        if confirmed_no_change(entries, in_text=bool(spec.runner)):
+            self._needs_no_change = True
+            return None
+        notice = prompts.RUNNER_NO_CHANGE if spec.runner else prompts.NO_CHANGE
+        error = "It changed nothing, and did not confirm that nothing needs to change."
+        ending = RunResult("failed", answer.text, error, reason="no_change")
+        return Objection(NO_CHANGE, notice, 1, ending)
+
+    async def _outcome(self) -> CheckOutcome:
         command = self._child.check_command or ""
         outcome = await self._violation(command)
         if outcome is None and command:
-            outcome = await self._run(session, command)
+            outcome = await self._run(command)
             if outcome["status"] == "passed":  # it ran the child's code, which can write too
                 outcome = await self._violation(command) or outcome
         return outcome or {"status": "passed", "command": command}
 
-    async def _run(self, session: AgentSession, command: str) -> CheckOutcome:
-        service, run = self._service, self._child.run
+    async def _run(self, command: str) -> CheckOutcome:
+        service, session, child = self._service, self._session, self._child
         # A model may have written it, so it must not be a way around a guard on commands.
         call = Call(session, "check", "bash", {"command": command}, ProgramCaller())
         if reason := await service.host.extensions.veto(call):
             return unrunnable(command, reason)
-        self._roster.set_activity(run, "waiting to be checked", "check")
-        async with service.core_for(self._child.spec.isolation):
-            self._roster.set_activity(run, f"checking: {command}", "check")
-            async with session.checkpoint() if session.in_place else nullcontext():
-                return await run_check(session.workspace, command, service.settings.check_timeout)
+        runner = CheckRunner(service, child, session, self._show)
+        if not child.spec.isolation or child.spec.readonly:
+            return await runner.run(session.workspace)
+        workspaces, owner = service.workspaces, self._owner.session
+        copies = await workspaces.copies(owner)
+        return await CheckInCopy(service, runner, copies, workspaces.ledger(owner)).run()
+
+    def _show(self, activity: str) -> None:
+        self._roster.set_activity(self._child.run, activity, "check")
+
+    async def _changed(self) -> list[str]:
+        workspaces, owner = self._service.workspaces, self._owner.session
+        copies = await workspaces.copies(owner)
+        return await copies.changed(workspaces.ledger(owner), self._child)
 
     async def _violation(self, command: str) -> CheckOutcome | None:
         if not (globs := self._child.spec.protect) or not self._child.spec.isolation:
             return None
         from subagents.checks.protecting import protected_among
 
-        workspaces, owner = self._service.workspaces, self._owner.session
-        copies = await workspaces.copies(owner)
-        paths = protected_among(await copies.changed(workspaces.ledger(owner), self._child), globs)
+        paths = protected_among(await self._changed(), globs)
         if not paths:
             return None
         reason = f"protected files were changed: {one_line(', '.join(paths), 500)}"

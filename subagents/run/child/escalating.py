@@ -9,7 +9,7 @@ from subagents.state.children import Child, Escalation, RunResult
 from subagents.state.entries import ESCALATED, INPUTS, NOTICE, notes_read_in
 
 _TOLD = 5000
-_MODELS_FAULT = ("check_failed", "gave_up", "invalid_report", "no_answer")
+_MODELS_FAULT = ("check_failed", "gave_up", "invalid_report", "no_answer", "no_change")
 
 
 def is_due(child: Child, result: RunResult) -> bool:

@@ -1,20 +1,32 @@
 """What passes between a child at work and its parent, and the tools that only children have."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 
 from pydantic import BaseModel, Field
 
-from coordinator import AgentSession, Call, Entry, Json, Tool, ToolResult, text_result, typed_tool
+from coordinator import (
+    AgentSession,
+    Call,
+    Entry,
+    Json,
+    Tool,
+    ToolResult,
+    text_of,
+    text_result,
+    typed_tool,
+)
 from coordinator.aio import Notifier
 from coordinator.transcript.messages import user_message
 from subagents.run import prompts
 from subagents.state.children import Child
-from subagents.state.entries import ASK, GIVE_UP, details_of
+from subagents.state.entries import ASK, GIVE_UP, NOTHING_TO_CHANGE, details_of
 from subagents.state.roster import Roster
 
 MAILBOX = "subagents.mailbox"
+_SAYS_NOTHING_TO_CHANGE = re.compile(r"^[#*_` ]*NOTHING TO CHANGE[*_`]*(:|$)", re.MULTILINE)
 
 
 class Mailbox:
@@ -73,6 +85,10 @@ class _GiveUpArguments(BaseModel):
     reason: str
 
 
+class _NothingToChangeArguments(BaseModel):
+    reason: str = Field(min_length=1)
+
+
 async def _report_progress(arguments: _ProgressArguments, call: Call) -> str:
     mailbox: Mailbox = call.session.state[MAILBOX]
     mailbox.report_progress(arguments.text)
@@ -108,6 +124,23 @@ def gave_up(entries: Sequence[Entry]) -> str | None:
     return next(filter(None, (details_of(entry).get("gaveUp") for entry in entries)), None)
 
 
+async def _nothing_to_change(arguments: _NothingToChangeArguments, call: Call) -> ToolResult:
+    return _confirmed(call, False)
+
+
+def _confirmed(call: Call, crashed: bool) -> ToolResult:
+    return text_result("Noted. Now give your report.", details={"nothingToChange": True})
+
+
+def confirmed_no_change(entries: Sequence[Entry], *, in_text: bool) -> bool:
+    """Whether the child said that nothing needs to change. A runner says it `in_text`."""
+    if not in_text:
+        return any(details_of(entry).get("nothingToChange") for entry in entries)
+    messages = [entry["message"] for entry in entries if "message" in entry]
+    said = [text_of(message["content"]) for message in messages if message["role"] == "assistant"]
+    return any(_SAYS_NOTHING_TO_CHANGE.search(text) for text in said)
+
+
 @cache
 def child_tools() -> dict[str, Tool]:
     progress = typed_tool(
@@ -134,4 +167,13 @@ def child_tools() -> dict[str, Tool]:
         readonly=True,
         recover=_given_up,
     )
-    return {tool.name: tool for tool in (progress, ask, give_up)}
+    nothing_to_change = typed_tool(
+        NOTHING_TO_CHANGE,
+        "Confirm that the files are already as the task wants them, and say how you know. If you "
+        "could not do the task, call give_up instead.",
+        _NothingToChangeArguments,
+        _nothing_to_change,
+        readonly=True,
+        recover=_confirmed,
+    )
+    return {tool.name: tool for tool in (progress, ask, give_up, nothing_to_change)}

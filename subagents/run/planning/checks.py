@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from coordinator import UsageError
 from subagents.checks.quoting import command_for
-from subagents.items.templates import Item, require_fields
+from subagents.items.templates import Item, names_in, require_fields
 from subagents.run.service import Owner, Service
 from subagents.state.spec import Spec
 
@@ -23,7 +23,7 @@ def choose_check(
     check = asked or (service.settings.check if may_write(spec) else None)
     if not check:
         return spec
-    if not items and "{item}" in check.replace("${item}", ""):
+    if not items and "item" in names_in(check):
         if asked:
             raise UsageError("The check has {item}, which only a batch fills in; write it out")
         service.warn_once("subagents.check has {item}, so it holds only for batches")

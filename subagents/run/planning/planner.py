@@ -149,12 +149,13 @@ class Planner:
 
     def _protect(self, spec: Spec, globs: Sequence[str]) -> Spec:
         """Protect `globs`, and also those of the child's role, which no caller can lift."""
-        from subagents.checks.protecting import clean_globs
+        from subagents.checks.protecting import clean_globs, require_folders
 
         role = self._service.roles.get((spec.agent or "").lower(), _NO_ROLE)
         root = self._session.workspace.root
         of_role = clean_globs(role.options.get("protect", ()), root)
         added = [glob for glob in clean_globs(globs, root) if glob not in of_role]
+        require_folders([glob for glob in added if glob not in spec.protect], root)
         exceptions = [glob for glob in added if glob.startswith("!")]
         if of_role and exceptions:
             raise UsageError(f"Role {role.name} protects files, so leave out {exceptions[0]}")

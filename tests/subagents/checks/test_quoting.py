@@ -29,7 +29,8 @@ WORDS = [
     ("$v{item}", "V@"),
     ('"$v{item}"', "V@"),
     ("'$'{item}", "$@"),
-    ("'${item}'", "$@"),
+    ("'${item}'", "${item}"),
+    ("'{{item}}'\"\\{item}\"'\\{print}'", "{{item}}{item}{print}"),
     ("a#{item}", "a#@"),
     ('"$(printf %s. {item})"', "@."),
     ("\"$( (printf %s. '{item}') )'{item}\"", "@.'@"),
@@ -59,7 +60,7 @@ def test_any_item_is_one_word_and_stays_text(tmp_path, shell):
 def test_a_usual_path_is_written_out_and_the_shells_own_braces_stay():
     template = "mypy {path} '{path}' ${path} \\{path} {other}"
     assert command_for(template, {"path": "a/b.py"}) == (
-        "mypy a/b.py 'a/b.py' ${path} \\{path} {other}"
+        "mypy a/b.py 'a/b.py' ${path} {path} {other}"
     )
 
 

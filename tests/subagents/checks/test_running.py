@@ -22,6 +22,22 @@ async def workspace(place):
         ("touch ../outside", "failed", "exit code 1"),
         ("true && mypyy a.py", "unrunnable", "mypyy is not on the PATH"),
         ("echo 'open", "unrunnable", "unexpected EOF"),
+        ("false 2>&1 | tail -20 && echo fine", "failed", "exit code 1"),
+        ("trap : EXIT; f() (cd . && false | cat); f", "failed", "exit code 1"),
+        ("f() { false | cat; }; f", "failed", "exit code 1"),
+        ("false && true\ntrue", "failed", "exit code 1"),
+        ("! true; true", "failed", "exit code 1"),
+        ("yes | head -1 && test $CI = true", "passed", None),
+        ("! (echo a.ts; exit 2) | grep a.ts", "failed", "exit code 1"),
+        ("! (echo b.ts; exit 2) | grep a.ts", "passed", None),
+        ("! tscc 2>&1 | grep a.ts", "unrunnable", "tscc is not on the PATH"),
+        ('test -z "$(tscc)"', "unrunnable", "tscc is not on the PATH"),
+        ("! timeout 9 tscc | grep a.ts", "unrunnable", "tscc is not on the PATH"),
+        ("! python -Sm mypyy | grep a.py", "unrunnable", "no module mypyy"),
+        ("! ./tsc | grep a.ts", "failed", "exit code 127"),
+        ("test $(grep TODO /dev/null | wc -l) = 0; false || true # a; false", "passed", None),
+        ("if false; then\n false\nelse cat <<E \\\n | cat\na; b\nE\nfi", "passed", None),
+        ("set +e; false | true; false; test $? = 1", "passed", None),
         ("./to-be-written.sh", "failed", "exit code 127"),
         ("echo a_'t'ypo_in_the_work >s; sh ./s", "failed", "exit code 127"),
     ],
@@ -62,13 +78,16 @@ async def test_a_hook_that_a_passing_check_adds_is_flagged(workspace):
     assert await workspace.late_flags() == ["sub/.mcp.json was written"]
 
 
-@pytest.mark.parametrize("padding", [0, 200_000])
-async def test_a_command_can_have_its_own_variables_and_shell_options(workspace, padding):
-    text = "echo $CI; false | true #" + "x" * padding
-    own = await workspace.run_command(ShellCommand(text, 60, {"CI": "yes"}, ("-o", "pipefail")))
-    plain = await workspace.run_command(ShellCommand(text, 60))
-    assert (own.exit_code, own.output) == (1, "yes\n")
-    assert (plain.exit_code, plain.output) == (0, "\n")
+async def test_a_pipe_hides_no_failure_from_a_childs_own_command(workspace):
+    for command, code in (
+        ("sh -c 'exit 3' 2>&1 | tail -20", 3),
+        ("sh -c 'exit 3' | tail #" + "x" * 200_000, 3),
+        ("yes | head -1", 0),
+        ("! sh -c 'exit 3' | grep a", 0),
+        ("grep a /dev/null | head", 0),
+    ):
+        result = await workspace.call("bash", {"command": command})
+        assert result["details"]["exitCode"] == code, command[:50]
 
 
 async def test_no_process_outlives_a_check_or_is_there_for_it(place, workspace):

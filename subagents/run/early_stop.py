@@ -1,0 +1,60 @@
+"""Decides when a batch's first results show that its other items would only waste money."""
+
+from coordinator.text import one_line
+from subagents.state.children import Batch, Run, RunResult, children_of
+
+_FIRST_ITEMS = 8
+_WITHOUT_PROGRAM = 3
+
+
+class FirstResults:
+    """Watches whether the first eight items to finish all go wrong for one cause."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._causes: list[str] = []
+        # Whoever continues a batch has seen its results, and wants it to go on.
+        self._watching = batch.run.number == 1 and not any(m.begun for m in batch.members)
+
+    def add(self, run: Run, result: RunResult) -> str | None:
+        """Take note of an item's end. Returns why the batch should stop, if it should."""
+        if not self._watching or result.status == "stopped":
+            return None
+        cause = _cause_of(run, result)
+        self._causes.append(cause)
+        if not cause or cause != self._causes[0]:
+            self._watching = False
+        elif len(self._causes) == _FIRST_ITEMS:
+            self._watching = False
+            example = one_line(result.error, 500)
+            return f"The first {_FIRST_ITEMS} items all went wrong in the same way. {example}"
+        return None
+
+
+def _cause_of(run: Run, result: RunResult) -> str:
+    """A text that is equal for items that went wrong in the same way, and empty for the others."""
+    if result.status != "failed":
+        return ""
+    if result.reason == "check_failed" and run.check:
+        return run.check["reason"].partition(":")[0]  # without the names of files
+    return result.reason or ""
+
+
+def fault_of_check(run: Run) -> str | None:
+    """Why this member's end shows that its batch's check cannot run for any item."""
+    if not run.check or run.check["status"] == "passed" or not run.batch_run:
+        return None
+    from subagents.checks.command import describe_failure, found_no_program
+
+    if not found_no_program(run.check):
+        return None
+    runs = [member.run for member in children_of(run.batch_run.subagent)]
+    checks = [
+        each.check
+        for each in runs
+        if each.check and each.batch_run is run.batch_run and (each.settled or each is run)
+    ]
+    if run.check["status"] == "unrunnable":
+        hopeless = all(check["status"] != "passed" for check in checks)
+    else:
+        hopeless = len(checks) >= _WITHOUT_PROGRAM and all(map(found_no_program, checks))
+    return one_line(describe_failure(run.check), 500) if hopeless else None
