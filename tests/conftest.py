@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,9 @@ from tests.support.place import Place
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Even with PYTHONDONTWRITEBYTECODE set: compiling the tests takes each worker several seconds.
+sys.dont_write_bytecode = False
 
 # By default Python looks for cycles after every 700 new objects, which slows imports and the app.
 gc.set_threshold(50_000)

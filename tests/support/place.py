@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
-import pytest
 
 from coordinator import UI, Host, Options, Price
+from tests.support.fork_server import can_fork, run_forked
 
 BIN = Path(sys.executable).parent
 PRICE = Price.flat(3, 15)
@@ -29,6 +29,8 @@ def need_program(name):
     """A program's path. Without it the test is skipped, or in CI fails."""
     if path := shutil.which(name):
         return path
+    import pytest  # only here, since it would slow each program that imports this module
+
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
@@ -89,7 +91,12 @@ class Place:
                 yield session
 
     def run(self, command, *arguments, input="", **options):
-        """Run `coordinator` or `subagents` to its end."""
+        """Run `coordinator` or `subagents` to its end.
+
+        It runs in a fork, which is quicker, unless it detaches or has options for `subprocess.run`.
+        """
+        if not options and "--detach" not in arguments and can_fork(self.env):
+            return run_forked([BIN / command, *arguments], cwd=self.cwd, env=self.env, input=input)
         return subprocess.run(
             [BIN / command, *map(str, arguments)],
             input=input,
@@ -97,6 +104,10 @@ class Place:
             text=True,
             **{"cwd": self.cwd, "env": self.env, "timeout": 300, **options},
         )
+
+    def run_code(self, code, *arguments):
+        """Run Python code in a process of its own, in which it can import `tests.support`."""
+        return run_forked(["-c", code, *arguments], cwd=Path(__file__).parents[2], env=self.env)
 
     def start(self, command, *arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -3,8 +3,8 @@ breaks the code so that the test prints BROKEN."""
 
 import os
 import subprocess
-import sys
 from pathlib import Path
+from venv import EnvBuilder
 
 from tests.support.place import need_program
 from tests.support.repositories import commit
@@ -29,7 +29,7 @@ sys.meta_path.append(Finder)
 def python_project(place, venv, *, active=False, finder=False):
     """With an editable install in one of the two forms that pip leaves, made without a network."""
     commit(place, {"src/lib/__init__.py": "ANSWER = 42\n", ".gitignore": ".venv/\n__pycache__/\n"})
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    EnvBuilder(symlinks=True).create(venv)
     (site,) = venv.glob("lib/*/site-packages")
     place.write(site / "dependency.py", "")
     if finder:

@@ -6,7 +6,11 @@ from tests.support.repositories import act, commit, contents, git, isolated, mus
 from tests.support.scripts import Cast
 
 
-@pytest.mark.parametrize("order", ["c", "abc", "cba", "bca"])
+@pytest.mark.parametrize(
+    ("way", "order"),
+    [("pool", "c"), ("namespace", "abc"), ("pool", "cba"), ("namespace", "bca")],
+    indirect=["way"],
+)
 async def test_a_child_starts_from_the_work_that_it_comes_after(place, order):
     commit(place, {"f": "0\n"})
     cast = Cast(**{name: [sh(f"echo {name} >> f; touch {name}")] for name in "abc"})

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.subagents.worktrees.conftest import ONE_WAY
 from tests.support import scripts
 from tests.support.repositories import act, clones, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, calls, results, start
@@ -191,6 +192,7 @@ async def test_children_of_an_isolated_child_share_its_copy(place):
     assert (place.cwd / "by-b").exists()
 
 
+@ONE_WAY
 def test_a_start_without_isolation_imports_none_of_it():
     code = "import sys, subagents.extension, subagents.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

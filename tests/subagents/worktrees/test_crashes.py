@@ -3,12 +3,10 @@
 import json
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.subagents.worktrees.conftest import WAYS
+from tests.subagents.worktrees.conftest import ONE_WAY, WAYS
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, clones, commit, contents, isolated, must, sh
 from tests.support.scripts import Cast
@@ -52,8 +50,7 @@ async def killed_while_merging(place, event, ending):
     async with place.session(Cast(a=[sh("echo new | tee a b; mv moved z")])) as session:
         await isolated(session, "a")
     path = session.transcript.path
-    command = [sys.executable, "-c", KILLED_MERGE, place.root, path, event, ending]
-    done = subprocess.run(command, cwd=Path(__file__).parents[3], timeout=60)
+    done = place.run_code(KILLED_MERGE, place.root, path, event, ending)
     assert done.returncode == -signal.SIGKILL
     return path
 
@@ -68,6 +65,7 @@ async def killed_while_merging(place, event, ending):
         ("os.remove", "journal.json"),
     ],
 )
+@ONE_WAY
 async def test_the_next_merge_completes_it(place, event, ending):
     path = await killed_while_merging(place, event, ending)
     async with place.session(Cast(), path) as session:
@@ -80,6 +78,7 @@ async def test_the_next_merge_completes_it(place, event, ending):
     assert sorted(contents(place.cwd)) == ["a", "b", "moved"]
 
 
+@ONE_WAY
 async def test_an_edit_made_after_the_crash_is_kept(place):
     path = await killed_while_merging(place, "os.rename", "project/b")
     place.write("b", "user\n")
@@ -89,6 +88,7 @@ async def test_an_edit_made_after_the_crash_is_kept(place):
     assert (place.cwd / "b").read_text() == "user\n"
 
 
+@ONE_WAY
 async def test_the_next_opening_finishes_it_and_says_so(place):
     await killed_while_merging(place, "os.rename", "project/b")
     assert (place.cwd / "b").read_text() == "old\n"
@@ -101,8 +101,7 @@ async def test_the_next_opening_finishes_it_and_says_so(place):
 
 async def test_the_work_of_a_child_that_was_running_is_not_lost(place, way):
     commit(place, {"f": "old\n", "gone": "", ".gitignore": "out\n.env\n", ".env": ""})
-    command = [sys.executable, "-c", KILLED_CHILD, place.root, json.dumps(WAYS[way])]
-    done = subprocess.run(command, cwd=Path(__file__).parents[3], timeout=60)
+    done = place.run_code(KILLED_CHILD, place.root, json.dumps(WAYS[way]))
     assert done.returncode == -signal.SIGKILL
     assert "Kept 1 unmerged" in place.run("subagents", "prune").stdout
     assert not clones(place)

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from subagents.run.team import team_of
+from tests.subagents.worktrees.conftest import ONE_WAY
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, clones, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, child, last_text
@@ -90,6 +91,7 @@ async def test_any_files_can_become_any_others(place):
             assert contents(place.cwd) == contents(expected), script
 
 
+@ONE_WAY
 async def test_it_merges_with_what_the_user_did_meanwhile(place):
     commit(place, {"f": LINES})
     async with place.session(Cast(a=[sh("sed -i.bak 's/line 1$/child/' f; rm f.bak")])) as session:
@@ -133,6 +135,7 @@ async def test_a_conflict_changes_nothing_and_the_resumed_child_resolves_it(plac
     assert [(place.cwd / name).read_text() for name in "fg"] == ["both\n", "new\n"]
 
 
+@ONE_WAY
 async def test_a_batch_says_what_merged_and_what_did_not(place):
     commit(place, {"shared": "old\n"})
     before = contents(place.cwd)
@@ -177,6 +180,7 @@ async def test_an_unfinished_child_is_refused_until_it_is_stopped(place):
 
 
 @pytest.mark.parametrize("ignored", [True, False])
+@ONE_WAY
 async def test_it_never_writes_through_a_link(place, ignored):
     commit(place, {".gitignore": "out\n" if ignored else "other\n"})
     outside = place.root / "outside"
@@ -203,6 +207,7 @@ async def test_an_ignored_file_is_not_overwritten(place):
     ("path", "answer"),
     [(".claude/x", None), ("sub/.Coordinator/x", False), ("linked/x", None), (".husky/x", True)],
 )
+@ONE_WAY
 async def test_configuration_is_merged_only_if_the_user_agrees(place, path, answer):
     (place.cwd / ".pi").symlink_to("linked")
     commit(place, {"linked/keep": ""})
@@ -216,6 +221,7 @@ async def test_configuration_is_merged_only_if_the_user_agrees(place, path, answ
     assert len(ui.questions) == (answer is not None)
 
 
+@ONE_WAY
 async def test_a_write_that_fails_takes_back_the_others(place, monkeypatch):
     commit(place, {"a": "old\n", "gone": "old\n", "z": "old\n"})
     before, real = contents(place.cwd), os.replace

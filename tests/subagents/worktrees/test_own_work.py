@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.subagents.worktrees.conftest import ONE_WAY
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast
@@ -54,6 +55,7 @@ async def test_switching_or_resetting_harms_none_of_it(place, command):
 
 
 @pytest.mark.parametrize("answer", [True, False])
+@ONE_WAY
 async def test_the_user_decides(place, answer):
     ui = RecordingUI(answer)
     async with place.session(Cast(a=[sh("rm untracked")]), ui=ui) as session:
@@ -71,6 +73,7 @@ async def test_building_on_it_needs_no_agreement(place):
         await must(session, "merge", id="a")
 
 
+@ONE_WAY
 async def test_what_a_merge_wrote_is_not_the_users_own_but_what_lies_under_it_is(place):
     cast = Cast(
         a=[sh("echo by a | tee new >> edited")],

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.subagents.worktrees.conftest import ONE_WAY
 from tests.support.place import RecordingUI
 from tests.support.repositories import commit, isolated, must, sh
 from tests.support.scripts import Cast, Hold
@@ -41,6 +42,7 @@ async def test_it_removes_what_is_merged_or_old_and_never_unmerged_work(place):
 
 
 @pytest.mark.parametrize("own", [[], ["todo.md", "log.jsonl", "scratch/idea.txt", "a/b.txt"]])
+@ONE_WAY
 async def test_a_sessions_folder_loses_only_what_was_made_for_it(place, own):
     files = {place.write(f"notes/{name}", "mine") for name in own}
     cast = Cast([sh("seq 99999")], a=[sh("seq 99999"), "long " * 20_000])
