@@ -262,6 +262,8 @@ class Planner:
             values["asked_tools"] = tuple(wanted["tools"])
         if self._owner.readonly:
             values["readonly"] = True
+        if values.get("readonly"):
+            values["must_change"] = False
         return replace(spec, **values)
 
     def _choose_model(
