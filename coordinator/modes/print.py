@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from coordinator.host import Host
 from coordinator.modes.process import fail, write_out
 from coordinator.modes.prompts import UserPrompt
+from coordinator.modes.spending import limit_spending
 from coordinator.session.agent import AgentSession
 from coordinator.session.loop import Outcome
 
 
 async def run_prompts(host: Host, session: AgentSession, prompts: Sequence[UserPrompt]) -> Outcome:
     """Stops at the first prompt that does not end with an answer."""
+    limit_spending(host, session)
     outcome = None
     for prompt in prompts:
         if text := await host.expand(session, prompt.text):
@@ -47,4 +49,7 @@ async def run_print(host: Host, session: AgentSession, prompts: Sequence[UserPro
         outcome = await run_prompts(host, session, prompts)
     if outcome.text:
         write_out(outcome.text)
-    return exit_code(outcome)
+    code = exit_code(outcome)
+    if session.budget.reached and session.budget.default_limit:
+        host.ui.notify("Run it again with -c to go on. --max-cost sets another limit.")
+    return code

@@ -14,11 +14,12 @@ from coordinator.transcript.messages import Json, ThinkingLevel
 
 
 class Settings(SessionSettings):
-    user_only = frozenset({"notify", "pass_env", "web_fetch_allow"})
+    user_only = frozenset({"default_max_cost", "notify", "pass_env", "web_fetch_allow"})
 
     default_provider: str | None = None
     default_model: str | None = None
     default_thinking_level: ThinkingLevel = "medium"
+    default_max_cost: NonNegativeFloat = 25
     enabled_models: list[str] = Field(default_factory=list)
     session_dir: str | None = None
     http_idle_timeout_ms: NonNegativeInt | Literal["disabled"] = 300_000

@@ -263,9 +263,9 @@ class AgentSession:
         self._wrap_up.request(Limit(kind, reason), closing_turn=closing_turn)
 
     def spend_again(self) -> None:
-        """The user asks for more work, which ends the stop after a storage error."""
+        """The user asks for more work, which ends a stop such as that after a storage error."""
         if self.owner is None:
-            self.budget.storage_error = None
+            self.budget.spend_again()
 
     def add_message(self, message: Message, *, at_boundary: bool = False) -> None:
         """Save a message for the model: now, or with `at_boundary` when no turn is under way."""

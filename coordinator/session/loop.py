@@ -12,6 +12,7 @@ from coordinator.session.events import Emitter
 from coordinator.session.history import History
 from coordinator.session.postponed import settle_postponed
 from coordinator.session.queues import Queues
+from coordinator.session.repeats import END_AFTER, REPEATING, WARN_AFTER, WARNING, RepeatedFailures
 from coordinator.session.requester import Requester
 from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import (
@@ -84,6 +85,7 @@ class AgentLoop:
 
     async def run(self, prompts: Sequence[Message]) -> Outcome:
         history, emit = self.history, self.events.emit
+        repeats = RepeatedFailures()
         await settle_postponed(self.calls, self.sync, prompted=bool(prompts))
         self.calls.answer_open_calls()
         if not prompts and not history.conversation.awaits_reply:
@@ -94,6 +96,7 @@ class AgentLoop:
                 history.add(message)
             prompts = ()
             history.add_held()
+            self._stop_repeating(repeats.count)
             try:
                 reply = await self._next_reply()
             except LimitReached as error:
@@ -102,6 +105,7 @@ class AgentLoop:
                 self.calls.refuse_open_calls(f"This call was not run: {self.wrap_up.limit.text}.")
             results = await self.calls.run_open_calls()
             emit({"type": "turn_end", "message": reply, "toolResults": results})
+            repeats.add_turn(reply, results)
             if self.wrap_up.limit:
                 text = "" if is_fragment(reply) else text_of(reply["content"])
                 return _limited(self.wrap_up.limit, text)
@@ -110,6 +114,13 @@ class AgentLoop:
             if not history.conversation.awaits_reply and not self.queues:
                 await self.before_idle()
         return self._final_answer()
+
+    def _stop_repeating(self, failures: int) -> None:
+        if failures == WARN_AFTER:
+            self.history.add(custom_message(REPEATING, WARNING))
+        elif failures >= END_AFTER and not self.wrap_up.limit:
+            limit = Limit("repeat_limit", f"the same call failed {failures} times in a row")
+            self.wrap_up.request(limit, closing_turn=True)
 
     def _queued(self) -> Sequence[Message]:
         steering = self.queues.take_steering()

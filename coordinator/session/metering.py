@@ -115,6 +115,7 @@ class RequestMeter:
 
     async def reserve(self, request: Request) -> int:
         self.account.budget.require_storage()
+        await self.account.budget.keep_default_limit(self.purpose)
         if not self.account.caps:
             return 1 if self.purpose == "refresh" else request.model.max_tokens
         tokens = self.bound.of(request, self.purpose)

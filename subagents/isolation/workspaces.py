@@ -119,5 +119,7 @@ def reach(workspace: Workspace, path: Path) -> Path:
 
 def _is_used_up(budget: Budget) -> bool:
     """Then the child's first request will most likely be refused, and it needs no copy."""
+    if budget.lineage[-1].reached:
+        return True
     caps = ((each, each.cap) for each in budget.lineage if each.cap is not None)
     return any(each.reached or cap - each.spent() < _CENT for each, cap in caps)

@@ -63,10 +63,6 @@ FORKED = (
     "You are now a subagent. The conversation above belongs to the agent that started you, and is "
     "only background; its subagents are not yours. Your task:"
 )
-REPEATING = (
-    "[System notice] This same call has now failed {count} times in a row. Try another way, or "
-    "report what blocks you; repeating it will end your run."
-)
 LEFT_BEHIND = (
     "[System notice] This session is a fork. The subagents started above stayed with the original "
     "session: their ids do not work here, and no more reports will come from them."

@@ -16,6 +16,7 @@ from coordinator.modes.acp.saved import find_saved
 from coordinator.modes.acp.updates import Updates
 from coordinator.modes.prompts import UserPrompt
 from coordinator.modes.running_commands import RunningCommands
+from coordinator.modes.spending import limit_spending
 from coordinator.resources.options import Options
 from coordinator.resources.trust import decide_trust
 from coordinator.session.agent import AgentSession
@@ -129,6 +130,7 @@ class EditorSession:
                 else:
                     session = await host.adopt_session(host.directory.create(id=self._id))
                 self._host, self._session, self._updates = host, session, Updates(session, ui)
+                limit_spending(host, session, ask=True)
                 session.subscribe(self._updates.on_event)
                 self._updates.send_if_new(choices.available_commands(host))
                 ui.opening = False

@@ -21,6 +21,7 @@ from coordinator.modes.background.notifying import notify_user
 from coordinator.modes.background.records import JobFiles
 from coordinator.modes.background.tracking import Progress, TrackedWork, WorkEnd
 from coordinator.modes.process import run_command, write_out
+from coordinator.modes.spending import limit_spending
 from coordinator.session.agent import AgentSession
 from coordinator.session.dialogs import UI
 from coordinator.session.events import Event
@@ -77,6 +78,7 @@ class _DetachedSession:
 
     async def finish(self) -> WorkEnd:
         session = self._session
+        limit_spending(self._host, session)
         await take_over(self._host, session)
         outcome = await session.run()
         if outcome.text:

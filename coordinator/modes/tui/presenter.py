@@ -7,6 +7,7 @@ from textual.widget import Widget
 
 from coordinator.errors import describe
 from coordinator.host import Host
+from coordinator.modes.spending import limit_spending
 from coordinator.modes.switching import SessionSwitcher
 from coordinator.modes.tui.app import CoordinatorApp
 from coordinator.modes.tui.dialogs import AppUI
@@ -40,6 +41,7 @@ class SessionPresenter(SessionSwitcher):
 
     def on_enter(self, *, first: bool) -> None:
         app, session = self._app, self.session
+        limit_spending(self.host, session, ask=True)
         app.queued.session = app.status.session = session
         self.redraw()
         messages = (entry.get("message") for entry in session.transcript.branch[-2000:])

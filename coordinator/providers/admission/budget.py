@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from coordinator.aio import Notifier
 from coordinator.errors import LimitReached, ModelError, StorageError
+from coordinator.providers.admission.default_limit import DefaultLimit
 from coordinator.providers.model import Model
 from coordinator.transcript.usage import format_dollars
 
@@ -36,6 +37,8 @@ class Budget:
         self.lineage: tuple[Budget, ...] = (self, *parent.lineage) if parent else (self,)
         self.reached = False
         """It has refused a request."""
+        self.default_limit: DefaultLimit | None = None
+        """On a topmost budget with no cap: where it stops all the same."""
         self.storage_error: str | None = None
         """On the topmost budget: why nothing under it may be spent until the user tries again."""
         self.reserved = 0.0
@@ -56,6 +59,9 @@ class Budget:
 
     @property
     def limit_text(self) -> str:
+        if self.default_limit:
+            dollars = format_dollars(self.default_limit.dollars)
+            return f"the defaultMaxCost limit of {dollars} is reached"
         return f"the {self.name} limit of {format_dollars(self.cap or 0)} is reached"
 
     def stop(self, error: StorageError) -> None:
@@ -66,6 +72,23 @@ class Budget:
     def require_storage(self) -> None:
         if cause := self.lineage[-1].storage_error:
             raise StorageError(cause)
+
+    async def keep_default_limit(self, purpose: Purpose) -> None:
+        """Raise LimitReached if `defaultMaxCost` allows no further request."""
+        top = self.lineage[-1]
+        if top.default_limit is None or not top.default_limit.used_up:
+            return
+        if purpose == "refresh":  # not worth a question, and no work is lost without it
+            raise LimitReached(top.limit_text)
+        if not await top.default_limit.allows_request():
+            top.reached = True
+            raise LimitReached(top.limit_text)
+
+    def spend_again(self) -> None:
+        """End the stop after a storage error, or after the user declined to spend more."""
+        self.storage_error = None
+        if self.default_limit and self.default_limit.ask_again():
+            self.reached = False
 
     async def wait_for_change(self) -> None:
         await self._changed.wait()

@@ -12,6 +12,7 @@ from pathlib import Path
 from coordinator import UI, Host, Json, Transcript, UsageError, custom_data
 from coordinator.modes.arguments import options_from
 from coordinator.modes.background.records import claim
+from coordinator.modes.spending import limit_spending
 from subagents.commands import host_for_folder
 from subagents.items.templates import Item
 from subagents.options import FOR_RETRY, By, set_by
@@ -86,6 +87,7 @@ class Job:
     async def open(self, host: Host, program: str = "") -> ProgramClient:
         """Open its session, or a new one if it has not begun."""
         client = ProgramClient(await host.open_session(self.session, program=program))
+        limit_spending(host, client.team.session)
         if "max_active" in self.flags:
             client.team.service.set_max_active(self.flags["max_active"])
         return client

@@ -128,7 +128,8 @@ async def _finish(host: Host, client: ProgramClient, workflow: Workflow) -> Work
             notify(flag[0].upper() + flag[1:], "warning")
         notify(f"{progress_of(workflow)}. Cost: {cost}.")
         return WorkEnd("done", one_line(text, 1000), 0)
-    error, capped = host.secrets.redact(report.get("error", "")), session.budget.reached
+    error = host.secrets.redact(report.get("error", ""))
+    capped = session.budget.reached and session.budget.cap
     how = "-c and a higher --max-cost" if capped else "-c"
     for line in [*error.splitlines(), *text.splitlines()]:
         notify(line)

@@ -138,6 +138,7 @@ class Runner:
     async def _prompt(self, position: Position) -> RunnerLink:
         session, link, root = self._session, self._link, self._workspace.root
         self._require_allowed([cap.name for cap in session.account.caps])
+        await session.budget.keep_default_limit("turn")
         if not link or not link.usable:
             await self._end_process()
             link = self._link = RunnerLink(root, self._veto)
