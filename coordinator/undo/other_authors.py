@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from coordinator.vcs.authors import UNDER_WAY, AuthoredChange, AuthorLog, LogPosition
+from coordinator.vcs.authors import OUTPUT, UNDER_WAY, AuthoredChange, AuthorLog, LogPosition
 from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import UNSAVED, Change, Store, Version
 
@@ -66,7 +66,10 @@ class OtherAuthors:
         for change in changes:
             if change.is_folder and change.path in their_folders:
                 continue
-            part = await self._own_part_of(change, others.get(change.path, []))
+            theirs = others.get(change.path, [])
+            if any(write.new == OUTPUT for write in theirs):
+                continue
+            part = await self._own_part_of(change, theirs)
             if part.old != part.new:
                 own.append(part)
         return own

@@ -9,16 +9,19 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from coordinator.disk import append_line
-from coordinator.vcs.store import Change, Version
+from coordinator.vcs.store import NOTHING, Change, Version
 from coordinator.vcs.write_journal import WRITES
 
 UNDER_WAY = Version("0", "under way")
 """The new version of a file whose write has begun and not ended."""
+
+OUTPUT = Version("0", "output")
+"""The new version of a program's output file, which grows too often to be hashed each time."""
 
 LogPosition: TypeAlias = dict[str, int]
 """How much of each day's file has been read."""
@@ -72,6 +75,18 @@ class AuthorLog:
             if path.startswith(self._prefix):
                 change = Change(path.removeprefix(self._prefix), Version(*old), Version(*new))
                 yield AuthoredChange(record["author"], change)
+
+
+@contextmanager
+def writing_output(home: Path, path: Path) -> Iterator[None]:
+    """Note that the block writes a program's output file, which no session's undo may touch."""
+    log = AuthorLog(home, Path(os.path.realpath(path.parent)))
+    changes = [Change(path.name, NOTHING, OUTPUT)]
+    log.note("", changes)
+    try:
+        yield
+    finally:
+        log.note("", changes)
 
 
 def prune_author_log(home: Path) -> None:

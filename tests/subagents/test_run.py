@@ -212,7 +212,7 @@ async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place
         batch = await team.start(StartRequest(task="{item}", items=["é😀", "b", "é😀"]))
         await team.wait([batch])
     path = place.cwd / "out.jsonl"
-    ResultsFile(path, batch.members).finish()
+    ResultsFile(place.home, path, batch.members).finish()
     whole = path.read_bytes()
     assert whole.count(b"\n") == 3
 
@@ -220,7 +220,7 @@ async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place
     @given(st.permutations(whole.splitlines(True)), st.integers(0, len(whole)))
     def mended(order, cut):
         path.write_bytes(b"".join(order)[:cut])
-        output = ResultsFile(path, batch.members)
+        output = ResultsFile(place.home, path, batch.members)
         for member in batch.members:
             output.add(member)
         assert sorted(path.read_bytes().splitlines()) == sorted(whole.splitlines())
@@ -231,7 +231,7 @@ async def test_an_output_cut_anywhere_is_mended_and_foreign_lines_are_kept(place
     for foreign in (b"my notes", b'{"item":"a","id":"of another job"}', b"[1]\n"):
         path.write_bytes(whole + foreign)
         with pytest.raises(UsageError, match="line 4"):
-            ResultsFile(path, batch.members)
+            ResultsFile(place.home, path, batch.members)
         assert path.read_bytes() == whole + foreign
 
 
@@ -241,10 +241,10 @@ async def test_a_later_report_replaces_the_line_even_where_runs_cost_nothing(pla
         team = team_of(s)
         batch = await team.start(StartRequest(task="{item}", items=["a"]))
         await team.wait([batch])
-        ResultsFile(path, batch.members).finish()
+        ResultsFile(place.home, path, batch.members).finish()
         await team.send(batch.members[0], "Again")
         await team.wait(batch.members)
-        ResultsFile(path, batch.members).finish()
+        ResultsFile(place.home, path, batch.members).finish()
     assert [(r["report"], r["cost"]) for r in lines(place)] == [("second", 0)]
 
 

@@ -65,9 +65,9 @@ async def change(args: argparse.Namespace) -> int:
             subagent = roster.find(args.id) if args.id else None
             batch = next(iter(roster), None)
             keeps_output = out and out.parent.is_dir() and isinstance(batch, Batch)
-            output = (
-                ResultsFile(out, children_of(batch)) if out and batch and keeps_output else None
-            )
+            output = None
+            if out and batch and keeps_output:
+                output = ResultsFile(host.home, out, children_of(batch))
             try:
                 text, succeeded = await _act(args, client, subagent, job)
             finally:

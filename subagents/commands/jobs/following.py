@@ -18,7 +18,7 @@ def follow_ledger(team: Team) -> None:
         if job and job.out:
             team.host.checkpoints.own_files.add(job.out)
             try:
-                update_merged(job.out, children_of(team.roster.started[0]))
+                update_merged(team.host.home, job.out, children_of(team.roster.started[0]))
             except CoordinatorError as error:
                 team.host.warn(str(error))
 

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from coordinator import Json, StorageError, UsageError
 from coordinator.files import atomic_write
 from coordinator.transcript.codec import dumps, loads
+from coordinator.vcs.authors import writing_output
 from subagents.run.batches import result_line
 from subagents.state.children import Child
 
@@ -44,7 +45,7 @@ def _still_holds(result: Json, member: Child) -> bool:
     return done and (len(member.runs) == 1 or result == result_line(member))
 
 
-def update_merged(path: Path, members: Sequence[Child]) -> None:
+def update_merged(home: Path, path: Path, members: Sequence[Child]) -> None:
     """Make each line of an existing file say whether its item is merged. It adds no line."""
     merged = {member.id: member.merge == "merged" for member in members}
 
@@ -59,7 +60,7 @@ def update_merged(path: Path, members: Sequence[Child]) -> None:
         with contextlib.suppress(FileNotFoundError), open(path, "rb", opener=_without_links) as old:
             if any(updated(line) != line for line in old):
                 old.seek(0)
-                _replace(path, map(updated, old))
+                _replace(home, path, map(updated, old))
     except OSError as error:
         raise _failure(path, error) from error
 
@@ -67,7 +68,8 @@ def update_merged(path: Path, members: Sequence[Child]) -> None:
 class ResultsFile:
     """A line is appended once its item is done. `finish` adds the others and puts all in order."""
 
-    def __init__(self, path: Path, members: Sequence[Child]) -> None:
+    def __init__(self, home: Path, path: Path, members: Sequence[Child]) -> None:
+        self._home = home
         self._path = path
         self._members = {member.id: member for member in members}
         self._written = self._rewrite(None)
@@ -76,7 +78,10 @@ class ResultsFile:
         if member.status == "done" and member.id not in self._written:
             self._written.add(member.id)
             try:
-                with open(self._path, "ab", opener=_without_links) as file:
+                with (
+                    writing_output(self._home, self._path),
+                    open(self._path, "ab", opener=_without_links) as file,
+                ):
                     file.write(dumps(result_line(member)) + b"\n")
             except OSError as error:
                 raise _failure(self._path, error) from error
@@ -92,7 +97,8 @@ class ResultsFile:
                 starts, clean = self._read(old)
                 ids = list(starts) if ids is None else ids
                 if not (clean and ids == list(starts)):
-                    _replace(self._path, (self._line(id, old, starts.get(id)) for id in ids))
+                    lines = (self._line(id, old, starts.get(id)) for id in ids)
+                    _replace(self._home, self._path, lines)
         except OSError as error:
             raise _failure(self._path, error) from error
         return set(ids)
@@ -127,8 +133,8 @@ class ResultsFile:
         return starts, kept_bytes == file.tell()
 
 
-def _replace(path: Path, lines: Iterable[bytes]) -> None:
-    with atomic_write(path, 0o666) as file:
+def _replace(home: Path, path: Path, lines: Iterable[bytes]) -> None:
+    with writing_output(home, path), atomic_write(path, 0o666) as file:
         with contextlib.suppress(FileNotFoundError):
             os.chmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
         file.writelines(lines)

@@ -68,7 +68,7 @@ class _JobRun:
         kept = _count_kept(earlier, revised=bool(changes)) if earlier else 0
         self._total = int(min(len(self._job.items), kept + self._scheduler.items_left))
         batch = await self._batch(earlier)
-        output = ResultsFile(self._out, batch.members)
+        output = ResultsFile(self._host.home, self._out, batch.members)
         work = TrackedWork(
             self._host,
             self._session,
@@ -219,7 +219,8 @@ class _JobRun:
             notify(line)
         notify(f"{progress_of(batch)}. Cost: {self._cost}. Results: {self._out}")
         if left:
-            how = "-c and a higher --max-cost" if self._session.budget.reached else "-c"
+            budget = self._session.budget
+            how = "-c and a higher --max-cost" if budget.reached and budget.cap else "-c"
             notify(f"Add {how} to retry {counted(len(left), 'item')}.")
         waiting = batch.spec.isolation and not self._merges and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):

@@ -46,8 +46,8 @@ def write_in_a_session(place):
     run(place, "coordinator", "-p", "Write")
 
 
-def merge_a_job(place):
-    job = ("run", "Write {item}", "--items", "-", "--out", place.root / "out.jsonl", "--merge")
+def merge_a_job(place, out="../out.jsonl"):
+    job = ("run", "Write {item}", "--items", "-", "--out", out, "--merge")
     run(place, "subagents", *job, input="all")
 
 
@@ -81,11 +81,12 @@ def test_what_another_session_wrote_stays_and_is_its_own_to_undo(place):
     assert (place.cwd / "edited").read_text() == "old\n" and not (place.cwd / "new").exists()
 
 
-def test_what_a_job_merged_stays_merged(place):
+def test_what_a_job_merged_stays_merged_and_its_output_file_stays(place):
     with during_a_command(place):
-        merge_a_job(place)
-    assert undo(place) == WITH_THEIR_WORK
-    assert json.loads((place.root / "out.jsonl").read_text())["merged"] is True
+        merge_a_job(place, "out.jsonl")
+    files = undo(place)
+    assert json.loads(files.pop("out.jsonl"))["merged"] is True
+    assert files == WITH_THEIR_WORK
 
 
 @pytest.mark.parametrize("other", [write_in_a_session, merge_a_job])
