@@ -1,11 +1,9 @@
-"""The user's secrets besides the providers' keys: in variables, `.env` files and addresses."""
+"""The user's secrets besides the providers' keys: in variables, files and addresses."""
 
 import os
 import re
 import stat
-import subprocess
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -13,23 +11,23 @@ from pathlib import Path
 
 from coordinator.files import stamp_of
 from coordinator.generated import LIKELY_GENERATED_NAMES
+from coordinator.redaction.matches import Match
 from coordinator.redaction.recognising import secrets_in
+from coordinator.redaction.secret_files import read_addresses, read_env, read_key, reader_for
+from coordinator.redaction.tracked import TrackedFiles
 from coordinator.vcs.repository import common_folder
 
 _MOST_BYTES = 1 << 20
 _MOST_ENTRIES = 3000
 _DEEPEST = 3
-_GIT_SECONDS = 3
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_MOST_OTHER_FILES = 40
+"""Besides `.env` files. Each is looked at again whenever a text is redacted."""
+_SMALL_KEY_FILE = 200
 _WITH_ADDRESSES = (
     ".gitconfig", ".config/git/config", ".config/pip/pip.conf", ".pip/pip.conf",
     "Library/Application Support/pip/pip.conf", ".config/uv/uv.toml", ".condarc",
 )  # fmt: skip
 """Commands need these, so they cannot be hidden, and `pip config list` prints their passwords."""
-_ENTRY = (
-    r"(?m)^[ \t]*(?:#[ \t]*)?(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"
-    r"""(?:"((?:\\[\s\S]|[^"\\])*+)"|'([^']*+)'|(.*))"""
-)
 
 
 class FoundSecrets:
@@ -37,14 +35,15 @@ class FoundSecrets:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._began = int(time.time())
+        self._tracked = TrackedFiles(env)
         self._values: tuple[str, ...] = ()
         self._unchecked = frozenset[str]()
         """Those that git has not been asked about."""
         self._seen: set[str] = set()
-        self._repository: Path | None = None
+        self._shapes_met: set[str] = set()
+        self._tracked_by_shape: dict[str, set[str]] = {}
         self._stamps: dict[str, int | None] = {}
-        """The files with secrets, and the folders in which new `.env` files are looked for."""
+        """The files with secrets, and the folders in which new ones are looked for."""
         self._lock = threading.RLock()  # `edit` redacts in a thread
         self._asking = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -54,13 +53,13 @@ class FoundSecrets:
         """`root` is that of its repository."""
         if str(cwd) in self._stamps:
             return
-        self._repository = self._repository or root
+        self._tracked.repository = self._tracked.repository or root
         top = root or cwd
         for folder in (cwd, *(above for above in cwd.parents if above.is_relative_to(top))):
             self._watch(str(folder), str(folder / ".env"))
         home = self._env.get("HOME", "/")
         for start in {cwd, top} - {Path(home)}:
-            self._watch(*filter(_is_env_file, islice(_files_below(str(start)), _MOST_ENTRIES)))
+            self._watch(*_worth_reading(islice(_files_below(str(start)), _MOST_ENTRIES)))
         settings = [f"{home}/{name}" for name in _WITH_ADDRESSES]
         settings += [self._env.get("PIP_CONFIG_FILE", ""), str(common_folder(top) / "config")]
         self._watch(*filter(os.path.isfile, settings))
@@ -70,11 +69,10 @@ class FoundSecrets:
             self._add(env.items())
 
     def notice(self, folder: str | Path, text: str) -> None:
-        """Take in the `.env` files that a path or a command names, however deep they lie."""
-        if ".env" in text:
-            words = (text, *re.split(r"""[\s'"<>|;&=()]+""", text))
-            paths = (os.path.join(folder, os.path.expanduser(w)) for w in words if _is_env_file(w))
-            self._watch(*filter(os.path.isfile, paths))
+        """Take in the files with secrets that a path or a command names, however deep they lie."""
+        words = {text, *re.split(r"""[\s'"<>|;&=()]+""", text)}
+        paths = (os.path.join(folder, os.path.expanduser(w)) for w in words if reader_for(w))
+        self._watch(*filter(os.path.isfile, paths))
 
     def values(self) -> tuple[str, ...]:
         with self._lock:
@@ -82,43 +80,42 @@ class FoundSecrets:
                 self._refresh(path)
             return self._values
 
-    def undecided(self, text: str | bytes) -> bool:
-        """Whether it holds a value that git must be asked about, which most runs never see."""
-        if not (self._repository and (values := self._unchecked)):
-            return False
-        if isinstance(text, bytes):
-            return any(os.fsencode(value) in text for value in values)
-        return any(value in text for value in values)
+    @property
+    def met_a_shape(self) -> bool:
+        return bool(self._shapes_met)
+
+    def undecided(self, matches: Iterable[Match]) -> bool:
+        """Whether git must be asked about any of these. `drop_tracked` will then do so."""
+        waiting = False
+        for match in matches:
+            if match.shape:
+                with self._lock:
+                    self._shapes_met.add(match.shape)
+                waiting |= match.shape not in self._tracked_by_shape
+            else:
+                waiting |= match.secret in self._unchecked
+        return waiting and self._tracked.repository is not None
+
+    def is_tracked_shape(self, match: Match) -> bool:
+        return match.secret in self._tracked_by_shape.get(match.shape, ())
 
     def drop_tracked(self) -> None:
         """Waits for git, but keeps nobody waiting who does not need its answer."""
         with self._asking:
-            if asked := self._unchecked:
-                tracked = self._tracked({value for value in asked if "\n" not in value})
-                with self._lock:
-                    self._values = tuple(value for value in self._values if value not in tracked)
-                    self._unchecked -= asked
+            with self._lock:
+                asked = self._unchecked
+                shapes = self._shapes_met - self._tracked_by_shape.keys()
+            tracked = self._tracked.values_among(asked)
+            by_shape = {shape: self._tracked.values_shaped(shape) for shape in shapes}
+            with self._lock:
+                self._values = tuple(value for value in self._values if value not in tracked)
+                self._unchecked -= asked
+                self._tracked_by_shape |= by_shape
 
     def drop_tracked_soon(self) -> None:
         if not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self.drop_tracked)
             self._thread.start()
-
-    def _tracked(self, values: set[str]) -> set[str]:
-        # As of the start, so that an agent cannot make a secret public by committing it.
-        revision = f"HEAD@{{{self._began}}}"
-        command = ["git", "-c", "core.fsmonitor=false", "grep", "--no-color", "-FohI", "-f", "-"]
-        with suppress(OSError, subprocess.TimeoutExpired):
-            done = subprocess.run(
-                [*command, "--no-line-number", "--no-column", revision, "--"],
-                input=os.fsencode("\n".join(values)),
-                capture_output=True,
-                cwd=self._repository,
-                env={**self._env, "GIT_NO_LAZY_FETCH": "1"},
-                timeout=_GIT_SECONDS,
-            )
-            return values & {*os.fsdecode(done.stdout).split("\n")}
-        return set()
 
     def _watch(self, *paths: str) -> None:
         with self._lock:
@@ -133,14 +130,15 @@ class FoundSecrets:
                 return
             self._stamps[path] = stamp
             if stat.S_ISDIR(info.st_mode):
-                for name in filter(_is_env_file, os.listdir(path)):
-                    if os.path.isfile(file := os.path.join(path, name)):
+                for file in _worth_reading(os.path.join(path, name) for name in os.listdir(path)):
+                    if os.path.isfile(file):
                         self._watch(file)
                         self._refresh(file)
             elif stat.S_ISREG(info.st_mode):  # a password manager's pipe would block
                 with open(path, encoding="utf-8-sig", errors="replace") as source:
                     text = source.read(_MOST_BYTES)
-                self._add(_entries(text) if _is_env_file(path) else _addresses(text))
+                read = reader_for(path) or read_addresses
+                self._add(read(text))
         except OSError:
             if self._stamps.get(path):  # gone, as with each private copy in the end
                 del self._stamps[path]
@@ -152,12 +150,23 @@ class FoundSecrets:
         self._values += tuple(new)
 
 
-def _is_env_file(path: str) -> bool:
-    if ".env" not in path:
+def _worth_reading(paths: Iterable[str]) -> list[str]:
+    """The files with secrets to read before any call names them."""
+    env_files, others = [], []
+    for path in paths:
+        read = reader_for(path)
+        if read is read_env:
+            env_files.append(path)
+        elif read and not (read is read_key and _is_large(path)):  # a private key has a shape
+            others.append(path)
+    return env_files + others[:_MOST_OTHER_FILES]
+
+
+def _is_large(path: str) -> bool:
+    try:
+        return os.path.getsize(path) > _SMALL_KEY_FILE
+    except OSError:
         return False
-    name = os.path.basename(path)
-    named = name.startswith((".env.", ".env-", ".env_", ".envrc")) or name.endswith(".env")
-    return named and not name.endswith(_TEMPLATES)
 
 
 def _files_below(top: str) -> Iterator[str]:
@@ -171,16 +180,3 @@ def _files_below(top: str) -> Iterator[str]:
                 wanted = depth < _DEEPEST and not skipped
                 if wanted and entry.is_dir(follow_symlinks=False):
                     queue.append((entry.path, depth + 1))
-
-
-def _entries(text: str) -> Iterator[tuple[str, str]]:
-    """Those in comments too: an old key is often still a good one."""
-    for name, double, single, bare in re.findall(_ENTRY, text):
-        yield name, double or single or re.split(r"\s#", bare)[0]
-        if "\\" in double:
-            yield name, re.sub(r'\\(["\\$])', r"\1", double)
-
-
-def _addresses(text: str) -> Iterator[tuple[str, str]]:
-    """As entries with no name, so that only a password inside one counts."""
-    return (("", found) for found in re.findall(r"(?i)://\S+|authorization:.*", text))

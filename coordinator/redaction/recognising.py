@@ -8,7 +8,7 @@ from urllib.parse import unquote
 SHORTEST = 8
 _WORDS = {"KEY", "KEYS", "SECRETS", "PASS", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "PAT", "JWT"}
 _ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY", "ACCESSKEY", "SECRETKEY", "SSHPASS")
-_LAST_WORDS = ("AUTH", "AUTHORIZATION", "PWD")
+_LAST_WORDS = ("AUTH", "AUTHORIZATION", "PWD", "PW")
 _ROUTES = r"(?i)proxy$|index|registry|mirror|^GIT_CONFIG_"
 _USER_INFO = r"://([^\s:/@]*)(?::([^\s/]*))?@"
 _INLINE = (
@@ -18,6 +18,27 @@ _PLACEHOLDER = (
     r"(?i)(?<![a-z])(?:your|here|example|change[-_]?(?:me|this)|placeholder|replace|todo)(?![a-z])"
 )
 _STOCK = r"(?i)(?:x+|\*+|(?:pass(?:word)?|secret|admin|test|root)[\d!]{0,4})"
+_WORDS_AND_NUMBER = r"(?:[A-Z]?[a-z]{2,14}+)++\d{0,4}|[A-Za-z]{1,14}+\d{0,2}|\d{1,4}"
+_COMMON_STARTS = r"eyJ[\w-]{10,3000}+\.|(?:\bMI[IG]|b3BlbnNzaC1)[\w+/]{40,70}"
+"""What many secrets share: the readable parts of a JSON Web Token, a private key's first line."""
+_MADE_UP = r"(?i)example|dummy|012345|123456|abcdef|(.)\1{5}"
+
+
+def random_characters(value: str) -> list[bool]:
+    """For each character, whether it is in a stretch that looks random, and not like words."""
+    random = [False] * len(value)
+    for token in re.finditer(r"[A-Za-z\d]+", value):
+        is_one_case = token[0].isalpha() and token[0] in (token[0].lower(), token[0].upper())
+        if (is_one_case and len(token[0]) > 14) or not re.fullmatch(_WORDS_AND_NUMBER, token[0]):
+            random[token.start() : token.end()] = [True] * len(token[0])
+    for common in re.finditer(_COMMON_STARTS, value):
+        random[common.start() : common.end()] = [False] * len(common[0])
+    return random
+
+
+def looks_made_up(value: str) -> bool:
+    """Whether it is like the keys in manuals and tests, with `EXAMPLE`, `123456` or `xxxxxx`."""
+    return bool(re.search(_MADE_UP, value))
 
 
 def marks_secret(name: str) -> bool:

@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, AnyStr, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import anyio
 
 from coordinator.redaction.found import FoundSecrets
+from coordinator.redaction.known import SHORTEST_PART, KnownSecrets
+from coordinator.redaction.matches import Match, replace_spans, spans_of
 from coordinator.redaction.recognising import is_route, marks_secret, secrets_in
+from coordinator.redaction.shapes import LONGEST_TOKEN, find_shapes, unfinished_from
 
 T = TypeVar("T")
 MARK = "[REDACTED:api-key]"
@@ -20,6 +23,7 @@ SHORTEST_KEY = 12
 _CUT_MARKS = r"(?m)\ufffd?(?:(…)$|\n\n\[|\n\[diff cut\]|\Z)"
 """A cut may go through a character, which is then shown as U+FFFD."""
 _MOST_HELD = 1 << 20
+_MOST_UNFINISHED = 1 << 15
 _WANTS_LOGIN = (
     r"(?i)\b401\b|unauthori[sz]ed|unauthenticated|auth login"
     r"|(?<![/_-])(?:authentication|credentials)(?![/_]|\.\w)"  # not in a file's name
@@ -27,8 +31,11 @@ _WANTS_LOGIN = (
 
 
 class Secrets:
-    """The providers' keys, and those `found` elsewhere. They are asked for each time, as a
-    `!command` key is known only later, and a `.env` file may change."""
+    """The providers' keys, those `found` elsewhere, and whatever has the shape of a secret.
+
+    The keys are asked for each time, as a `!command` key is known only later, and a `.env` file
+    may change.
+    """
 
     def __init__(
         self,
@@ -48,6 +55,14 @@ class Secrets:
     def in_use(self) -> tuple[str, ...]:
         return _longest_first(tuple(self._values()), self._shortest, self._found.values())
 
+    def any_hidden(self) -> bool:
+        """Whether a mark that a model has seen may stand for a secret."""
+        return bool(self.in_use()) or self._found.met_a_shape
+
+    def hidden_in(self, text: str) -> set[str]:
+        """The pieces of the text that `redact` would replace."""
+        return {text[start:end] for start, end in self._spans(text, self.in_use())}
+
     def notice(self, folder: str | Path, text: str) -> None:
         """Call it with a path or a command before what that brings in is redacted."""
         self._found.notice(folder, text)
@@ -58,25 +73,28 @@ class Secrets:
 
     async def prepare(self, text: str | bytes) -> None:
         """Spares the event loop the wait for git that redacting this text may need."""
-        if self._found.undecided(text):
+        if self._found.undecided(_matches(os.fsdecode(text), self.in_use())):
             with anyio.CancelScope(shield=True):  # the text is a result that must not be lost
                 await anyio.to_thread.run_sync(self._found.drop_tracked)
 
     def redact(self, text: str) -> str:
-        return self._replace(text, self.in_use(), MARK)
+        return replace_spans(text, self._spans(text, self.in_use()), MARK)
 
     def redact_all(self, value: T) -> T:
         """A copy of JSON data with each of its strings redacted."""
         keys = self.in_use()
+        shortest = min([SHORTEST_PART, *map(len, keys[-1:])])
 
         def clean(part: Any) -> Any:
             if isinstance(part, str):
-                return self._replace(part, keys, MARK) if len(part) >= len(keys[-1]) else part
+                if len(part) < shortest:
+                    return part
+                return replace_spans(part, self._spans(part, keys), MARK)
             if isinstance(part, dict):
                 return {clean(name): clean(inner) for name, inner in part.items()}
             return [*map(clean, part)] if isinstance(part, list | tuple) else part
 
-        return cast(T, clean(value)) if keys else value
+        return cast(T, clean(value))
 
     def redact_cut(self, text: str, *, truncated: bool) -> str:
         """For output of a machine that knows no secret, and so may have cut one in two."""
@@ -124,18 +142,28 @@ class Secrets:
 
     def head(self, data: bytes, size: int) -> bytes:
         """At most `size` bytes from the start of `data`, never ending inside a key."""
-        return data if len(data) <= size else data[: _cut(data, size, _encoded(self.in_use()))]
+        if len(data) <= size:
+            return data
+        cut = _cut(data, size, _encoded(self.in_use()))
+        start = max(0, cut - LONGEST_TOKEN)
+        around = data[start : cut + LONGEST_TOKEN].decode("latin-1")  # a character for each byte
+        return data[: start + _before_spans(cut - start, spans_of(find_shapes(around)))]
 
-    def _replace(self, text: AnyStr, keys: Sequence[AnyStr], mark: AnyStr) -> AnyStr:
-        met = [key for key in keys if key in text]
-        if met:
-            if self._found.undecided(text):
-                self._found.drop_tracked()
-            still = self.in_use()
-            met = [key for key in met if os.fsdecode(key) in still]
-        for key in met:
-            text = text.replace(key, mark)
-        return text
+    def _spans(self, text: str, keys: tuple[str, ...]) -> list[tuple[int, int]]:
+        return self._secret_spans(text, _matches(text, keys), keys)
+
+    def _secret_spans(
+        self, text: str, matches: list[Match], keys: tuple[str, ...]
+    ) -> list[tuple[int, int]]:
+        """Where the matches are, except for those that are in committed files."""
+        if not matches:
+            return []
+        if self._found.undecided(matches):
+            self._found.drop_tracked()
+        keys_now = self.in_use()
+        if keys_now != keys:
+            return self._spans(text, keys_now)
+        return spans_of(match for match in matches if not self._found.is_tracked_shape(match))
 
 
 class Redactor:
@@ -146,14 +174,21 @@ class Redactor:
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        data, keys = self._held + chunk, _encoded(self._secrets.in_use())
-        if len(data) < _MOST_HELD and self._secrets._found.undecided(data):
-            self._secrets._found.drop_tracked_soon()
+        secrets, data = self._secrets, self._held + chunk
+        text, keys = os.fsdecode(data), secrets.in_use()
+        matches = _matches(text, keys)
+        if len(data) < _MOST_HELD and secrets._found.undecided(matches):
+            secrets._found.drop_tracked_soon()
             self._held = data
             return b""
-        cut = _cut(data, len(data), keys)
-        self._held = data[cut:]
-        return self._secrets._replace(data[:cut], keys, MARK.encode())
+        spans = secrets._secret_spans(text, matches, keys)
+        before_key = len(os.fsdecode(data[: _cut(data, len(data), _encoded(keys))]))
+        cut = min(before_key, _known(keys).unfinished_from(text), unfinished_from(text))
+        cut = _before_spans(cut, spans)
+        if len(text) - cut > _MOST_UNFINISHED:  # or each chunk would search all of it again
+            cut = len(text)
+        self._held = os.fsencode(text[cut:])
+        return os.fsencode(replace_spans(text[:cut], (s for s in spans if s[0] < cut), MARK))
 
     async def catch_up(self) -> bytes:
         """What was held back for git's answer."""
@@ -162,9 +197,8 @@ class Redactor:
 
     def finish(self) -> bytes:
         """The rest. Output that ends well into a key, as after `head -c`, is redacted too."""
-        keys = _encoded(self._secrets.in_use())
-        held, self._held = self._secrets._replace(self._held, keys, MARK.encode()), b""
-        cut = _cut(held, len(held), keys)
+        held, self._held = os.fsencode(self._secrets.redact(os.fsdecode(self._held))), b""
+        cut = _cut(held, len(held), _encoded(self._secrets.in_use()))
         return held[:cut] + MARK.encode() if len(held) - cut >= SHORTEST_KEY else held
 
 
@@ -190,6 +224,21 @@ def _secret_variables(env: tuple[tuple[str, str], ...]) -> frozenset[str]:
         if marks_secret(name)
         or (not is_route(name) and (secrets_in(name, value) or any(s in value for s in strong)))
     )
+
+
+@lru_cache(maxsize=4)
+def _known(keys: tuple[str, ...]) -> KnownSecrets:
+    return KnownSecrets(keys)
+
+
+def _matches(text: str, keys: tuple[str, ...]) -> list[Match]:
+    """All that may be a secret, before git has been asked."""
+    return [*_known(keys).find(text), *find_shapes(text)]
+
+
+def _before_spans(position: int, spans: Iterable[tuple[int, int]]) -> int:
+    """Move `position` back to the start of the span that it is in, if any."""
+    return next((start for start, end in spans if start < position < end), position)
 
 
 @lru_cache(maxsize=4)

@@ -107,7 +107,7 @@ async def run_command(
 
 def _arguments(context: ToolContext, command: ShellCommand) -> list[str]:
     shared = context.shared
-    if MARK in command.text and shared.secrets.in_use():
+    if MARK in command.text and shared.secrets.any_hidden():
         raise UsageError(
             f"The command was not run: {MARK} stands for a key that you cannot see, and "
             "could end up in its place. Leave the lines that hold it as they are."

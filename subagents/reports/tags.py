@@ -63,7 +63,7 @@ class TaggedText:
     def render(self, secrets: Secrets) -> tuple[str, Json]:
         """A report is saved once: in the details, a card's body is its span in the text."""
         # Redacted here, since the host's redaction would move the spans and skip the details.
-        parts = loads(secrets.redact(dumps(self.parts).decode()))
+        parts = secrets.redact_all(loads(dumps(self.parts)))
         details = delivery_details(self.delivers)
         if all(isinstance(part, str) for part in parts):
             return "\n".join(parts), details

@@ -63,7 +63,7 @@ async def change_file(
                 if create and old:
                     versions.require_read(real, name)
             new, result = change(name, old)
-            _keep_keys(secrets, old, new)
+            _keep_secrets(secrets, name, old, new, whole=create)
             written = version(_replace(folder, base, new, existing, found), new)
             versions.wrote(real, written, whole=create)
         if context.sandbox:
@@ -78,14 +78,21 @@ async def change_file(
         return await anyio.to_thread.run_sync(perform)
 
 
-def _keep_keys(secrets: Secrets, old: bytes, new: bytes) -> None:
-    keys, mark = [os.fsencode(key) for key in secrets.in_use()], MARK.encode()
-    if not keys or mark not in new:
-        return
-    if new.count(mark) > old.count(mark) or any(new.count(k) < old.count(k) for k in keys):
+def _keep_secrets(secrets: Secrets, name: str, old: bytes, new: bytes, *, whole: bool) -> None:
+    """Refuse to lose a secret that the model cannot see, whatever would take its place."""
+    mark = MARK.encode()
+    if new.count(mark) > old.count(mark) and secrets.any_hidden():
         raise UsageError(
             f"Nothing was written: {MARK} stands for a key that you cannot see, and would take "
             "its place. Use edit on the text around it."
+        )
+    # An edit names the text that it replaces, so the model knows any secret that it removes.
+    hidden = secrets.hidden_in(decode(old)) if whole else set()
+    if hidden and not hidden <= secrets.hidden_in(decode(new)):
+        raise UsageError(
+            f"Nothing was written: {name} holds a secret that you cannot see, and it would be "
+            "lost. Use edit on the text around it. If the user wants it removed or replaced, use "
+            "a command such as sed."
         )
 
 

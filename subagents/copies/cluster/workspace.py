@@ -180,7 +180,7 @@ class RemoteWorkspace:
 
     def _keep_keys(self, arguments: Json) -> None:
         """A worker knows no key, so it cannot tell when the mark would overwrite one."""
-        if MARK in dumps(arguments).decode() and self._pool.secrets.in_use():
+        if MARK in dumps(arguments).decode() and self._pool.secrets.any_hidden():
             raise CoordinatorError(
                 f"The call was not run: {MARK} stands for a key that you cannot see, and "
                 "could end up in its place. Change only the text around it."
