@@ -12,6 +12,7 @@ from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply as Served
 from tests.support.place import RecordingUI
 from tests.support.scripts import Cast, calls, start
+from tests.support.terminal_app import open_app
 
 COSTLY = Reply(calls=[("ls", {})], output_tokens=4000)
 """About 6 cents."""
@@ -61,6 +62,23 @@ async def test_a_user_is_asked_once_for_all_agents_and_again_at_each_multiple(pl
         assert (await session.prompt("go on")).status == "done"
         assert len(ui.questions) == 4  # twice over $0.10, and then over $0.20 and $0.30
         assert not session.budget.reached
+
+
+async def test_the_app_asks(place):
+    async with open_app(place, Cast([COSTLY] * 2), settings=LIMIT) as user:
+        user.send("go")
+        await user.see("since you opened it")
+        user.type("", "escape")
+        await user.see("defaultMaxCost limit")
+
+
+def test_a_workflow_that_never_ends_is_stopped(place):
+    place.write("forever.py", "while True:\n    await run('Look', readonly=True)\n")
+    with ModelServer(lambda request: Served("Seen.", usage={"output": 4000})) as server:
+        make_default(server, place.home, settings=LIMIT)
+        stopped = place.run("subagents", "workflow", "forever.py")
+        assert stopped.returncode == 1 and len(server.requests) == 2
+        assert "defaultMaxCost limit" in stopped.stderr and "Add -c to go on" in stopped.stderr
 
 
 def test_a_job_whose_items_loop_is_stopped_and_can_be_continued(place):
