@@ -1,5 +1,7 @@
 """Tool arguments as pydantic models: the schema a model is shown, and the check of its calls."""
 
+from copy import deepcopy
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +18,12 @@ _MANY_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
 
 def parameters_of(model: type[BaseModel]) -> Json:
     """The JSON schema of `model` without titles, null unions or references."""
+    return deepcopy(_build_parameters(model))  # callers may change theirs
+
+
+@lru_cache(maxsize=64)
+def _build_parameters(model: type[BaseModel]) -> Json:
+    """Cached, because pydantic takes milliseconds, and each child gets tools of its own."""
     schema = model.model_json_schema()
     compact = _compact(schema, schema.pop("$defs", {}), ())
     compact.pop("description", None)
