@@ -1,5 +1,8 @@
 import gc
 import sys
+from functools import cache
+from importlib.metadata import entry_points
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -23,6 +26,21 @@ def pytest_collection_finish():
 @pytest.hookimpl(wrapper=True)
 def pytest_xdist_auto_num_workers():
     return (yield) + 1  # tests wait for processes and timers about a quarter of the time
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _remember_installed_extensions():
+    """Scan the installed packages once for each `sys.path`, and not for each host."""
+
+    @cache
+    def scan(group, path):
+        return entry_points(group=group)
+
+    def remembered(group):
+        return scan(group, tuple(sys.path))
+
+    with patch("coordinator.extensions.loader.entry_points", remembered):
+        yield
 
 
 @pytest.fixture

@@ -106,11 +106,24 @@ def _server():
     return control
 
 
-def _serve(control):
-    """Fork for each request. Returns, in the fork alone, the request's socket and its pipes."""
+def _preload():
+    """Do once what each command would: import the product, and build its pydantic models."""
+    from pydantic import BaseModel
+
+    from subagents.tool.handler import subagent_tool
+
     for module in _PRELOADED:
         importlib.import_module(module)
+    models = BaseModel.__subclasses__()
+    for model in models:
+        models += model.__subclasses__()
+        model.model_rebuild(raise_errors=False)
+    subagent_tool(runners=False)
     gc.freeze()
+
+
+def _serve(control):
+    """Fork for each request. Returns, in the fork alone, the request's socket and its pipes."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system reaps the forks
     control.sendall(b".")
     while descriptors := socket.recv_fds(control, 1, 4)[1]:
@@ -154,6 +167,7 @@ def _run_request(channel, pipes):
 
 
 if __name__ == "__main__":
+    _preload()
     channel, pipes = _serve(socket.socket(fileno=int(sys.argv[1])))
     _fork_and_report(channel, pipes)
     _run_request(channel, pipes)

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import signal
-import subprocess
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ from unittest.mock import patch
 import coordinator.cli
 import subagents.cli
 from tests.support import kill_at_step
+from tests.support.fork_server import run_forked
 from tests.support.place import Place
 from tests.support.repositories import contents, git
 from tests.support.saved import PRICES, unpack
@@ -122,15 +122,9 @@ class Reopened:
 
     def open_in_a_process(self, children, fatal_step=0):
         """Open the data, with SIGKILL at that step in the home. Unless killed, counts the steps."""
-        launcher = [sys.executable, "-P", kill_at_step.__file__, self.place.home, str(fatal_step)]
-        done = subprocess.run(
-            [*launcher, OPENING, self.session, *children],
-            cwd=self.place.cwd,
-            env=self.place.env,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        launcher = [kill_at_step.__file__, self.place.home, fatal_step]
+        arguments = [*launcher, OPENING, self.session, *children]
+        done = run_forked(arguments, cwd=self.place.cwd, env=self.place.env)
         if done.returncode == -signal.SIGKILL:
             return None
         assert done.returncode == 0, done.stderr
