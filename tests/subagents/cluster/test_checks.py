@@ -3,13 +3,20 @@
 import pytest
 
 from subagents import Subagents
+from tests.support.dask_cluster import Cluster
 from tests.support.repositories import commit, contents, git, sh
 from tests.support.scripts import Cast
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as started:
+        started.add_worker("one", capacity=1)
+        started.wait_for("one")
+        yield started
+
+
 async def test_a_check_runs_on_the_worker_and_an_escalation_starts_from_clean_files(place, cluster):
-    cluster.add_worker("one", capacity=1)
-    cluster.wait_for("one")
     commit(place, {"a": "", "b": "", "test": "grep -x good $1 && ! ps -p $(cat $TMPDIR/pid)"})
     serve = "sleep 60 & echo $! >$TMPDIR/pid; "
     cast = Cast(
@@ -35,8 +42,6 @@ async def test_a_check_runs_on_the_worker_and_an_escalation_starts_from_clean_fi
 
 @pytest.mark.parametrize("landing", [{}, {"branch": "work"}])
 async def test_the_merge_queue_tests_on_the_worker(place, cluster, landing):
-    cluster.add_worker("one", capacity=1)
-    cluster.wait_for("one")
     commit(place, {"lib": "old\n", "mine": "old\n", ".gitignore": "local\n"})
     git(place, "config", "user.name", "Me")
     git(place, "config", "user.email", "me@localhost")

@@ -1,9 +1,6 @@
 """`/undo` of merges: the files and the children's states change together."""
 
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -23,8 +20,7 @@ async def test_a_merge_that_was_killed_half_way_is_undone_whole(place, finished_
     async with place.session(Cast(a=[sh("echo new | tee a b; mv moved z")])) as session:
         await isolated(session, "a")
     path = session.transcript.path
-    command = [sys.executable, "-c", KILLED_MERGE, place.root, path, "os.rename", "project/b"]
-    killed = subprocess.run(command, cwd=Path(__file__).parents[3], timeout=60)
+    killed = place.run_code(KILLED_MERGE, place.root, path, "os.rename", "project/b")
     assert killed.returncode == -signal.SIGKILL
     assert [(place.cwd / name).read_text() for name in "ab"] == ["new\n", "old\n"]
     if finished_by == "another session":
