@@ -58,7 +58,7 @@ class Findings(NamedTuple):
     complete: bool = True
     """False if the tool crashed, timed out or stopped early. There may then be more findings."""
     capped: bool = False
-    """The tool checked everything, but cut its list short."""
+    """The tool cut its list short, so fixing one finding can bring others into view."""
 
 
 def added(new: Findings, old: Findings) -> list[Finding]:
