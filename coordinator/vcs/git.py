@@ -11,8 +11,8 @@ from coordinator.errors import CoordinatorError
 from coordinator.text import one_line
 
 _TIMEOUT = 600
-_AS_THEY_ARE = b"* -text !eol -filter -ident -working-tree-encoding\n"
-"""Outranks any `.gitattributes`: bytes are never converted, and no filter ever runs."""
+_AS_THEY_ARE = b"* -text !eol -filter -ident -working-tree-encoding !conflict-marker-size\n"
+"""Outranks any `.gitattributes`: no bytes are converted, no filter runs, and markers are usual."""
 _OURS_ALONE = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import anyio
@@ -145,17 +145,59 @@ class Store:
     async def summary(self, old: str, new: str) -> str:
         return (await self._git.line("diff-tree", "-r", "-M", "--shortstat", old, new)).strip()
 
-    async def merge(self, base: str, parents: str, childs: str) -> tuple[str, list[str] | None]:
+    async def merge(
+        self, base: str, parents: str, childs: str, *, with_attributes: bool = False
+    ) -> tuple[str, list[str] | None]:
         """Merge two trees that grew from a third: the result, and its conflicts if it has any.
 
         Where a conflict has no markers, as in a binary file, the result has the child's version.
+        `with_attributes` applies the `.gitattributes` in `parents`, such as `merge=union`. Only
+        git's built-in drivers can run, since the store's configuration defines no others.
         The caller holds the lock, since the two branches only serve to label the markers.
         """
         for name, tree in (("parent", parents), ("subagent", childs)):
             commit = await self.commit(tree, await self.commit(base))
             replace_file(self.folder / "refs/heads" / name, f"{commit}\n".encode())
-        clean, output = await self._git.attempt(
-            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "subagent", "parent"
+        git = self._git
+        attributes = await self._attribute_files(base, parents, childs) if with_attributes else []
+        if attributes:
+            git = await self._over_only(attributes)
+            # In this order `union` puts the child's lines last, as `git merge` would.
+            tree, conflicts = await self._merge_branches(git, "parent", "subagent")
+            if conflicts is None:
+                return tree, None
+        return await self._merge_branches(git, "subagent", "parent")
+
+    async def _attribute_files(self, base: str, parents: str, childs: str) -> list[str]:
+        """The `.gitattributes` in `parents` that apply to the child's files, as index entries."""
+        changes = await self.changes(base, childs)
+        folders = {folder for change in changes for folder in PurePosixPath(change.path).parents}
+        paths = [folder / ".gitattributes" for folder in folders if "\n" not in str(folder)]
+        asked = os.fsencode("".join(f"{parents}:{path}\n" for path in paths))
+        answers = await self._git(
+            "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked
+        )
+        entries = []
+        for path, answer in zip(paths, os.fsdecode(answers).split("\n"), strict=False):
+            if answer.endswith(" blob"):
+                entries.append(f"100644 {answer.split()[0]}\t{path}")
+        return entries
+
+    async def _over_only(self, entries: list[str]) -> Git:
+        """git with a work tree that holds only these index entries."""
+        folder = self.folder / "merging"
+        remove(folder)
+        (folder / "files").mkdir(parents=True)
+        git = self.over(folder / "files", folder / "index")
+        await git("update-index", "-z", "--index-info", stdin=joined(entries))
+        await git("checkout-index", "--all")
+        return git
+
+    async def _merge_branches(
+        self, git: Git, ours: str, theirs: str
+    ) -> tuple[str, list[str] | None]:
+        clean, output = await git.attempt(
+            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs
         )
         if not output:
             raise GitError(f"git could not merge: {self.folder} lacks some of its objects")

@@ -145,4 +145,4 @@ async def add_work(store: Store, tree: str, work: Work) -> tuple[str, list[str] 
         return tree, None
     if work.base == tree:
         return work.tree, None
-    return await store.merge(work.base, tree, work.tree)
+    return await store.merge(work.base, tree, work.tree, with_attributes=True)
