@@ -25,6 +25,7 @@ from subagents.state.entries import JOB_PROGRAM
 from subagents.state.roster import saved_roster
 from subagents.tool.handler import subagent_tool
 
+_FOLLOWER = "subagents.output_follower"
 _DEMO = "Survey this project with one subagent for each top-level folder, then show me a check."
 
 
@@ -41,6 +42,7 @@ def setup(api: ExtensionAPI) -> None:
     api.on_compaction(hooks.describe_roster)
     api.on_branch(hooks.after_branch)
     api.on_session_shutdown(hooks.shut_down)
+    api.on_session_shutdown(_stop_following_job)
     api.on_take_over(hooks.take_over)
     api.add_tool(subagent_tool(runners=bool(service.settings.runners)))
     api.add_related(Related(_usage, _unfinished, partial(_sessions, service), overlay.reports_in))
@@ -53,9 +55,14 @@ def setup(api: ExtensionAPI) -> None:
 async def _follow_job(session: AgentSession) -> None:
     team = team_of(session)
     if team and session.transcript.header.get("program") == JOB_PROGRAM:
-        from subagents.commands.jobs.following import follow_ledger
+        from subagents.commands.jobs.following import OutputFollower
 
-        follow_ledger(team)
+        session.state[_FOLLOWER] = OutputFollower(team)
+
+
+async def _stop_following_job(session: AgentSession) -> None:
+    if _FOLLOWER in session.state:
+        session.state[_FOLLOWER].close()
 
 
 async def _doctor(service: Service) -> dict[str, list[str]]:

@@ -169,13 +169,31 @@ class StartOptions(RetryOptions, total=False):
         ),
     ]
     merge_check: Annotated[
-        str,
+        str | list[str],
         Option(
-            "a command that must pass on all that is merged",
+            "a command that must pass on all that is merged; {failed} is filled in during a search",
             By.CLI | By.PROGRAMS,
             flag="--merge-check CMD",
             never_empty=True,
             for_merge=True,
+        ),
+    ]
+    no_new_failures: Annotated[
+        bool,
+        Option(
+            "go on although the merge check fails, and land work that adds no failure",
+            By.CLI | By.PYTHON | By.MCP,
+            flag="--no-new-failures",
+            for_merge=True,
+        ),
+    ]
+    onto: Annotated[
+        str,
+        Option(
+            "an existing git branch, which gets a commit for each child that is merged",
+            By.CLI | By.PYTHON | By.MCP,
+            flag="--onto BRANCH",
+            never_empty=True,
         ),
     ]
     branch: Annotated[

@@ -54,7 +54,7 @@ class SubagentSettings(SettingsSection):
     setup: str | None = None
     setup_timeout: PositiveFloat = 600
     check: str | None = None
-    merge_check: str | None = None
+    merge_check: str | list[str] | None = None
     max_checks: PositiveInt | None = None
     check_retries: NonNegativeInt = 2
     check_timeout: PositiveFloat = 600

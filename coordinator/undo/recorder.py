@@ -20,7 +20,6 @@ from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.transcript.messages import Json
 from coordinator.undo.crash_notes import CrashNotes
-from coordinator.undo.git_position import GitPosition, git_position, moves
 from coordinator.undo.guard import Findings, Guard
 from coordinator.undo.journal import PromptChanges
 from coordinator.undo.other_authors import OtherAuthors
@@ -35,6 +34,7 @@ from coordinator.undo.storage import (
 )
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.git import Git
+from coordinator.vcs.git_position import GitPosition, git_position, moves
 from coordinator.vcs.store import UNSAVED, Change
 from coordinator.vcs.writer import Receipt, lock_files
 

@@ -8,8 +8,16 @@ An agent may have written these files, so no content makes a function here raise
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 _LONGEST_LINE = 4096
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
 
 
 def find_top(folder: Path) -> Path | None:
@@ -57,3 +65,17 @@ def first_line(path: Path) -> str:
     except OSError:
         return ""
     return os.fsdecode(line.rstrip(b"\r\n").replace(b"\0", b""))
+
+
+class CheckedOut(NamedTuple):
+    branch: str
+    """Empty if HEAD is detached."""
+    operation: str
+    """What git has stopped in the middle of, such as "rebase"; empty if nothing."""
+
+
+def checked_out(top: Path) -> CheckedOut:
+    git = git_folder(top)
+    under_way = (name for mark, name in _OPERATIONS.items() if os.path.lexists(git / mark))
+    branch = first_line(git / "HEAD").partition("ref: refs/heads/")[2]
+    return CheckedOut(branch, next(under_way, ""))

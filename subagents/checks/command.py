@@ -80,7 +80,7 @@ def _outcome_of(command: str, timeout: float, result: CommandResult) -> CheckOut
     if hints:
         outcome["hints"] = hints
     if code is None:
-        outcome["reason"] = f"timed out after {timeout:g} s"
+        outcome["reason"], outcome["timedOut"] = f"timed out after {timeout:g} s", True
     elif fault := _fault_of_command(command, code, output):
         outcome["status"], outcome["reason"], outcome["exitCode"] = "unrunnable", fault, code
     else:

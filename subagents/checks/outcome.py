@@ -15,6 +15,7 @@ class CheckOutcome(TypedDict):
     reason: NotRequired[str]
     """Why it did not pass, in one line."""
     exitCode: NotRequired[int]
+    timedOut: NotRequired[bool]
     output: NotRequired[str]
     """The end of what the command printed, unless it passed."""
     hints: NotRequired[list[str]]

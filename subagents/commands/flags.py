@@ -26,7 +26,7 @@ def _settings_for(name: str) -> dict[str, Any]:
     if get_origin(kind) is Literal:
         return {"help": option.help, "choices": get_args(kind)}
     settings: dict[str, Any] = {"help": option.help, "metavar": option.flag.split()[1]}
-    if get_origin(kind) is list:
+    if get_origin(kind) is list or list[str] in get_args(kind):
         settings |= {"help": f"{option.help}; repeatable", "action": "append"}
     if kind is int:
         settings["type"] = count

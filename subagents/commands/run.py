@@ -26,6 +26,8 @@ def add_parser(commands: Commands) -> None:
     add("--out", type=Path, metavar="FILE", help="gets one line of JSON for each item")
     add("-c", "--continue", dest="again", action="store_true", help="finish the job for --out")
     add("--merge", action="store_true", help="work in worktrees, then apply the changes")
+    after = "the field of a record that names the items which must land before it starts"
+    add("--after", dest="after_field", metavar="FIELD", help=after)
     add("--limit", type=count, metavar="N", help="run only N items, and forecast the rest")
     add_job_flags(parser)
     add_option_flags(parser, tuple(OPTIONS))

@@ -12,6 +12,7 @@ import anyio
 
 from coordinator import CoordinatorError, Transcript, Workspace, custom_message
 from coordinator.transcript.messages import tool_calls
+from coordinator.vcs.git_position import GitPosition, git_position
 from subagents.copies import outputs
 from subagents.copies.index import update_index
 from subagents.copies.ways import Copy, CopyPlan, Way
@@ -24,7 +25,7 @@ from subagents.merging.line_ends import convert_line_ends
 from subagents.merging.repository import Repository, Snapshot
 from subagents.merging.saved_work import SavedWork
 from subagents.settings import SubagentSettings
-from subagents.state.children import Child, Evidence, Workflow
+from subagents.state.children import Child, Evidence, Run, Workflow
 from subagents.state.spec import IsolationKind
 
 if TYPE_CHECKING:
@@ -37,6 +38,13 @@ class _OpenCopy(NamedTuple):
     saved_work: SavedWork
     named_files: Callable[[], set[str]]
     """The files that its child has given to `write` or `edit`."""
+
+
+class _BatchSnapshot(NamedTuple):
+    run: Run
+    writes: int
+    position: GitPosition
+    snapshot: Snapshot
 
 
 class Copies:
@@ -65,7 +73,12 @@ class Copies:
         self._open_copies: dict[str, _OpenCopy] = {}
         self._temporary: dict[Workspace, Copy] = {}
         """The copies that `workspace_on` has open."""
-        self._batch: tuple[object, int, Snapshot] | None = None
+        self._batch: _BatchSnapshot | None = None
+
+    @property
+    def working_folder(self) -> str:
+        """Where commands run, from the top of the repository."""
+        return os.path.relpath(self._folder, self.repository.top)
 
     def saved_work(self, ledger: Ledger) -> SavedWork:
         return SavedWork(self._storage, ledger, self.repository.top)
@@ -130,13 +143,13 @@ class Copies:
 
     @asynccontextmanager
     async def workspace_on(
-        self, tree: str, scratch: Path, kind: IsolationKind = "worktree"
+        self, tree: str, scratch: Path, kind: IsolationKind = "worktree", head: str = ""
     ) -> AsyncIterator[Workspace]:
         """A private workspace with the files of any tree. What is done there is thrown away."""
         asked = self.repository.snapshots_begun
         async with self._storage.locked():
             snapshot = await self.repository.shared_snapshot(asked)
-        plan = await self._plan(snapshot, tree, snapshot.git.head)
+        plan = await self._plan(snapshot, tree, head or snapshot.git.head)
         copy = await self._open(kind, plan, None, lambda _: None, False)
         workspace = copy.workspace(scratch, readonly=False)
         self._temporary[workspace] = copy
@@ -175,11 +188,16 @@ class Copies:
         batch, writes = child.run.batch_run, self.repository.writes
         if isinstance(child.batch, Workflow):  # its earlier steps may have written in place
             batch = None
-        if batch and self._batch and self._batch[:2] == (batch, writes):
-            return self._batch[2]
+        position, kept = git_position(self.repository.top), self._batch
+        if not batch or not kept or (kept.run, kept.writes) != (batch, writes):
+            kept = None
+        if kept and kept.position == position:
+            return kept.snapshot
         snapshot = await self.repository.shared_snapshot(asked)
+        if kept:  # only git's own data is read again, since the old HEAD may have been collected
+            snapshot = kept.snapshot._replace(git=snapshot.git)
         if batch:
-            self._batch = batch, writes, snapshot
+            self._batch = _BatchSnapshot(batch, writes, position, snapshot)
         return snapshot
 
     async def _plan(self, snapshot: Snapshot, tree: str, head: str) -> CopyPlan:

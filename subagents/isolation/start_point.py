@@ -7,6 +7,7 @@ from pathlib import Path
 from subagents.merging import notices
 from subagents.merging.combining import add_work, combine
 from subagents.merging.entries import Saved, Work, new_id
+from subagents.merging.ledger import Ledger
 from subagents.merging.repository import Repository, Snapshot
 from subagents.merging.saved_work import SavedWork
 from subagents.state.children import Child
@@ -22,27 +23,28 @@ async def starting_point(
 ) -> tuple[Saved, str]:
     """The child's entry in the ledger, and what it must be told. The caller holds the lock.
 
-    A child goes on with its unmerged work. If that was refused, it is first combined with what
-    the target has now. Otherwise the child starts afresh, on the work of those in `after`.
+    A child goes on with its unmerged work. If that was refused, or its job's tip has moved, it is
+    first combined with what the target has now. Otherwise the child starts afresh, on the work of
+    those in `after`.
     """
     ledger = saved_work.ledger
-    pending = await saved_work.pending(child.id)
+    pending = ledger.off_tip(await saved_work.pending(child.id))
+    tip = ledger.tip_of(child.batch.id) if child.batch else None
+    tip = tip if tip and tip.is_open else None
     # Without isolation it only reads, and each run is shown the others' newest work.
     last = ledger.latest(child.id) if child.spec.isolation else None
-    if last and ledger.is_waiting(last.work):
-        goes_on = bool(pending) or last.run == child.run.number
-        if goes_on and not ledger.must_catch_up(child.id):
-            return last, ""
+    if last and ledger.is_waiting(last.work) and not ledger.is_on_tip(last.work):
+        same_run = last.run == child.run.number
+        is_behind = tip is not None and tip.tree != last.work.base
+        if (same_run or (pending and not is_behind)) and not ledger.must_catch_up(child.id):
+            return await saved_work.go_on(last, child.run.number), ""
 
-    start = snapshot.tree
-    if child.spec.branch:
-        has_landed = ledger.landings_on(child.spec.branch)
-        tip = await repository.tip_of(child.spec.branch) if has_landed else ""
-        start = await repository.tree_of(tip or snapshot.git.head)
+    start = ledger.sent_back_onto(child.id) or (tip.tree if tip else "")
+    start = start or await _present_tree(repository, ledger, snapshot, child)
     fresh = Saved(
         work=Work(new_id(), child.id, child.label, start, start, paths=[], marked=[]),
         run=child.run.number,
-        head=snapshot.git.head,
+        head=tip.base.head if tip else snapshot.git.head,
         built_on=[],
         left_out=[],
         root="",
@@ -58,6 +60,18 @@ async def starting_point(
             notice = f"{notices.DISCARDED} {notice}".strip()
     await saved_work.start(saved)
     return saved, notice
+
+
+async def _present_tree(
+    repository: Repository, ledger: Ledger, snapshot: Snapshot, child: Child
+) -> str:
+    """What the child's target has now."""
+    branch = child.spec.branch
+    if not branch:
+        return snapshot.tree
+    is_ours = child.spec.onto or ledger.landings_on(branch)
+    commit = await repository.tip_of(branch) if is_ours else ""
+    return await repository.tree_of(commit or snapshot.git.head)
 
 
 async def _caught_up(saved_work: SavedWork, fresh: Saved, pending: list[Work]) -> Saved:
@@ -87,7 +101,7 @@ async def _built_on(
         works = await saved_work.pending(earlier.id)
         if works:
             candidates[earlier.id] = works
-    combination = await combine(saved_work.storage.store, candidates, fresh.work.base)
+    combination = await combine(saved_work.storage, candidates, fresh.work.base)
     left_out = [labels[id] for id in candidates if id in combination.refused]
     included = [labels[id] for id in candidates if id not in combination.refused]
     work = replace(fresh.work, base=combination.after, tree=combination.after)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Sequence
 import anyio
 
 from coordinator import UsageError
+from coordinator.vcs.git import GitError
 from coordinator.vcs.store import Change
 from coordinator.vcs.writer import FilesMoved
 from subagents.merging.approvals import Approvals, Approved
-from subagents.merging.combining import Candidates, Combination, MergeRefusal, add_work, combine
+from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
 from subagents.merging.entries import (
     Commit,
     Delivered,
@@ -30,37 +31,66 @@ from subagents.merging.repository import Repository
 from subagents.merging.standing import Landing
 from subagents.merging.taking_back import landings_to_undo
 from subagents.merging.targets import Applied, UndoneWork
+from subagents.state.spec import Spec
 
 
-async def check_new_branch(repository: Repository, name: str) -> None:
-    """Refuse, before anything is spent, what would keep work from landing on a new branch."""
-    git, ref = repository.committer, f"refs/heads/{name}"
+async def check_branch(repository: Repository, name: str, *, exists: bool) -> None:
+    """Refuse, before anything is spent, what would keep work from landing on a branch."""
+    git = repository.committer
     valid, full = await git.attempt("check-ref-format", "--branch", name, allow=[128, 129])
     if not valid or os.fsdecode(full) != f"{name}\n":
         raise UsageError(f"{name!r} is not a valid name for a branch")
-    for taken in (await git.line("for-each-ref", "--format=%(refname)", "refs/heads")).splitlines():
-        if f"{taken}/".startswith(f"{ref}/") or ref.startswith(f"{taken}/"):
-            other = taken.removeprefix("refs/heads/")
-            raise UsageError(f"The branch {other} exists; give a new name, or delete it")
-    if not await repository.head():
-        raise UsageError("A branch starts from HEAD, and the repository has no commit yet")
+    if not exists:
+        await _require_new(repository, name)
+    elif await repository.tip_of(name):
+        await _require_not_checked_out(repository, name)
+    else:
+        raise UsageError(f"There is no branch {name}; --branch makes a new one")
     for identity in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
         known, _ = await git.attempt("var", identity, allow=[128])
         if not known:
             raise UsageError("git does not know who you are; set user.name and user.email")
 
 
+async def _require_new(repository: Repository, name: str) -> None:
+    git, ref = repository.committer, f"refs/heads/{name}"
+    for taken in (await git.line("for-each-ref", "--format=%(refname)", "refs/heads")).splitlines():
+        if f"{taken}/".startswith(f"{ref}/") or ref.startswith(f"{taken}/"):
+            other = taken.removeprefix("refs/heads/")
+            raise UsageError(
+                f"The branch {other} exists; give a new name, or add to it with --onto"
+            )
+    if not await repository.head():
+        raise UsageError("A branch starts from HEAD, and the repository has no commit yet")
+
+
+async def _require_not_checked_out(repository: Repository, name: str) -> None:
+    ref = f"refs/heads/{name}"
+    where = await repository.committer.line("for-each-ref", "--format=%(worktreepath)", ref)
+    if where:
+        raise UsageError(
+            f"The branch {name} is checked out in {where}; switch to another one first"
+        )
+
+
 class BranchTarget:
+    is_tip = False
+
     def __init__(
         self,
         repository: Repository,
         ledger: Ledger,
         approvals: Approvals,
-        branch: str,
+        spec: Spec,
+        batch: str,
         message_for: Callable[[Work], str],
     ) -> None:
-        self.branch = branch
-        self._ref = f"refs/heads/{branch}"
+        """If `batch` has a base, a new branch starts from that."""
+        self.branch = spec.branch or ""
+        self._ref = f"refs/heads/{self.branch}"
+        self._existed = bool(spec.onto)
+        self._batch = batch
+        self._storage = repository.storage
         self._repository = repository
         self._ledger = ledger
         self._approvals = approvals
@@ -70,6 +100,8 @@ class BranchTarget:
         self._git = repository.committer
         self._tip = ""
         """The branch's commit when it was last read; empty if there was no such branch."""
+        self._in_step = False
+        """Whether the ledger is known to agree with the branch at `_tip`."""
         self._parent = ""
         """The commit that the next one builds on."""
 
@@ -92,22 +124,22 @@ class BranchTarget:
             return self._approvals.unapproved_configuration(changes, approved)
 
         async with self._locked():
-            return await combine(self._store, candidates, start, vet)
+            return await combine(self._storage, candidates, start, vet)
 
-    async def land(
-        self, combination: Combination, command: str, restless: Collection[str] | None
-    ) -> Applied:
+    async def land(self, combination: Combination, command: str) -> Applied:
         before, after, works = combination.before, combination.after, combination.works
         async with self._locked():
             if await self._read() != before:
                 raise FilesMoved(self.branch)
             trees = [before]
             for work in works[:-1]:
-                tree, _ = await add_work(self._store, trees[-1], work)
-                trees.append(tree)
+                step = await combine(self._storage, {work.id: [work]}, trees[-1])
+                trees.append(step.after)
             trees.append(after)
             commits = await self._commit(trees, [self._message_for(work) for work in works])
-            await self._move([Landed(command, before, after, works, self.branch, commits)])
+            landed = Landed(command, before, after, works, self.branch, commits)
+            children = list(dict.fromkeys(work.child for work in works))
+            await self._move([landed], [Delivered(landed.id, children)])
         return await self._applied(before, after)
 
     async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:
@@ -159,26 +191,56 @@ class BranchTarget:
 
     async def _read(self) -> str:
         """The tree that work lands on. It also makes the ledger say what the branch holds."""
-        self._tip = await self._repository.tip_of(self.branch)
-        reached = set((await self._git.line("rev-list", self._tip)).split() if self._tip else ())
-        landings = self._ledger.landings_on(self.branch)
-        ours = (commit.id for landing in landings for commit in landing.entry.commits)
-        if self._tip and reached.isdisjoint(ours):
+        tip = await self._repository.tip_of(self.branch)
+        self._parent = tip or await self._first_parent()
+        tree = await self._repository.tree_of(self._parent)
+        if not self._in_step or tip != self._tip:
+            await self._correct_ledger(tip, tree)
+        self._tip, self._in_step = tip, True
+        return tree
+
+    async def _first_parent(self) -> str:
+        """A job's base, unless the user has rewritten that commit away."""
+        job_tip = self._ledger.tip_of(self._batch)
+        if job_tip and job_tip.is_open and await self._store.present([job_tip.base.head]):
+            return job_tip.base.head
+        return await self._repository.head()
+
+    async def _correct_ledger(self, tip: str, tree: str) -> None:
+        reached = set((await self._git.line("rev-list", tip)).split() if tip else ())
+        corrections, is_ours = list[Entry](), self._existed or not tip
+        for landing in self._ledger.landings_on(self.branch):
+            there = set()
+            for work in landing.entry.works:
+                if landing.commit_of(work).id in reached:
+                    is_ours = True
+                    if landing.reverts.get(work.child) not in reached:
+                        there.add(work.child)
+                elif tip and work.child in landing.delivered and await self._is_in(tree, work):
+                    is_ours = True
+                    there.add(work.child)
+            if there - landing.delivered:
+                corrections.append(Delivered(landing.entry.id, sorted(there - landing.delivered)))
+            if landing.delivered - there:
+                corrections.append(TakenBack(landing.entry.id, sorted(landing.delivered - there)))
+        if not is_ours:
             raise UsageError(
                 f"The branch {self.branch} has no commit of this work; rename or delete it"
             )
-        corrections = [entry for landing in landings for entry in _corrections(landing, reached)]
         await self._ledger.append(*corrections)
-        self._parent = self._tip or await self._repository.head()
-        return await self._repository.tree_of(self._parent)
+
+    async def _is_in(self, tree: str, work: Work) -> bool:
+        """Whether a branch still has work whose commit a rebase or an amend has replaced.
+
+        If the work conflicts with it, its lines were edited there, and that counts as having it.
+        """
+        if self._ledger.is_pruned(work):
+            return True
+        return (await combine(self._storage, {work.id: [work]}, tree)).after == tree
 
     async def _commit(self, trees: Sequence[str], messages: Sequence[str]) -> list[Commit]:
         """Make a commit for each step from one tree to the next. The branch does not move yet."""
-        where = await self._git.line("for-each-ref", "--format=%(worktreepath)", self._ref)
-        if where:
-            raise UsageError(
-                f"The branch {self.branch} is checked out in {where}; switch to another one first"
-            )
+        await _require_not_checked_out(self._repository, self.branch)
         await self._git("unpack-objects", "-q", stdin=await self._store.pack(trees[1:], trees[:1]))
         commits = []
         for before, after, message in zip(trees, trees[1:], messages, strict=False):
@@ -189,31 +251,19 @@ class BranchTarget:
             commits.append(Commit(self._parent, before, after))
         return commits
 
-    async def _move(self, entries: Sequence[Entry]) -> None:
-        """Note the new commits, and then move the branch to the last of them."""
+    async def _move(self, before: Sequence[Entry], after: Sequence[Entry] = ()) -> None:
+        """Move the branch to the last new commit, between appending two lists of entries."""
         with anyio.CancelScope(shield=True):
-            await self._ledger.append(*entries)
+            await self._ledger.append(*before)
             try:
                 await self._git("update-ref", "-m", "subagents", self._ref, self._parent, self._tip)
-            finally:
+            except GitError:
+                self._in_step = False
                 await self._read()
+                raise
+            await self._ledger.append(*after)
+            self._tip = self._parent
 
     async def _applied(self, before: str, after: str) -> Applied:
         paths = [change.path for change in await self._store.changes(before, after)]
         return Applied(await self._store.summary(before, after), paths)
-
-
-def _corrections(landing: Landing, reached: set[str]) -> list[Entry]:
-    """The entries that make a landing agree with a branch that has the commits `reached`."""
-    entry = landing.entry
-    on_branch = {
-        work.child
-        for work, commit in zip(entry.works, entry.commits, strict=True)
-        if commit.id in reached and landing.reverts.get(work.child) not in reached
-    }
-    corrections: list[Entry] = []
-    if on_branch - landing.delivered:
-        corrections.append(Delivered(entry.id, sorted(on_branch - landing.delivered)))
-    if landing.delivered - on_branch:
-        corrections.append(TakenBack(entry.id, sorted(landing.delivered - on_branch)))
-    return corrections

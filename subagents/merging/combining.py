@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from coordinator.vcs.git import joined
-from coordinator.vcs.paths import is_forbidden, parents_of
+from coordinator.vcs.paths import is_forbidden
 from coordinator.vcs.store import Change, Store
 from subagents.merging.entries import HoldReason, RefusalCause, Work
+from subagents.merging.storage import CopyStorage
 
 Candidates: TypeAlias = Mapping[str, Sequence[Work]]
-"""For each child's ID, what merging it brings: the work that it built on, and then its own."""
+"""What is to be merged, under any key. Each has what a child built on, and then its own work."""
 
 
 class MergeRefusal(NamedTuple):
@@ -30,23 +31,26 @@ class Combination:
     after: str
     works: list[Work] = field(default_factory=list)
     """What `after` holds, in order. That includes the work that the children built on."""
+    accepted: list[str] = field(default_factory=list)
+    """The keys of the candidates that it holds."""
     refused: dict[str, MergeRefusal] = field(default_factory=dict)
 
 
 async def combine(
-    store: Store, candidates: Candidates, onto: str, vet: Vet | None = None
+    storage: CopyStorage, candidates: Candidates, onto: str, vet: Vet | None = None
 ) -> Combination:
-    """Add each child's work to the tree `onto`, whole or not at all. It needs the lock."""
-    result, tree = Combination(onto, onto), _GrowingTree(store, onto)
+    """Add each candidate to the tree `onto`, whole or not at all. It needs the lock."""
+    result, tree = Combination(onto, onto), _GrowingTree(storage, onto)
     added: set[tuple[str, str]] = set()
-    for child, works in candidates.items():
+    for key, works in candidates.items():
         steps = [work for work in works if (work.id, work.tree) not in added]
         trial = await tree.with_work(steps)
         refusal = trial if isinstance(trial, MergeRefusal) else await _vetted(trial.changes, vet)
         if refusal:
-            result.refused[child] = refusal
+            result.refused[key] = refusal
         elif isinstance(trial, _Trial):
             tree.accept(trial)
+            result.accepted.append(key)
             result.works += steps
             added.update((work.id, work.tree) for work in steps)
     result.after = await tree.written()
@@ -65,47 +69,24 @@ class _Trial(NamedTuple):
     """None if the changes touch nothing that others have, and so needed no merge."""
 
 
-class Touched:
-    """Some paths, and the folders that they lie in."""
-
-    def __init__(self, paths: Iterable[str] = ()) -> None:
-        self._paths: set[str] = set()
-        self._folders: set[str] = set()
-        self.add(paths)
-
-    def add(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            self._paths.add(path)
-            self._folders.update(parents_of(path))
-
-    def meets(self, path: str) -> bool:
-        """Whether `path` is one of them, holds one, or lies inside one."""
-        return path in self._folders or not self._paths.isdisjoint([path, *parents_of(path)])
-
-
 class _GrowingTree:
-    """Most items of a batch change files of their own. Their tree is written once, for all."""
+    """Most work changes files that nobody else has. For all such work, one tree is written."""
 
-    def __init__(self, store: Store, start: str) -> None:
-        self._store = store
-        self._start = self._tree = start
-        self._unwritten: list[Change] = []
-        self._accepted = Touched()
-        self._since = {start: Touched()}
-        """What has changed between a tree that children began with and `start`."""
+    def __init__(self, storage: CopyStorage, start: str) -> None:
+        self._store = storage.store
+        self._listing = storage.listing
+        self._tree = start
+        self._unwritten: dict[str, Change] = {}
 
     async def with_work(self, steps: Sequence[Work]) -> _Trial | MergeRefusal:
-        store = self._store
+        store, steps = self._store, [work for work in steps if not work.is_empty]
         for work in steps:
-            if marked := await store.with_markers(work.tree, work.marked):
+            marked = await store.with_markers(work.tree, work.marked)
+            if marked:
                 return MergeRefusal("markers", marked)
         if len(steps) == 1:
-            base = steps[0].base
-            if base not in self._since:
-                changes = await store.changes(base, self._start)
-                self._since[base] = Touched(change.path for change in changes)
-            since, changes = self._since[base], await store.changes(base, steps[0].tree)
-            if not any(self._accepted.meets(c.path) or since.meets(c.path) for c in changes):
+            changes = await self._without_merge(steps[0])
+            if changes is not None:
                 return _Trial(changes, None)
         tree = before = await self.written()
         for work in steps:
@@ -114,17 +95,26 @@ class _GrowingTree:
                 return MergeRefusal("conflict", conflicts)
         return _Trial(await store.changes(before, tree), tree)
 
+    async def _without_merge(self, work: Work) -> list[Change] | None:
+        """What the work changes in this tree, or None if only a three-way merge can tell."""
+        if not self._unwritten:
+            await self._listing.move_to(self._tree)
+        changes = await self._store.changes(work.base, work.tree)
+        # A file that both have deleted may have been renamed in two ways.
+        needed = [c for c in changes if c.deletes or not self._listing.has_result_of(c)]
+        return needed if all(map(self._listing.fits, needed)) else None
+
     def accept(self, trial: _Trial) -> None:
-        self._accepted.add(change.path for change in trial.changes)
         if trial.tree:
             self._tree = trial.tree
-        else:
-            self._unwritten += trial.changes
+        elif trial.changes:
+            self._listing.apply(trial.changes)
+            self._unwritten |= {change.path: change for change in trial.changes}
 
     async def written(self) -> str:
         if self._unwritten:
-            self._tree = await with_changes(self._store, self._tree, self._unwritten)
-            self._unwritten = []
+            self._tree = await with_changes(self._store, self._tree, self._unwritten.values())
+            self._listing.tree, self._unwritten = self._tree, {}
         return self._tree
 
 

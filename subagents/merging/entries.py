@@ -79,13 +79,40 @@ class Saved(Entry):
 
 
 @dataclass(frozen=True)
+class Based(Entry):
+    """A batch's tip begins, or begins again, at this tree."""
+
+    batch: str
+    tree: str
+    head: str
+    """The commit that was HEAD."""
+    checked_out: str
+    """The branch that was checked out; empty if HEAD was detached."""
+    operation: str
+    """What git was in the middle of, such as a rebase."""
+
+
+@dataclass(frozen=True)
 class Tested(Entry):
     """A check ran on a tree."""
 
-    attempt: str
-    """The same for all runs that one pass through the merge queue makes."""
     tree: str
     outcome: CheckOutcome
+    findings: Any
+    """As `findings.model.to_json` gives them."""
+
+
+@dataclass(frozen=True)
+class Concluded(Entry):
+    """A command has come to its end. The next one runs its checks afresh, unlike after a crash."""
+
+
+@dataclass(frozen=True)
+class SentBack(Entry):
+    """A child's next run starts with its work on top of the tree `onto`."""
+
+    child: str
+    onto: str
 
 
 @dataclass(frozen=True)
@@ -120,6 +147,8 @@ class Landed(Entry):
     """Empty for the user's files."""
     commits: list[Commit] = field(default_factory=list)
     """On a branch, one for each of `works`."""
+    batch: str = ""
+    """The batch on whose tip it landed. It then lands once more, when that tip is delivered."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +188,10 @@ class Pruned(Entry):
 
 _KINDS: dict[str, type[Entry]] = {
     "saved": Saved,
+    "based": Based,
     "tested": Tested,
+    "concluded": Concluded,
+    "sent_back": SentBack,
     "refused": Refused,
     "held": Held,
     "landed": Landed,

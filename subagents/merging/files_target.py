@@ -14,7 +14,7 @@ from coordinator.vcs.paths import deleted_inodes, is_obstructed, look_at, parent
 from coordinator.vcs.store import NOTHING, Change, Version
 from coordinator.vcs.writer import FilesMoved, Write
 from subagents.merging.approvals import Approvals, Approved
-from subagents.merging.combining import Candidates, Combination, MergeRefusal, Touched, combine
+from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
 from subagents.merging.entries import Delivered, Entry, Landed, TakenBack, Work
 from subagents.merging.ledger import Ledger
 from subagents.merging.notices import listed
@@ -26,6 +26,7 @@ from subagents.merging.targets import Applied, UndoneWork
 
 class FilesTarget:
     branch = ""
+    is_tip = False
 
     def __init__(
         self, repository: Repository, ledger: Ledger, approvals: Approvals, session: AgentSession
@@ -61,17 +62,13 @@ class FilesTarget:
             return None
 
         async with self._repository.storage.locked():
-            return await combine(self._store, candidates, start, vet)
+            return await combine(self._repository.storage, candidates, start, vet)
 
-    async def land(
-        self, combination: Combination, command: str, restless: Collection[str] | None
-    ) -> Applied:
+    async def land(self, combination: Combination, command: str) -> Applied:
+        """An edit to a file that the work does not change counts as made after the merge."""
         before, after = combination.before, combination.after
         async with self._repository.locked():
             changes = await self._store.changes(before, after)
-            untested = []
-            if restless is not None:
-                untested = await self._require_as_tested(before, changes, restless)
             landed = Landed(command, before, after, combination.works)
             children = list(dict.fromkeys(work.child for work in combination.works))
             delivered = Delivered(landed.id, children, self._permissions_lost(changes))
@@ -85,7 +82,7 @@ class FilesTarget:
                     raise
                 raise CoordinatorError(f"Nothing was merged: {describe(error)}") from error
         summary = await self._store.summary(before, after) if changes else ""
-        return Applied(summary, [change.path for change in changes], str(patch or ""), untested)
+        return Applied(summary, [change.path for change in changes], str(patch or ""))
 
     async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:
         async with self._repository.locked():
@@ -96,7 +93,7 @@ class FilesTarget:
             tree = present = await self._repository.snapshot()
             taken, entries, permissions = list[Work](), list[Entry](), dict[str, int]()
             for landing, leaving in chosen:
-                tree = await tree_without(self._store, tree, landing, leaving)
+                tree = await tree_without(self._repository.storage, tree, landing, leaving)
                 taken += reversed(leaving)
                 entries.append(TakenBack(landing.entry.id, [work.child for work in leaving]))
                 permissions |= landing.permissions
@@ -111,23 +108,6 @@ class FilesTarget:
                 raise CoordinatorError(f"Nothing was undone: {describe(error)}") from error
         summary = await self._store.summary(present, tree)
         return UndoneWork(taken, Applied(summary, [change.path for change in changes]))
-
-    async def _require_as_tested(
-        self, tested_on: str, changes: list[Change], restless: Collection[str]
-    ) -> list[str]:
-        """Raise `FilesMoved` if the user's files are no longer the tree `tested_on`.
-
-        A restless file, such as a log, may differ if neither HEAD nor the work has it.
-        Returns the restless files that differ.
-        """
-        moved = await self._store.changes(tested_on, await self._repository.snapshot())
-        committed = await self._repository.committed(await self._repository.head())
-        written = Touched(change.path for change in changes)
-        paths = [change.path for change in moved]
-        mattering = [p for p in paths if p not in restless or p in committed or written.meets(p)]
-        if mattering:
-            raise FilesMoved(*mattering)
-        return paths
 
     async def _write(
         self,

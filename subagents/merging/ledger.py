@@ -18,7 +18,7 @@ import anyio
 
 from coordinator import StorageError
 from coordinator.disk import append_line
-from subagents.merging.entries import Entry, decode, encode
+from subagents.merging.entries import Concluded, Entry, decode, encode
 from subagents.merging.standing import Standing
 from subagents.state.roster import Roster
 
@@ -72,6 +72,11 @@ class Ledger(Standing):
         except OSError as error:
             raise StorageError(f"Cannot save {self.path}: {error.strerror}") from error
         self.refresh()
+
+    async def forget_verdicts(self) -> None:
+        """Note that a command has ended, so that the next one runs its checks afresh."""
+        if self._tests:
+            await self.append(Concluded())
 
     def receipt(self, *entries: Entry, needs_all: bool = True) -> "Receipt":
         """Have the writer of the user's files append these entries, as part of its write."""

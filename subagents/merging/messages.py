@@ -1,10 +1,11 @@
 """What the parent or the user is told about a merge, and a child about being sent back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from coordinator.text import counted, one_line, printable
-from subagents.merging.combining import Combination, MergeRefusal
+from subagents.merging.combining import MergeRefusal
+from subagents.merging.entries import Work
 from subagents.merging.notices import MOST_LISTED, listed
 from subagents.merging.results import MergeResult
 from subagents.merging.storage import CopyStorage
@@ -20,7 +21,7 @@ _AGAIN = "then give your complete report on the whole task again."
 _SKIPPED: dict[Skipped, str] = {
     "not_done": "Not done",
     "merged": "Already merged",
-    "discarded": "Discarded",
+    "discarded": "Discarded earlier",
     "only_ignored": "Only ignored files, which are kept in {kept}",
     "unchanged": "No changes to merge",
 }
@@ -64,9 +65,13 @@ _SHELL_ADVICE = {
 
 
 class MergeOutcome(NamedTuple):
-    combination: Combination
+    """What became of one group."""
+
+    works: list[Work]
+    """What has landed."""
     applied: Applied
-    skipped: Mapping[Skipped, list[Child]]
+    refused: dict[str, MergeRefusal]
+    """By each child's ID."""
     waiting: Sequence[str] = ()
     """The children whose work did not land because of the `problem`, which is not their fault."""
     problem: str = ""
@@ -74,8 +79,8 @@ class MergeOutcome(NamedTuple):
 
 class Wording(NamedTuple):
     branch: str
-    advises: bool
-    """False while the children that can fix their work are still to be sent back."""
+    going_back: Collection[str]
+    """The children that are sent back to fix their work, so that the reader need do nothing."""
     shell: bool
     """The reader has the `subagents` command, and not the tool."""
 
@@ -107,34 +112,37 @@ def merge_result(
     subagent: Subagent, outcome: MergeOutcome, wording: Wording, storage: CopyStorage
 ) -> MergeResult:
     members = {member.id: member for member in children_of(subagent)}
-    landed = dict.fromkeys(work.child for work in outcome.combination.works)
+    landed = dict.fromkeys(work.child for work in outcome.works)
     merged = [members[id] for id in landed if id in members]
     applied, advice = outcome.applied, _SHELL_ADVICE if wording.shell else _TOOL_ADVICE
 
     lines = [_merged_line(merged, members, outcome, wording.branch)] if merged else []
-    if applied.untested:
-        lines.append(f"Kept changing, and so was checked as it was: {listed(applied.untested)}.")
     if outcome.problem:
         lines.append(f"Nothing was merged. {outcome.problem.splitlines()[0]}")
         lines += _quoted(outcome.problem)
-    refused = [(members[id], refusal) for id, refusal in outcome.combination.refused.items()]
+    refused = [(members[id], refusal) for id, refusal in outcome.refused.items()]
     for member, refusal in refused[:MOST_LISTED]:
-        advised = wording.advises or refusal.cause not in CHILD_CAN_FIX
+        advised = member.id not in wording.going_back
         lines.append(_refused_line(member, refusal, advice if advised else {}, storage))
-        if wording.advises:
+        if advised:
             lines += _quoted(refusal.detail)
     if len(refused) > MOST_LISTED:
         others = [member.short_id for member, _ in refused[MOST_LISTED:]]
         lines.append(f"Not merged either: {listed(others)}.")
-    for reason, children in outcome.skipped.items():
-        kept = storage.kept_folder(subagent.id)
-        why = _SKIPPED[reason].format(kept=kept if isinstance(subagent, Child) else kept.parent)
-        lines.append(f"{why}{advice.get(reason, '')}: {listed([c.label for c in children])}.")
 
     paths_at_fault = {member: [*map(printable, refusal.paths)] for member, refusal in refused}
     paths_at_fault |= {members[id]: [] for id in outcome.waiting}
     text = printable("\n".join(lines))
     return MergeResult(text, merged, paths_at_fault, applied.undo or None, bool(applied.paths))
+
+
+def skipped_line(
+    subagent: Subagent, reason: Skipped, children: list[Child], storage: CopyStorage, *, shell: bool
+) -> str:
+    kept = storage.kept_folder(subagent.id)
+    why = _SKIPPED[reason].format(kept=kept if isinstance(subagent, Child) else kept.parent)
+    advice = "" if shell else _TOOL_ADVICE.get(reason, "")
+    return f"{why}{advice}: {listed([child.label for child in children])}."
 
 
 def _merged_line(
@@ -143,7 +151,7 @@ def _merged_line(
     names = listed([member.label for member in merged])
     if len(members) > 1:
         names = f"{len(merged):,} of {counted(len(members), 'item')}: {names}"
-    earlier = [work.label for work in outcome.combination.works if work.child not in members]
+    earlier = [work.label for work in outcome.works if work.child not in members]
     if earlier:
         names += f", with the work of {listed(earlier)}"
     if branch:

@@ -1,166 +1,208 @@
-"""The merge queue: it combines children's work, tests the result, and lands what passes."""
+"""The merge queue. Whenever it is free, it tests all waiting work together and lands what passes.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+Work that cannot land goes back to its child, side by side with the others, and joins a later group.
+Children that conflict on one file go back in turn, so that each sees what the one before it did.
+"""
 
-from coordinator import CoordinatorError, UsageError
-from coordinator.vcs.writer import FilesMoved
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from coordinator.aio import Notifier, background_tasks
 from subagents.merging.approvals import Approved
-from subagents.merging.combining import Candidates, Combination, MergeRefusal
-from subagents.merging.entries import Entry, Held, Refused
-from subagents.merging.messages import MergeOutcome, Skipped
-from subagents.merging.saved_work import SavedWork
-from subagents.merging.selecting import Selection
-from subagents.merging.targets import Applied, Target
-from subagents.merging.trials import NoVerdict, RunChecks, Trials
-from subagents.state.children import Child, Subagent, batch_of, children_of
-from subagents.state.roster import Roster
+from subagents.merging.combining import MergeRefusal
+from subagents.merging.entries import SentBack
+from subagents.merging.landing import Lander
+from subagents.merging.ledger import Ledger
+from subagents.merging.messages import CHILD_CAN_FIX, MergeOutcome
+from subagents.state.children import Child, Run
 
-_ATTEMPTS = 3
+_MOST_CONFLICTS = 10
+"""A fresh conflict uses up no retry, but a child is not paid for them without end."""
+
+
+class QueueHooks(NamedTuple):
+    land: Callable[[Sequence[Child]], Awaitable[MergeOutcome]]
+    report: Callable[[Sequence[Child], MergeOutcome, Collection[str]], None]
+    """Is told each group's outcome, and the IDs of the children that go back."""
+    send_back: Callable[[Child, MergeRefusal], Awaitable[bool]]
+    """Gives a child another run. Returns whether that ended as `done`."""
+    on_left: Callable[[Child], None] = lambda child: None
+    """Is told of each child whose work has landed, or can no longer land in this command."""
 
 
 class MergeQueue:
-    """Merges for one command. The ledger groups its landings under the name `command`."""
+    """`add` children while `run` is under way, and `close` it when no more will come."""
 
-    def __init__(
-        self,
-        saved_work: SavedWork,
-        roster: Roster,
-        target: Target,
-        run_checks: RunChecks,
-        merge_check: str | None,
-        command: str,
-    ) -> None:
-        self._saved_work = saved_work
-        self._ledger = saved_work.ledger
-        self._roster = roster
-        self._target = target
-        self._run_checks = run_checks
-        self._merge_check = merge_check
-        self._command = command
+    def __init__(self, ledger: Ledger, lander: Lander, hooks: QueueHooks, retries: int) -> None:
+        """A child that fails a check goes back `retries` times. With 0, none goes back at all."""
+        self.problem = ""
+        """Why the queue has stopped, if it has: a failure that is no child's."""
+        self.given_up: set[Run] = set()
+        """The runs whose work was refused for the last time."""
+        self._ledger = ledger
+        self._lander = lander
+        self._hooks = hooks
+        self._retries = retries
+        self._waiting: dict[Child, None] = {}
+        self._arrived: list[Child] = []
+        self._testing: Sequence[Child] = ()
+        self._members: set[Child] = set()
+        """The children whose work waits, is being tested, or is being fixed."""
+        self._fixing: set[Child] = set()
+        self._resolving: set[Child] = set()
+        self._file_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._contested: Counter[str] = Counter()
+        """For each file, how many children are in line to resolve a conflict in it."""
+        self._failures: Counter[Child] = Counter()
+        self._conflicts: Counter[Child] = Counter()
+        self._closed = False
+        self._error: Exception | None = None
+        self._changed = Notifier()
 
-    def has_checks(self, subagent: Subagent) -> bool:
-        own = any(child.spec.check for child in children_of(subagent))
-        return bool(self._merge_check or own or self._earlier_checks(subagent))
+    def __contains__(self, child: Child) -> bool:
+        return child in self._members
 
-    async def candidates(self, subagent: Subagent) -> tuple[Candidates, dict[Skipped, list[Child]]]:
-        """The work that can be merged, by child. Also the other children, by their reason."""
-        candidates, skipped = {}, defaultdict[Skipped, list[Child]](list)
-        for child in children_of(subagent):
-            works = await self._saved_work.pending(child.id)
-            if child is not subagent and child.status != "done":
-                skipped["not_done"].append(child)
-            elif works:
-                candidates[child.id] = works
-            elif child.merge in ("merged", "discarded"):
-                skipped[child.merge].append(child)
-            elif self._saved_work.storage.kept_folder(child.id).exists():
-                skipped["only_ignored"].append(child)
+    def add(self, child: Child) -> None:
+        if child not in self._members:
+            self._members.add(child)
+            self._arrived.append(child)
+            self._changed.notify()
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.notify()
+
+    async def run(self) -> None:
+        """Until it is closed and empty, or meets a `problem`."""
+        async with background_tasks() as tasks:
+            while not self.problem:
+                if self._error:
+                    raise self._error
+                self._take_arrivals(tasks)
+                # Once only conflicts are left, a test of each resolution would gain nothing.
+                if self._waiting and not (self._closed and self._resolving):
+                    await self._land_waiting(tasks)
+                elif self._closed and not self._members:
+                    return
+                else:
+                    await self._changed.wait()
+
+    def _take_arrivals(self, tasks: TaskGroup) -> None:
+        """Work on a contested file gets in line, or it could make a resolution useless."""
+        arrived, self._arrived = self._arrived, []
+        for child in arrived:
+            work = self._ledger.unmerged_work(child.id)
+            contested = [path for path in work.paths if self._contested[path]] if work else []
+            if contested:
+                self._start_resolving(tasks, child, contested)
             else:
-                skipped["unchanged"].append(child)
-        return candidates, skipped
+                self._waiting[child] = None
 
-    async def merge(self, subagent: Subagent, approved: Approved) -> MergeOutcome:
-        """Land what can land, and note in the ledger why the rest cannot."""
-        outcome = await self._merge(subagent, approved)
-        refused = outcome.combination.refused
-        await self._ledger.append(*(_entry_for(child, why) for child, why in refused.items()))
-        return outcome
-
-    async def _merge(self, subagent: Subagent, approved: Approved) -> MergeOutcome:
-        """Combine, test and land. It starts over if the user edits a file while a check runs."""
-        trials = Trials(self._ledger, self._run_checks) if self.has_checks(subagent) else None
-        restless: set[str] = set()
-        culprits: dict[tuple[str, str], MergeRefusal] = {}
-        """The work that failed a check in an earlier attempt. Finding it again would be slow."""
-        for _ in range(_ATTEMPTS):
-            require_settled(subagent)
-            start = await self._target.present_tree()
-            runs = [child.run for child in children_of(subagent)]
-            candidates, skipped = await self.candidates(subagent)
-            versions = {child: (child, works[-1].tree) for child, works in candidates.items()}
-            known = {child: culprits[key] for child, key in versions.items() if key in culprits}
-            others = {child: works for child, works in candidates.items() if child not in known}
-            try:
-                combination = await self._select(trials, subagent, others, approved, start)
-            except NoVerdict as problem:
-                nothing = Combination(start, start)
-                return MergeOutcome(nothing, Applied(), skipped, list(candidates), str(problem))
-            combination.refused |= known
-            for child, refusal in combination.refused.items():
-                if refusal.cause == "check":
-                    culprits[versions[child]] = refusal
-
-            if runs != [child.run for child in children_of(subagent)]:
-                moved = f"the work of {subagent.label}"
-                continue
-            if not combination.works:
-                return MergeOutcome(combination, Applied(), skipped)
-            try:
-                tolerated = restless if trials else None
-                applied = await self._target.land(combination, self._command, tolerated)
-                return MergeOutcome(combination, applied, skipped)
-            except FilesMoved as error:
-                moved = error.paths[0]
-                restless.update(error.paths)
-        if not trials:
-            raise CoordinatorError(f"Nothing was merged: {moved} keeps changing, or cannot be read")
-        raise CoordinatorError(
-            f"Nothing was merged: {moved} changed while the check ran, {_ATTEMPTS} times in a row. "
-            "Merge again once it rests"
-        )
-
-    async def _select(
-        self,
-        trials: Trials | None,
-        subagent: Subagent,
-        candidates: Candidates,
-        approved: Approved,
-        start: str,
-    ) -> Combination:
-        combine = partial(self._target.combine, approved=approved, start=start)
-        if not candidates:
-            return Combination(start, start)
-        if not trials:
-            return await combine(candidates)
-        bringing = {work.child for works in candidates.values() for work in works}
-        own_checks = {
-            child.id: child.check_command
-            for child in self._roster.children
-            if child.id in bringing and child.check_command
+    async def _land_waiting(self, tasks: TaskGroup) -> None:
+        group = self._testing = list(self._waiting)
+        self._waiting = {}
+        try:
+            outcome = await self._hooks.land(group)
+        finally:
+            self._testing = ()
+        refused = {
+            child: outcome.refused[child.id] for child in group if child.id in outcome.refused
         }
-        earlier = self._earlier_checks(subagent)
-        selection = Selection(trials, combine, self._merge_check, own_checks, earlier)
-        return await selection.choose(candidates)
+        going_back = {child: why for child, why in refused.items() if self._may_go_back(child, why)}
+        if outcome.problem and self._lander.target.is_tip:
+            going_back = {}
+        elif outcome.problem and (going_back or self._resolving or self._fixing):
+            # The check may need all of the work to pass, so it is judged once all is there.
+            stays = set(outcome.waiting)
+            self._waiting = {c: None for c in group if c.id in stays} | self._waiting
+            outcome = outcome._replace(waiting=(), problem="")
+        self.problem = outcome.problem
+        self._hooks.report(group, outcome, {child.id for child in going_back})
+        if self.problem:
+            return
 
-    def _earlier_checks(self, subagent: Subagent) -> Sequence[str]:
-        """The checks of its batch's merged items, and of the children merged since it began."""
-        whole = batch_of(subagent) or subagent
-        own = {child.id for child in children_of(whole)}
-        relevant = own | self._ledger.merged_since_start_of(own)
-        checks = (
-            child.check_command
-            for child in self._roster.children
-            if child.id in relevant
-            and child.merge == "merged"
-            and child.spec.branch == subagent.spec.branch
-        )
-        return list(dict.fromkeys(filter(None, checks)))
+        for child in group:
+            if child in going_back and refused[child].cause == "conflict":
+                self._start_resolving(tasks, child, refused[child].paths)
+            elif child in going_back:
+                self._fixing.add(child)
+                tasks.start_soon(self._guarded, self._fix, child, refused[child])
+            elif child not in self._waiting:
+                self._leave(child, refused=child in refused)
+        if self._waiting.keys() & set(group):
+            await self._until_all_are_back()
 
+    async def _until_all_are_back(self) -> None:
+        await self._changed.wait_for(lambda: self._error or not (self._resolving or self._fixing))
 
-def _entry_for(child: str, refusal: MergeRefusal) -> Entry:
-    if refusal.cause == "configuration" or refusal.cause == "uncommitted":
-        return Held(child, refusal.cause, refusal.paths)
-    return Refused(child, refusal.cause, refusal.paths, refusal.detail)
+    async def _guarded(self, step: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        """Pass a task's error to `run`, which raises it as it is and not in a group."""
+        try:
+            await step(*arguments)
+        except Exception as error:
+            self._error = error
+            self._changed.notify()
 
+    def _may_go_back(self, child: Child, refusal: MergeRefusal) -> bool:
+        if refusal.cause not in CHILD_CAN_FIX or not self._retries:
+            return False
+        if refusal.cause == "conflict":
+            self._conflicts[child] += 1
+            return self._conflicts[child] <= _MOST_CONFLICTS
+        self._failures[child] += 1
+        return self._failures[child] <= self._retries
 
-def require_settled(subagent: Subagent, what: str = "merged") -> None:
-    if subagent.run.settled:
-        return
-    cure = "Wait for it, or stop it."
-    if what == "merged":
-        cure = "Wait for it, or stop it to merge what it has."
-    raise UsageError(
-        f"Subagent {subagent.label} is {subagent.status}, so it cannot be {what} yet. {cure}"
-    )
+    async def _fix(self, child: Child, refusal: MergeRefusal) -> None:
+        if refusal.cause == "check":
+            await self._ledger.append(SentBack(child.id, await self._lander.target.present_tree()))
+        done = await self._hooks.send_back(child, refusal)
+        self._fixing.remove(child)
+        if done:
+            self._arrived.append(child)
+            self._changed.notify()
+        else:
+            self._leave(child, refused=True)
+
+    def _start_resolving(self, tasks: TaskGroup, child: Child, paths: Sequence[str]) -> None:
+        self._resolving.add(child)
+        self._contested.update(paths)
+        tasks.start_soon(self._guarded, self._resolve, child, paths)
+
+    async def _resolve(self, child: Child, paths: Sequence[str]) -> None:
+        """Wait for the child's turn on these files, and send it back if it conflicts then."""
+        async with AsyncExitStack() as locks:
+            for path in sorted(set(paths)):
+                await locks.enter_async_context(self._file_locks[path])
+            onto, refusal = await self._conflict_with_waiting_work(child)
+            done = True
+            if refusal:
+                await self._ledger.append(SentBack(child.id, onto))
+                done = await self._hooks.send_back(child, refusal)
+            self._resolving.remove(child)
+            self._contested.subtract(paths)
+            if done:
+                self._waiting[child] = None
+                self._changed.notify()
+            else:
+                self._leave(child, refused=True)
+
+    async def _conflict_with_waiting_work(self, child: Child) -> tuple[str, MergeRefusal | None]:
+        """The target with all the work that is ahead of a child's, and its conflict with that."""
+        lander, target = self._lander, self._lander.target
+        ahead = await lander.candidates([*self._testing, *self._waiting])
+        onto = await target.combine(ahead, Approved(), await target.present_tree())
+        own = await target.combine(await lander.candidates([child]), Approved(), onto.after)
+        conflicts = (why for why in own.refused.values() if why.cause == "conflict")
+        return onto.after, next(conflicts, None)
+
+    def _leave(self, child: Child, *, refused: bool) -> None:
+        self._members.discard(child)
+        if refused:
+            self.given_up.add(child.run)
+        self._hooks.on_left(child)
+        self._changed.notify()

@@ -32,6 +32,13 @@ class SavedWork:
         async with self.storage.child_lock(saved.work.child):
             await self.ledger.append(saved)
 
+    async def go_on(self, last: Saved, run: int) -> Saved:
+        """Note that a run of a child's goes on with its last work."""
+        if last.run != run:
+            last = replace(last, id=new_id(), time=time.time(), run=run)
+            await self.start(last)
+        return last
+
     async def save(self, child: str, tree: str, root: str = "") -> None:
         """Note that a child's files are now this tree. `root` is the path at which it worked."""
         last = self.ledger.latest(child)

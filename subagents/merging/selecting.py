@@ -1,82 +1,187 @@
-"""Chooses the changes that pass together, on one state of the files."""
+"""Chooses the part of a group of work that passes the merge checks together.
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeAlias
+A slow suite must run seldom, so a failure is read before anything is searched:
+
+1. Work that changed a file which a new finding names is set aside, and the rest is tested.
+2. A failure that names no changed file may be a flaky one, or the target's own. So the check runs
+   again, and then without any of the work.
+3. Only then is the group bisected. With `{failed}`, that runs only the tests that failed.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from subagents.checks.command import describe_failure
+from subagents.checks.findings.model import Finding, added
 from subagents.checks.outcome import CheckOutcome
 from subagents.merging.bisecting import find_culprits
-from subagents.merging.combining import Candidates, Combination, MergeRefusal
-from subagents.merging.trials import NoVerdict, Trials
+from subagents.merging.check_commands import MergeChecks, full_command, narrow_command
+from subagents.merging.combining import Combination, MergeRefusal
+from subagents.merging.groups import Group
+from subagents.merging.trials import NoVerdict, Trials, Verdict
 
-Combine: TypeAlias = Callable[[Candidates], Awaitable[Combination]]
+_LISTED_FINDINGS = 30
+
+
+class _Failure(NamedTuple):
+    template: str
+    outcome: CheckOutcome
+    findings: list[Finding]
+    """Those that the target does not have without the work."""
+
+
+class _Suspect(NamedTuple):
+    failure: _Failure
+    findings: list[Finding]
+    """Those that name its files."""
 
 
 class Selection:
-    """With no `merge_check`, a tree must pass the `own` check of each child whose work it has.
-
-    `earlier` are the checks of work that is merged already, which those children have not seen.
-    """
+    """For one group. `folder` is where the checks run, from the top of the repository."""
 
     def __init__(
-        self,
-        trials: Trials,
-        combine: Combine,
-        merge_check: str | None,
-        own: Mapping[str, str],
-        earlier: Sequence[str],
+        self, group: Group, trials: Trials, checks: MergeChecks, folder: str, *, on_tip: bool
     ) -> None:
+        self._group = group
         self._trials = trials
-        self._combine = combine
-        self._merge_check = merge_check
-        self._own = own
-        self._earlier = list(earlier)
-        self._combined: dict[tuple[str, ...], Combination] = {}
+        self._checks = checks
+        self._folder = folder
+        self._on_tip = on_tip
+        self._before: dict[str, Verdict] = {}
+        self._suspects: dict[str, _Suspect] = {}
+        self._cleared: set[str] = set()
+        """Former suspects, whose findings were still there without them."""
 
-    async def choose(self, candidates: Candidates) -> Combination:
-        """A combination that has passed. The culprits are among those that it has refused."""
-
-        async def combined(ids: Sequence[str]) -> Combination:
-            if (key := tuple(ids)) not in self._combined:
-                self._combined[key] = await self._combine({id: candidates[id] for id in ids})
-            return self._combined[key]
-
-        async def test(ids: Sequence[str]) -> CheckOutcome | None:
-            return await self._failure(await combined(ids))
-
-        whole = await combined(list(candidates))
-        if (failure := await self._failure(whole)) and await self._is_red(whole, failure):
-            raise NoVerdict(
-                "It fails with all of the changes and also with none, so no child is blamed. "
-                f"With all: {describe_failure(failure)}"
-            )
-        good, culprits = await find_culprits(list(candidates), test)
-        chosen = await combined(good)
-        for id, failure in culprits.items():
-            chosen.refused[id] = MergeRefusal("check", [], describe_failure(failure))
-        return chosen
-
-    async def _failure(self, combination: Combination) -> CheckOutcome | None:
-        trials, tree = self._trials, combination.after
-        if not combination.works:
-            return None
-        if self._merge_check:
-            return await trials.failure(tree, [self._merge_check])
-        own = [self._own[work.child] for work in combination.works if work.child in self._own]
-        while failure := await trials.failure(tree, [*own, *self._earlier]):
-            command = failure["command"]
-            if command in own or not await trials.failure(combination.before, [command]):
+    async def choose(self) -> Combination:
+        """A combination that has passed. The work at fault is among what it has refused."""
+        culprits: dict[str, _Failure] = {}
+        while True:
+            left_out = culprits.keys() | self._suspects.keys()
+            keys = [key for key in self._group.keys if key not in left_out]
+            combination = await self._group.combined(keys)
+            failure = await self._full_failure(combination)
+            if not failure:
                 break
-            self._earlier.remove(command)  # it no longer holds, whatever these children did
-        return failure
+            if not self._clear_suspects(failure) and not await self._set_aside(
+                combination, failure
+            ):
+                culprits |= await self._search(keys, failure)
 
-    async def _is_red(self, whole: Combination, failure: CheckOutcome) -> bool:
-        commands = [failure["command"]]
-        if not await self._trials.failure(whole.before, commands):
-            return False
-        if self._merge_check:
-            return True
-        # A child's own check usually fails without its work. Only if it passed on the files that
-        # the child began with has something else broken it.
-        base = next(w.base for w in whole.works if self._own.get(w.child) == failure["command"])
-        return not await self._trials.failure(base, commands)
+        for key, failure in culprits.items():
+            combination.refused[key] = _refusal(failure, failure.findings)
+        for key, (failure, findings) in self._suspects.items():
+            combination.refused[key] = _refusal(failure, findings)
+        return combination
+
+    async def _full_failure(self, combination: Combination) -> _Failure | None:
+        for template in self._checks.templates if combination.works else ():
+            failure = await self._failure(template, full_command(template), combination.after)
+            if failure:
+                return failure
+        return None
+
+    async def _failure(
+        self, template: str, command: str, tree: str, runs: int = 1
+    ) -> _Failure | None:
+        verdict = await self._trials.verdict(tree, command, runs=runs)
+        if verdict.passed:
+            return None
+        if not self._checks.no_new_failures:
+            return _Failure(template, verdict.outcome, verdict.findings.items)
+        before = await self._verdict_before(template)
+        new = added(verdict.findings, before.findings)
+        if before.comparable and verdict.comparable and not new:
+            return None
+        return _Failure(template, verdict.outcome, new)
+
+    async def _verdict_before(self, template: str) -> Verdict:
+        if template not in self._before:
+            command = full_command(template)
+            self._before[template] = await self._trials.verdict(self._group.start, command)
+        return self._before[template]
+
+    async def _require_sound_start(self, failure: _Failure) -> None:
+        """Raise `NoVerdict` if the check fails without the work too, in a way that hides others."""
+        before = await self._verdict_before(failure.template)
+        if not (before.comparable if self._checks.no_new_failures else before.passed):
+            raise _fails_anyway(failure)
+
+    async def _set_aside(self, combination: Combination, failure: _Failure) -> bool:
+        """Suspect the work whose files the failure names. Returns whether there is any."""
+        changers: dict[str, set[str]] = defaultdict(set)
+        for key, works in self._group.works_in(combination).items():
+            for work in works:
+                for path in work.paths:
+                    changers[path].add(key)
+        named: dict[str, list[Finding]] = defaultdict(list)
+        for finding in failure.findings:
+            paths = (os.path.normpath(os.path.join(self._folder, file)) for file in finding.files)
+            keys = next((changers[path] for path in paths if path in changers), set())
+            # A file that several have changed does not tell which of them is at fault.
+            if len(keys) == 1 and keys.isdisjoint(self._cleared):
+                named[next(iter(keys))].append(finding)
+        if named:
+            await self._require_sound_start(failure)
+        self._suspects |= {key: _Suspect(failure, findings) for key, findings in named.items()}
+        return bool(named)
+
+    def _clear_suspects(self, failure: _Failure) -> bool:
+        """Put back the suspects whose findings are there without them. Returns whether any are."""
+        remaining = {finding.key for finding in failure.findings}
+        innocent = [
+            key
+            for key, suspect in self._suspects.items()
+            if all(finding.key in remaining for finding in suspect.findings)
+        ]
+        for key in innocent:
+            del self._suspects[key]
+        self._cleared.update(innocent)
+        return bool(innocent)
+
+    async def _search(self, keys: Sequence[str], failure: _Failure) -> dict[str, _Failure]:
+        """The culprits of a failure that names none. There are none if it was a flaky one."""
+        template, start = failure.template, self._group.start
+        tree, full = (await self._group.combined(keys)).after, full_command(template)
+        narrow = narrow_command(template, (finding.path for finding in failure.findings))
+        # A test that fails only among the others, or also on the target, cannot guide a search.
+        fails_alone = narrow and await self._failure(template, narrow, tree)
+        if narrow and fails_alone and not await self._failure(template, narrow, start):
+            return await self._bisect(keys, template, narrow)
+
+        if not await self._failure(template, full, tree, runs=2):
+            return {}
+        await self._require_sound_start(failure)
+        # The tip has passed before, but something outside it may have broken since.
+        if self._on_tip and await self._failure(template, full, start, runs=2):
+            raise _fails_anyway(failure)
+        return await self._bisect(keys, template, full)
+
+    async def _bisect(
+        self, keys: Sequence[str], template: str, command: str
+    ) -> dict[str, _Failure]:
+        async def test(some: Sequence[str]) -> _Failure | None:
+            combination = await self._group.combined(some)
+            if not combination.works:
+                return None
+            return await self._failure(template, command, combination.after)
+
+        _, culprits = await find_culprits(keys, test)
+        return culprits
+
+
+def _fails_anyway(failure: _Failure) -> NoVerdict:
+    return NoVerdict(
+        "The merge check fails with the changes and also with none, so no child is blamed. "
+        f"With them: {describe_failure(failure.outcome)}"
+    )
+
+
+def _refusal(failure: _Failure, findings: Collection[Finding]) -> MergeRefusal:
+    """Its own findings come last, since the end of a group's output may be about other work."""
+    lines = [describe_failure(failure.outcome)]
+    if findings:
+        lines.append("These come with this change:")
+        lines += [finding.describe() for finding in findings][:_LISTED_FINDINGS]
+    return MergeRefusal("check", [], "\n".join(lines))

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from subagents.checks.outcome import CheckOutcome
 from subagents.merging.entries import (
+    Based,
     Commit,
+    Concluded,
     Delivered,
     Discarded,
     Entry,
@@ -14,6 +15,7 @@ from subagents.merging.entries import (
     Pruned,
     Refused,
     Saved,
+    SentBack,
     TakenBack,
     Tested,
     Work,
@@ -50,6 +52,18 @@ class Landing:
 
 
 @dataclass(slots=True)
+class Tip:
+    """A batch's base, with the work that has landed on it and is not yet delivered."""
+
+    base: Based
+    tree: str
+    works: dict[str, Work] = field(default_factory=dict)
+    """By their IDs, in the order in which they landed."""
+    is_open: bool = True
+    """It closes when any of its batch's work is delivered, taken back, or refused at delivery."""
+
+
+@dataclass(slots=True)
 class _ChildRecord:
     began: int
     """The place in the ledger of its first entry."""
@@ -59,6 +73,9 @@ class _ChildRecord:
     versions: dict[tuple[str, str], Saved] = field(default_factory=dict)
     """All that was ever saved of it, by the work's ID and tree."""
     landings: list[Landing] = field(default_factory=list)
+    batch: str = ""
+    """The batch on whose tip its work has landed, if it ever has."""
+    onto: str = ""
     must_catch_up: bool = False
     discarded: bool = False
 
@@ -72,7 +89,10 @@ class Standing:
         """For each work's ID, how often each of its versions is in a target now."""
         self._pruned: set[str] = set()
         """The IDs of the works whose trees have left the store."""
-        self._verdicts: dict[tuple[str, str, str], CheckOutcome] = {}
+        self._tests: dict[tuple[str, str], list[Tested]] = {}
+        self._tips: dict[str, Tip] = {}
+        self._ever_on_tip: set[str] = set()
+        self._first_uses: dict[str, int] = {}
 
     @property
     def children(self) -> Collection[str]:
@@ -84,12 +104,49 @@ class Standing:
     def landing(self, id: str) -> Landing | None:
         return self._landings.get(id)
 
-    def verdict(self, attempt: str, tree: str, command: str) -> CheckOutcome | None:
-        return self._verdicts.get((attempt, tree, command))
+    def tests_of(self, tree: str, command: str) -> list[Tested]:
+        """The runs of a check on a tree since the last command came to its end."""
+        return self._tests.get((tree, command), [])
+
+    def tip_of(self, batch: str) -> Tip | None:
+        return self._tips.get(batch)
+
+    def is_on_tip(self, work: Work) -> bool:
+        tip = self._tips.get(self._record(work.child).batch)
+        landed = tip.works.get(work.id) if tip else None
+        return landed is not None and landed.tree == work.tree
+
+    def has_been_on_tip(self, work: Work) -> bool:
+        return work.id in self._ever_on_tip
+
+    def off_tip(self, works: list[Work]) -> list[Work]:
+        """Those of a child's pending works that have not landed on its tip."""
+        rest = [work for work in works if not self.is_on_tip(work)]
+        return [] if all(work.is_empty for work in rest) else rest
+
+    def in_pieces(self, child: str, works: list[Work]) -> list[list[Work]]:
+        """Split a child's pending works where other children's may have landed in between."""
+        pieces: list[list[Work]] = [[]]
+        for work in works:
+            pieces[-1].append(work)
+            if work.child == child and not work.taken_over_by and self.has_been_on_tip(work):
+                pieces.append([])
+        return [piece for piece in pieces if not all(work.is_empty for work in piece)]
+
+    def first_use_of(self, tree: str) -> int:
+        """The place in the ledger where work first began from this tree."""
+        return self._first_uses.get(tree, 0)
+
+    def sent_back_onto(self, child: str) -> str:
+        """The tree on which a child's next run must start; empty if the queue has named none."""
+        return self._record(child).onto
 
     def state_of(self, child: str) -> MergeState:
         record = self._record(child)
-        if self.unmerged_work(child):
+        work = self.unmerged_work(child)
+        if work and self.is_on_tip(work):
+            return "landed"
+        if work:
             return "refused" if record.must_catch_up else "unmerged"
         if record.discarded:
             return "discarded"
@@ -174,15 +231,28 @@ class Standing:
                 self._take_saved(entry)
                 return [entry.work.child]
             case Tested():
-                self._verdicts[entry.attempt, entry.tree, entry.outcome["command"]] = entry.outcome
-            case Refused() if entry.cause in ("conflict", "check"):
-                self._record(entry.child).must_catch_up = True
+                self._tests.setdefault((entry.tree, entry.outcome["command"]), []).append(entry)
+            case Concluded():
+                self._tests = {}
+            case Based():
+                left = self._close_tip(entry.batch)
+                self._tips[entry.batch] = Tip(entry, entry.tree)
+                return left
+            case SentBack():
+                record = self._record(entry.child)
+                record.must_catch_up, record.onto = True, entry.onto
                 return [entry.child]
+            case Refused() if entry.cause in ("conflict", "check"):
+                return self._take_refused(entry)
+            case Landed() if entry.batch:
+                return self._take_landed_on_tip(entry)
             case Landed():
                 self._take_landed(entry)
             case Delivered() | TakenBack() if entry.landing in self._landings:
                 self._take_move(entry, self._landings[entry.landing])
-                return entry.children
+                batches = {self._record(child).batch for child in entry.children}
+                left = [c for batch in batches for c in self._close_tip(batch)]
+                return [*entry.children, *left]
             case Discarded():
                 self._take_discarded(entry)
                 return [entry.child]
@@ -206,9 +276,37 @@ class Standing:
         }
         record.saved[work.id] = record.last_saved = entry
         record.versions[work.id, work.tree] = entry
-        record.must_catch_up = False
+        record.must_catch_up, record.onto = False, ""
+        self._first_uses.setdefault(work.base, len(self._entries))
         if not work.is_empty:
             record.discarded = False
+
+    def _take_refused(self, entry: Refused) -> list[str]:
+        record, work = self._record(entry.child), self.unmerged_work(entry.child)
+        record.must_catch_up, record.onto = True, ""
+        left = self._close_tip(record.batch) if work and self.is_on_tip(work) else []
+        return [entry.child, *left]
+
+    def _take_landed_on_tip(self, entry: Landed) -> list[str]:
+        tip = self._tips.get(entry.batch)
+        if not tip or not tip.is_open or tip.tree != entry.before:
+            return []  # it was tested on another tree, so its work still waits
+        tip.tree = entry.after
+        for work in entry.works:
+            tip.works[work.id] = work
+            self._ever_on_tip.add(work.id)
+            record = self._record(work.child)
+            record.batch, record.must_catch_up = entry.batch, False
+        return [work.child for work in entry.works]
+
+    def _close_tip(self, batch: str) -> list[str]:
+        """Returns the children whose work was on it. What is not delivered of that waits again."""
+        tip = self._tips.get(batch)
+        if not tip:
+            return []
+        children = [work.child for work in tip.works.values()]
+        tip.works, tip.is_open = {}, False
+        return children
 
     def _take_landed(self, entry: Landed) -> None:
         landing = self._landings[entry.id] = Landing(entry, len(self._entries))

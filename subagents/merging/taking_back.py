@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from coordinator import UsageError
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import Store
 from subagents.merging.combining import combine
 from subagents.merging.entries import Work
 from subagents.merging.notices import listed
 from subagents.merging.standing import Landing, Standing
+from subagents.merging.storage import CopyStorage
 
 
 class Leaving(NamedTuple):
@@ -40,7 +40,9 @@ def landings_to_undo(
     return chosen
 
 
-async def tree_without(store: Store, tree: str, landing: Landing, leaving: Sequence[Work]) -> str:
+async def tree_without(
+    storage: CopyStorage, tree: str, landing: Landing, leaving: Sequence[Work]
+) -> str:
     """Take part of a landing's work out of `tree`, by a three-way merge. It needs the lock.
 
     Reversing a child's patch would also remove a change that it shares with another child. So the
@@ -53,9 +55,9 @@ async def tree_without(store: Store, tree: str, landing: Landing, leaving: Seque
         gone = {work.child for work in leaving}
         related = _on_the_same_files(landing.delivered_works, leaving)
         staying = [work for work in related if work.child not in gone]
-        without_them = await _combined(store, staying, entry.before)
-        with_them = await _combined(store, related, entry.before)
-    tree, conflicts = await store.merge(with_them, tree, without_them)
+        without_them = await _combined(storage, staying, entry.before)
+        with_them = await _combined(storage, related, entry.before)
+    tree, conflicts = await storage.store.merge(with_them, tree, without_them)
     if conflicts is not None:
         raise UsageError(
             f"Nothing was undone: its lines have changed since in {listed(conflicts)}. "
@@ -64,9 +66,9 @@ async def tree_without(store: Store, tree: str, landing: Landing, leaving: Seque
     return tree
 
 
-async def _combined(store: Store, works: Sequence[Work], onto: str) -> str:
+async def _combined(storage: CopyStorage, works: Sequence[Work], onto: str) -> str:
     by_position = {str(position): [work] for position, work in enumerate(works)}
-    combination = await combine(store, by_position, onto)
+    combination = await combine(storage, by_position, onto)
     if combination.refused:
         builders = listed([works[int(position)].label for position in combination.refused])
         raise UsageError(f"Nothing was undone: {builders} built on it; undo that first")

@@ -1,4 +1,4 @@
-"""Where work lands: in the user's files, or on a branch. The merge queue treats both alike."""
+"""Where work lands: on a job's tip, in the user's files, or on a branch."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
@@ -15,8 +15,6 @@ class Applied(NamedTuple):
     paths: Sequence[str] = ()
     undo: str = ""
     """The path of the patch that takes it back; empty if no file of the user's changed."""
-    untested: Sequence[str] = ()
-    """Untracked files of the user's that have changed since the tree was tested."""
 
 
 class UndoneWork(NamedTuple):
@@ -27,21 +25,20 @@ class UndoneWork(NamedTuple):
 
 class Target(Protocol):
     branch: str
-    """Empty for the user's files."""
+    """The branch that its work is for; empty for the user's files."""
+    is_tip: bool
 
     async def present_tree(self) -> str: ...
 
     async def combine(self, candidates: Candidates, approved: Approved, start: str) -> Combination:
         """Work out what merging these children would make of the tree `start`."""
 
-    async def land(
-        self, combination: Combination, command: str, restless: Collection[str] | None
-    ) -> Applied:
-        """Put a combination into the target, or raise `FilesMoved` if that has changed meanwhile.
+    async def land(self, combination: Combination, command: str) -> Applied:
+        """Put a combination into the target, or raise `FilesMoved` if it no longer fits."""
 
-        `restless` are the paths for which it has raised that before. It is None if no check ran,
-        so that only a change to the combination's own files matters.
-        """
+
+class Destination(Target, Protocol):
+    """A target that the user sees."""
 
     async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:
         """Take back all of these children's work, or with `only_last` what one command merged."""

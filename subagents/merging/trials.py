@@ -1,52 +1,69 @@
-"""Finds out whether a tree passes some checks, and keeps each verdict in the ledger."""
+"""Runs checks on trees, and keeps each verdict in the ledger, so that no run is repeated."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from coordinator import CoordinatorError
 from subagents.checks.command import describe_failure
+from subagents.checks.findings.model import Findings, from_json, to_json
 from subagents.checks.outcome import CheckOutcome
-from subagents.merging.entries import Tested, new_id
+from subagents.merging.entries import Tested
 from subagents.merging.ledger import Ledger
 
-RunChecks: TypeAlias = Callable[[str, Sequence[str]], Awaitable[list[CheckOutcome]]]
-"""Runs commands on a tree, in order, until one does not pass."""
+RunChecks: TypeAlias = Callable[
+    [str, Sequence[str]], Awaitable[list[tuple[CheckOutcome, Findings]]]
+]
+"""Runs each command in turn, in one private copy of a tree."""
+
+_COMMANDS_PER_COPY = 100
+"""A crash loses the verdicts of at most this many of the items' own checks."""
 
 
 class NoVerdict(CoordinatorError):
-    """The check says nothing about the changes, so none is merged and none is blamed."""
+    """The check says nothing about the changes, so none lands and no child is blamed."""
+
+
+class Verdict(NamedTuple):
+    outcome: CheckOutcome
+    findings: Findings
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome["status"] == "passed"
+
+    @property
+    def comparable(self) -> bool:
+        """Whether its findings are all that is wrong, so that another run's can be compared."""
+        return self.passed or (self.findings.complete and bool(self.findings.items))
 
 
 class Trials:
-    """For one pass through the merge queue, in which no command runs twice on one tree."""
-
     def __init__(self, ledger: Ledger, run_checks: RunChecks) -> None:
         self._ledger = ledger
         self._run_checks = run_checks
-        self._attempt = new_id()
-        self._has_failed: set[str] = set()
 
-    async def failure(self, tree: str, commands: Iterable[str]) -> CheckOutcome | None:
-        """The outcome of the first command that fails. One that has failed before goes first."""
-        commands = sorted(dict.fromkeys(commands), key=lambda each: each not in self._has_failed)
-        untried = [each for each in commands if not self._verdict(tree, each)]
-        if untried and not self._known_failure(tree, commands):
-            outcomes = await self._run_checks(tree, untried)
-            tested = (Tested(self._attempt, tree, outcome) for outcome in outcomes)
-            await self._ledger.append(*tested, sync=False)
-        failure = self._known_failure(tree, commands)
-        if failure:
-            self._has_failed.add(failure["command"])
-            if failure["status"] == "unrunnable":
-                raise NoVerdict(describe_failure(failure))
-        return failure
+    async def verdict(self, tree: str, command: str, *, runs: int = 1) -> Verdict:
+        """The last verdict of a command on a tree, once it has run there `runs` times.
 
-    def _verdict(self, tree: str, command: str) -> CheckOutcome | None:
-        return self._ledger.verdict(self._attempt, tree, command)
+        It raises `NoVerdict` if the command cannot run.
+        """
+        while len(self._ledger.tests_of(tree, command)) < runs:
+            await self._run(tree, [command])
+        tested = self._ledger.tests_of(tree, command)[-1]
+        if tested.outcome["status"] == "unrunnable":
+            raise NoVerdict(describe_failure(tested.outcome))
+        return Verdict(tested.outcome, from_json(tested.findings))
 
-    def _known_failure(self, tree: str, commands: list[str]) -> CheckOutcome | None:
-        for command in commands:
-            outcome = self._verdict(tree, command)
-            if outcome and outcome["status"] != "passed":
-                return outcome
-        return None
+    async def failures(self, tree: str, commands: Iterable[str]) -> list[Verdict]:
+        """Run many small commands, several in each copy. Returns those that did not pass."""
+        commands = list(dict.fromkeys(commands))
+        untried = [each for each in commands if not self._ledger.tests_of(tree, each)]
+        for start in range(0, len(untried), _COMMANDS_PER_COPY):
+            await self._run(tree, untried[start : start + _COMMANDS_PER_COPY])
+        verdicts = [await self.verdict(tree, command) for command in commands]
+        return [verdict for verdict in verdicts if not verdict.passed]
+
+    async def _run(self, tree: str, commands: Sequence[str]) -> None:
+        results = await self._run_checks(tree, commands)
+        entries = (Tested(tree, outcome, to_json(findings)) for outcome, findings in results)
+        await self._ledger.append(*entries, sync=False)

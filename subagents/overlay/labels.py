@@ -10,6 +10,7 @@ from coordinator.text import format_duration, last_state, one_line
 from coordinator.transcript.usage import format_cost, format_tokens
 from subagents.checks.outcome import headline_of
 from subagents.overlay.needs import STUCK_SECONDS, is_merging, silence
+from subagents.reports.unmerged import testing_line
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Run, Subagent, Workflow
 from subagents.state.entries import read_report
@@ -27,6 +28,7 @@ LOOKS = {
 _MERGES = {
     "refused": ("merge refused", "red"),
     "unmerged": ("unmerged", "cyan"),
+    "landed": ("landed", "green"),
     "merged": ("merged", "green"),
     "discarded": ("discarded", "dim"),
 }
@@ -94,6 +96,8 @@ def badges(team: Team | None, child: Subagent) -> Text:
         parts.append(("left failing", "yellow"))
     if team and is_merging(team, child):
         parts.append(("merging", "blue"))
+        if child.testing and isinstance(child, Batch):
+            parts.append((testing_line(child.testing), "blue"))
     elif isinstance(child, Batch):
         counts = Counter[str](m.merge for m in child.members if not m.run.unfinished)
         parts += [(f"{counts[s]:,} {word}", c) for s, (word, c) in _MERGES.items() if counts[s]]

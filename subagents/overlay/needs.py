@@ -58,7 +58,7 @@ def _need_after_end(child: Child) -> Need:
     merge = child.merge
     if merge == "refused" or (child.status in FAILURES and merge != "discarded"):
         return Need.FAILURE
-    return Need.UNMERGED if merge == "unmerged" and child.run.settled else Need.NONE
+    return Need.UNMERGED if child.unmerged else Need.NONE
 
 
 def _shared_need(batch: Batch) -> Need:

@@ -12,7 +12,7 @@ from subagents.run.child import escalating, run_file
 from subagents.run.child.agent import ChildAgent
 from subagents.run.early_stop import FirstResults
 from subagents.run.service import Owner, Service
-from subagents.state.children import Child, Evidence, Report, Run, RunResult, Subagent
+from subagents.state.children import Child, Evidence, Report, Run, RunResult, Subagent, batch_of
 from subagents.state.entries import INPUTS
 from subagents.state.roster import Roster
 
@@ -133,7 +133,7 @@ class Caps:
 
     def of(self, run: Run) -> Budget:
         if run not in self._budgets:
-            above = self.of(run.batch_run) if run.batch_run else self._owner
+            above = self._above(run)
             if "maxCost" not in run.limits:
                 return above
             before = run.spent_before - run.subagent.usage["cost"].get("flatRate", 0)
@@ -144,6 +144,14 @@ class Caps:
                 "max_cost",
             )
         return self._budgets[run]
+
+    def _above(self, run: Run) -> Budget:
+        batch = batch_of(run.subagent)
+        if run.batch_run:
+            return self.of(run.batch_run)
+        if batch and "maxCost" not in run.limits:  # the merge queue has sent it back
+            return self.of(batch.run)
+        return self._owner
 
     def forget(self, run: Run) -> None:
         self._budgets.pop(run, None)

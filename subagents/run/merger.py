@@ -1,9 +1,11 @@
 """Merges, discards and undoes the work of one session's children."""
 
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeAlias
 
 import anyio
 
@@ -12,26 +14,23 @@ from coordinator.text import one_line, printable
 from subagents.isolation.lifecycle import Copies
 from subagents.merging import messages
 from subagents.merging.approvals import Approved
-from subagents.merging.branch_target import BranchTarget
-from subagents.merging.combining import MergeRefusal
-from subagents.merging.commit_messages import commit_message
-from subagents.merging.entries import Work, new_id
-from subagents.merging.files_target import FilesTarget
 from subagents.merging.ledger import Ledger
+from subagents.merging.messages import MergeOutcome, Skipped
 from subagents.merging.notices import listed
-from subagents.merging.queue import MergeQueue, require_settled
+from subagents.merging.queue import MergeQueue, QueueHooks
 from subagents.merging.results import MergeResult
-from subagents.merging.targets import Target
+from subagents.merging.tips import take_off_tip, why_delivery_waits
 from subagents.reports.unmerged import unmerged_line
-from subagents.run.merge_checks import run_checks_on
+from subagents.run.merge_command import MergeCommand, RunAgain
 from subagents.run.planning.planner import Planner
-from subagents.run.request import MergeRequest, vet_merge_check
+from subagents.run.request import MergeRequest
 from subagents.run.service import Service
-from subagents.state.children import Child, Limits, Subagent, Workflow, children_of
+from subagents.state.children import Child, Subagent, Testing, Workflow, batch_of, children_of
 from subagents.state.roster import Roster
 
-RunAgain: TypeAlias = Callable[[Child, str, Limits], Awaitable[None]]
-"""Gives a child another task, and waits for it."""
+_UNDO_HERE = (
+    "While this session is open, use its own undo instead: the action `undo`, with that ID."
+)
 
 
 class Merger:
@@ -51,38 +50,61 @@ class Merger:
         self._planner = planner
         self._run_again = run_again
         self._path = str(session.top.transcript.path)
-        # Two merges at once would each find the files moved, and test all over again.
         self._turn = anyio.Lock()
 
-    async def merge(self, subagent: Subagent, request: MergeRequest) -> MergeResult:
-        require_settled(subagent)
-        progress = _Progress(request.tell, self._service.host.secrets.redact)
-        command = new_id()
-        if isinstance(subagent, Workflow):
-            await self._merge_each(subagent, request, command, progress)
-        else:
-            await self._merge(subagent, request, command, progress)
-        summary = progress.text
-        if progress.changed:
-            await self._say_how_to_undo(subagent, request, progress)
-        return progress.result(summary)
+    async def command(self, request: MergeRequest) -> MergeCommand:
+        copies, roster = await self._copies(), self._roster
+        return MergeCommand(
+            self._service, self._session, roster, self._ledger, copies, request, self._run_again
+        )
 
-    async def _say_how_to_undo(
-        self, subagent: Subagent, request: MergeRequest, progress: "_Progress"
-    ) -> None:
+    @asynccontextmanager
+    async def turn(self, subagent: Subagent, items: int) -> AsyncIterator[None]:
+        """Held while a group is tested and landed. Two at once would spoil each other's tests."""
+        async with self._turn:
+            self._roster.set_testing(subagent, Testing(items, time.time()))
+            try:
+                yield
+            finally:
+                self._roster.set_testing(subagent, None)
+
+    async def merge(
+        self,
+        subagent: Subagent,
+        command: MergeCommand,
+        leave_out: Collection[Child] = (),
+        *,
+        ends_job: bool = False,
+    ) -> MergeResult:
+        """Land a child's or a batch's work in the user's files, or on its branch."""
+        require_settled(subagent)
+        try:
+            if isinstance(subagent, Workflow):
+                await self._merge_each(subagent, command)
+            else:
+                await self._merge(subagent, command, set(leave_out), ends_job=ends_job)
+        except CoordinatorError:
+            await self._ledger.forget_verdicts()
+            raise
+        await self._ledger.forget_verdicts()
+        summary = command.text
+        if command.changed:
+            self._say_how_to_undo(subagent, command)
+        return command.result(summary)
+
+    def _say_how_to_undo(self, subagent: Subagent, command: MergeCommand) -> None:
         options = self._service.host.options
         if self._session.owner or not options.save_sessions:  # no command can open it again
-            top = str((await self._copies()).repository.top)
-            patches = reversed(progress.undo_patches)
+            top = str(command.copies.repository.top)
+            patches = reversed(command.undo_patches)
             commands = [["git", "-C", top, "apply", "--whitespace=nowarn", p] for p in patches]
             note = ""
         else:
-            session = self._path if options.session_dir else self._session.id
-            ids = [each.short_id for each in self._to_undo(subagent, progress.landed)]
-            commands = [["subagents", "undo", id, "--session", session] for id in ids]
-            note = "" if request.tell else "While this session is open, use its own undo instead."
+            ids = [each.short_id for each in self._to_undo(subagent, command.landed)]
+            commands = [["subagents", "undo", id, "--session", self._reference] for id in ids]
+            note = "" if command.request.tell else _UNDO_HERE
         if commands:
-            progress.say(f"To undo it: {' && '.join(map(shlex.join, commands))}\n{note}")
+            command.say(f"To undo it: {' && '.join(map(shlex.join, commands))}\n{note}")
 
     def _to_undo(self, subagent: Subagent, landed: Sequence[str]) -> list[Subagent]:
         """What to undo after a merge: the subagent, and each child whose work it built on."""
@@ -90,99 +112,134 @@ class Merger:
         earlier = [self._roster.by_id[id] for id in dict.fromkeys(landed[::-1]) if id not in own]
         return earlier if earlier and own.isdisjoint(landed) else [subagent, *earlier]
 
-    async def _merge_each(
-        self, workflow: Workflow, request: MergeRequest, command: str, progress: "_Progress"
-    ) -> None:
+    async def _merge_each(self, workflow: Workflow, command: MergeCommand) -> None:
         """Merge a workflow's children one by one, since each has its own checks and target."""
         waiting = [member for member in workflow.members if member.unmerged]
         left = unmerged_line([member for member in waiting if member.status != "done"])
         for member in [member for member in waiting if member.status == "done"]:
             try:
-                await self._merge(member, request, command, progress)
+                await self._merge(member, command, set(), ends_job=False)
             except CoordinatorError as error:  # what is merged by now must still be told
-                text = f"{member.label}: {error}"
-                progress.add(member, MergeResult(text, [], {member: []}, None))
+                command.refuse([member], f"{member.label}: {error}")
         if left:
-            progress.say(f"{left} It is not done: resume it, then merge again.")
+            command.say(f"{left} It is not done: resume it, then merge again.")
         if not waiting:
-            progress.say(f"No changes to merge: {workflow.label}.")
+            command.say(f"No changes to merge: {workflow.label}.")
 
     async def _merge(
-        self, subagent: Subagent, request: MergeRequest, command: str, progress: "_Progress"
+        self, subagent: Subagent, command: MergeCommand, leave_out: set[Child], *, ends_job: bool
     ) -> None:
-        settings, copies = self._service.settings, await self._copies()
-        check = request.check or subagent.spec.merge_check or settings.merge_check
-        saved_work, target = copies.saved_work(self._ledger), self._target(copies, subagent)
-        run_checks = partial(run_checks_on, self._service, self._session, subagent)
-        check = vet_merge_check(check) if check else None
-        queue = MergeQueue(saved_work, self._roster, target, run_checks, check, command)
-        has_checks = queue.has_checks(subagent)
-        if has_checks:
-            await self._planner.require_checks_allowed()
+        children, skipped = await self._sort_out(subagent, command, leave_out)
+        waits = self._why_it_waits(subagent, command, any_branch=not ends_job) if children else ""
+        if waits:
+            command.refuse(children, waits)
+        elif children:
+            await self._run_queue(subagent, command, children)
+        shell = bool(command.request.tell)
+        for reason, which in skipped.items():
+            if not (ends_job and reason == "merged" and command.landed):
+                storage = command.saved_work.storage
+                command.say(messages.skipped_line(subagent, reason, which, storage, shell=shell))
 
-        async def merge_once(merged: Subagent, *, last: bool) -> dict[Child, MergeRefusal]:
-            """Returns the refusals that their children can fix."""
+    async def _sort_out(
+        self, subagent: Subagent, command: MergeCommand, leave_out: set[Child]
+    ) -> tuple[list[Child], dict[Skipped, list[Child]]]:
+        """The children that have work to merge, and the others by their reason."""
+        async with command.copies.repository.locked():  # which finishes a merge that was cut off
+            self._ledger.refresh()
+        if subagent.spec.branch:  # this corrects the ledger, if the user has changed the branch
+            await command.destination_for(subagent.spec, subagent.id).present_tree()
+        children, skipped = [], defaultdict[Skipped, list[Child]](list)
+        for child in children_of(subagent):
+            works = await command.saved_work.pending(child.id)
+            if child in leave_out:
+                continue
+            if child is not subagent and child.status != "done":
+                skipped["not_done"].append(child)
+            elif works:
+                children.append(child)
+            elif child.merge == "merged" or child.merge == "discarded":
+                skipped[child.merge].append(child)
+            elif command.saved_work.storage.kept_folder(child.id).exists():
+                skipped["only_ignored"].append(child)
+            else:
+                skipped["unchanged"].append(child)
+        return children, skipped
+
+    def _why_it_waits(self, subagent: Subagent, command: MergeCommand, *, any_branch: bool) -> str:
+        tip = self._ledger.tip_of((batch_of(subagent) or subagent).id)
+        if not tip or subagent.spec.branch:
+            return ""
+        why = why_delivery_waits(command.copies.repository, tip.base, any_branch=any_branch)
+        finish = shlex.join(["subagents", "merge", subagent.short_id, "--session", self._reference])
+        return why and f"Nothing was merged yet: {why}, then run: {finish}"
+
+    async def _run_queue(
+        self, subagent: Subagent, command: MergeCommand, children: list[Child]
+    ) -> None:
+        spec, batch, tell = subagent.spec, batch_of(subagent) or subagent, command.request.tell
+        checks = command.checks_for(spec)
+        has_own = any(child.spec.check for child in children_of(subagent))
+        is_tested = bool(checks.templates or has_own or self._earlier_checks(subagent))
+        if is_tested:
+            await self._planner.require_checks_allowed()
+            if tell:
+                tell(f"Checking the project with the changes of {one_line(subagent.label)}.")
+        target, trials = command.destination_for(spec, batch.id), command.trials_for(spec, batch.id)
+        lander = command.lander(target, trials, checks if is_tested else None)
+
+        async def land(group: Sequence[Child]) -> MergeOutcome:
             approved = Approved()
             if self._service.host.ui.interactive:
-                candidates, _ = await queue.candidates(merged)
-                into_files = not target.branch
-                approved = await copies.approvals.ask(
-                    merged.label, candidates, into_files=into_files
+                candidates, approvals = await lander.candidates(group), command.copies.approvals
+                approved = await approvals.ask(
+                    subagent.label, candidates, into_files=not spec.branch
                 )
-            # Only before the files are read, since this may go to a log among them.
-            if has_checks and request.tell and any(c.unmerged for c in children_of(merged)):
-                request.tell(f"Checking the project with the changes of {one_line(merged.label)}.")
-            async with self._turn:
-                outcome = await queue.merge(merged, approved)
-            wording = messages.Wording(target.branch, advises=last, shell=bool(request.tell))
-            progress.add(
-                merged, messages.merge_result(merged, outcome, wording, saved_work.storage)
-            )
-            progress.landed += [w.child for w in outcome.combination.works if not w.is_empty]
-            refused = outcome.combination.refused
-            return {
-                child: refused[child.id]
-                for child in children_of(merged)
-                if child.id in refused and refused[child.id].cause in messages.CHILD_CAN_FIX
-            }
+            async with self.turn(subagent, len(group)):
+                outcome = await lander.land(group, approved, self._earlier_checks(subagent))
+            if not outcome.works and isinstance(subagent, Child):
+                require_settled(subagent)  # a call beside this one may have resumed it
+            return outcome
 
-        retries = max(1, settings.check_retries) if request.resolve or has_checks else 0
-        to_fix = await merge_once(subagent, last=not retries)
-        # One at a time, so that each sees what the one before it merged.
-        for child, refusal in to_fix.items():
-            for retry in range(1, retries + 1):
-                if not await self._send_back(child, refusal, request.limits, progress):
-                    break
-                refused_again = await merge_once(child, last=retry == retries)
-                if not refused_again:
-                    break
-                refusal = refused_again[child]
+        hooks = QueueHooks(land, partial(command.report, subagent), command.send_back)
+        retries = command.retries if command.request.resolve or is_tested else 0
+        queue = MergeQueue(self._ledger, lander, hooks, retries)
+        for child in children:
+            queue.add(child)
+        queue.close()
+        await queue.run()
 
-    async def _send_back(
-        self, child: Child, refusal: MergeRefusal, limits: Limits | None, progress: "_Progress"
-    ) -> bool:
-        """Have a child fix its refused work. Returns whether it finished."""
-        limits = Limits() | (limits or {})
-        batch = child.batch
-        if batch and "maxCost" in batch.run.limits:
-            limits["maxCost"] = batch.run.limits["maxCost"] - batch.cost + batch.run.spent_before
-        # An item would otherwise lose its `done` to a run that cannot make one request.
-        if limits.get("maxCost", 1) <= 0 or self._session.budget.reached:
-            progress.say(f"No money is left to send {child.label} back.")
-            return False
-        if not child.run.settled or self._roster.asking or self._session.queues.steering:
-            progress.say(f"Resume {child.short_id} to have it mended, then merge it again.")
-            return False
-        progress.say(f"Sent {child.label} back, on the new files.")
-        await self._run_again(child, messages.task_after(refusal), limits)
-        progress.resumed.append(child)
-        if child.status != "done":
-            progress.say(f"{child.label} is {child.status}: {one_line(child.run.activity, 300)}")
-        return child.status == "done"
+    def _earlier_checks(self, subagent: Subagent) -> list[str]:
+        """The checks of its batch's merged items, and of the children merged since it began."""
+        own = {child.id for child in children_of(batch_of(subagent) or subagent)}
+        relevant = own | self._ledger.merged_since_start_of(own)
+        checks = (
+            child.check_command
+            for child in self._roster.children
+            if child.id in relevant
+            and child.merge == "merged"
+            and child.spec.branch == subagent.spec.branch
+        )
+        return list(dict.fromkeys(filter(None, checks)))
+
+    @property
+    def _reference(self) -> str:
+        """How a command in the shell names this session."""
+        return self._path if self._service.host.options.session_dir else self._session.id
+
+    async def _take_off_tip(self, subagent: Subagent) -> list[str]:
+        """Returns the labels of its children whose work was on a job's tip."""
+        batch, repository = batch_of(subagent) or subagent, (await self._copies()).repository
+        children = {child.id for child in children_of(subagent)}
+        async with self._turn:
+            return await take_off_tip(repository, self._ledger, batch.id, children)
 
     async def discard(self, subagent: Subagent) -> str:
         saved_work = (await self._copies()).saved_work(self._ledger)
         children = children_of(subagent)
+        for child in children:
+            require_settled(child, "discarded")
+        await self._take_off_tip(subagent)
         async with self._turn, saved_work.storage.locked():
             for each in (subagent, *children):
                 require_settled(each, "discarded")
@@ -212,14 +269,20 @@ class Merger:
                     by_target.setdefault(member.spec.branch, []).append(member)
             if by_target:
                 return "\n".join([await self._undo(each[0], each) for each in by_target.values()])
-        return await self._undo(subagent, children_of(subagent))
+        off_tip = await self._take_off_tip(subagent)
+        lines = (
+            [f"Took {listed(off_tip)} off the tip. The work is unmerged again."] if off_tip else []
+        )
+        if not off_tip or self._ledger.landings_of(child.id for child in children_of(subagent)):
+            lines.append(await self._undo(subagent, children_of(subagent)))
+        return printable("\n".join(lines))
 
     async def _undo(
         self, chosen: Subagent, children: Sequence[Child], *, only_last: bool = False
     ) -> str:
         """Take the work of `children` out of the target of `chosen`."""
-        copies = await self._copies()
-        target, saved_work = self._target(copies, chosen), copies.saved_work(self._ledger)
+        command = await self.command(MergeRequest())
+        target, saved_work = command.destination_for(chosen.spec, ""), command.saved_work
         async with self._turn:
             for child in children:
                 require_settled(child, "undone")
@@ -240,56 +303,13 @@ class Merger:
     async def _copies(self) -> Copies:
         return await self._service.workspaces.copies(self._session)
 
-    def _target(self, copies: Copies, subagent: Subagent) -> Target:
-        repository, branch = copies.repository, subagent.spec.branch
-        if branch:
-            message_for = self._commit_message
-            return BranchTarget(repository, self._ledger, copies.approvals, branch, message_for)
-        return FilesTarget(repository, self._ledger, copies.approvals, self._session)
 
-    def _commit_message(self, work: Work) -> str:
-        child = self._roster.by_id[work.child]
-        assert isinstance(child, Child)
-        return self._service.host.secrets.redact(commit_message(child))
-
-
-class _Progress:
-    """Collects the messages and results of all the merges that one command makes."""
-
-    def __init__(self, tell: Callable[[str], None] | None, redact: Callable[[str], str]) -> None:
-        self.resumed: list[Child] = []
-        self.changed = False
-        self.undo_patches: list[str] = []
-        self.landed: list[str] = []
-        """The IDs of the children whose own changes it brought, in order."""
-        self._tell = tell
-        self._redact = redact
-        self._lines: list[str] = []
-        self._merged: list[Child] = []
-        self._refused: dict[Child, list[str]] = {}
-
-    def say(self, text: str) -> None:
-        for line in printable(self._redact(text)).splitlines():
-            self._lines.append(line)
-            if self._tell:
-                self._tell(line)
-
-    def add(self, subagent: Subagent, result: MergeResult) -> None:
-        self.say(result.text)
-        for child in children_of(subagent):
-            self._refused.pop(child, None)
-        self._merged += result.merged
-        self._refused |= result.refused
-        if result.undo:
-            self.undo_patches.append(result.undo)
-        self.changed |= result.changed
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self._lines)
-
-    def result(self, summary: str) -> MergeResult:
-        undo = self.undo_patches[-1] if self.undo_patches else None
-        return MergeResult(
-            self.text, self._merged, self._refused, undo, self.changed, self.resumed, summary
-        )
+def require_settled(subagent: Subagent, what: str = "merged") -> None:
+    if subagent.run.settled:
+        return
+    cure = "Wait for it, or stop it."
+    if what == "merged":
+        cure = "Wait for it, or stop it to merge what it has."
+    raise UsageError(
+        f"Subagent {subagent.label} is {subagent.status}, so it cannot be {what} yet. {cure}"
+    )

@@ -1,7 +1,7 @@
 """Checks the options that a caller gives, by the rules in their table."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
@@ -17,7 +17,7 @@ _PREFIX = "option_"  # pydantic keeps some names for itself, such as `schema`
 
 
 class MergeRequest(NamedTuple):
-    check: str | None = None
+    check: str | Sequence[str] | None = None
     """In place of the merge check that was given at the start, or in the settings."""
     resolve: bool = False
     """Send conflicts back to their children, as a merge with any check does by itself."""
@@ -25,6 +25,7 @@ class MergeRequest(NamedTuple):
     """For the runs of those that are sent back."""
     tell: Callable[[str], None] | None = None
     """Gets each line of the outcome as soon as it is known, for a person at a shell."""
+    no_new_failures: bool = False
 
 
 class HasOptions(BaseModel):
@@ -112,9 +113,14 @@ def changes_of(options: Mapping[str, object]) -> RetryOptions:
     return cast(RetryOptions, {name: options[name] for name in names})
 
 
-def vet_merge_check(command: str) -> str:
-    if "{item}" in command.replace("${item}", ""):
-        raise UsageError("The merge check tests all items at once, so it cannot have {item}")
-    if "\0" in command:
-        raise UsageError("A check cannot hold a NUL character")
-    return command
+def merge_commands(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The merge checks in an option's value, which is one command or several. Refuses bad ones."""
+    commands = (given,) if isinstance(given, str) else tuple(given or ())
+    for command in commands:
+        if "{item}" in command.replace("${item}", ""):
+            raise UsageError("The merge check tests all items at once, so it cannot have {item}")
+        if "\0" in command:
+            raise UsageError("A check cannot hold a NUL character")
+        if not command.strip():
+            raise UsageError("A merge check cannot be empty")
+    return tuple(dict.fromkeys(commands))

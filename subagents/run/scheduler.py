@@ -16,6 +16,7 @@ from subagents.run import batches
 from subagents.run.dependencies import Dependencies, inputs_for
 from subagents.run.early_stop import FirstResults, fault_of_check
 from subagents.run.execution import Caps, Execution
+from subagents.run.item_order import ItemOrder
 from subagents.run.service import TOOL, Owner, Service
 from subagents.state.anchors import save_follow_up
 from subagents.state.children import (
@@ -42,6 +43,8 @@ class Scheduler:
         """A batch's member gets one only when its turn is near."""
         self.items_left = math.inf
         """How many more members may be launched. The rest, and their batch, stay interrupted."""
+        self.item_order: ItemOrder | None = None
+        """For a job with a tip. Without one, a batch's items start in their order."""
         self._service = service
         self._host = service.host
         self._owner = owner
@@ -177,17 +180,30 @@ class Scheduler:
 
     async def _launch_members(self, execution: Execution, batch: Batch) -> None:
         """Only enough to keep the slots full, since each one costs a task."""
-        runs = [member.run for member in batch.members if member.status == "interrupted"]
+        order = self.item_order
+        members = order.sorted(batch.members) if order else batch.members
+        runs = [member.run for member in members if member.status == "interrupted"]
         del runs[int(min(len(runs), self.items_left)) :]
         self.items_left -= len(runs)
         for run in runs:
             self._roster.queue(run)
-        for run in runs:
-            while len(execution.unbegun) >= self._service.settings.max_active:
-                await execution.waiters.wait()
+        if not order:
+            for run in runs:
+                await self._launch_member(execution, run)
+            return
+        async for run in order.each_ready(runs):
+            await self._launch_member(execution, run)
+        for run in runs:  # the order has stopped, so these wait for the next `-c`
             if run.status == "queued" and run not in self.executions:
-                execution.unbegun.add(run)
-                self._launch(run).launched_by = execution
+                self._roster.end(run, None)
+                self.items_left = 0
+
+    async def _launch_member(self, batch: Execution, run: Run) -> None:
+        while len(batch.unbegun) >= self._service.settings.max_active:
+            await batch.waiters.wait()
+        if run.status == "queued" and run not in self.executions:
+            batch.unbegun.add(run)
+            self._launch(run).launched_by = batch
 
     def _stop_members(self, members: Iterable[Child], reason: str) -> None:
         """One that never began gets no file: its batch's end stands for its own."""

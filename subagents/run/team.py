@@ -76,17 +76,17 @@ class Team:
         await self.host.tools_ready(self.session)
         plan = self._plan(request, caller)
         if plan.spec.branch:
-            await self.check_new_branch(plan.spec.branch)
+            await self.check_branch(plan.spec)
         await self.planner.ask_consent(plan, caller)
         subagent = self._save(plan, caller, call_id)
         self.scheduler.launch(subagent.run)
         return subagent
 
-    async def check_new_branch(self, name: str) -> None:
-        from subagents.merging.branch_target import check_new_branch
+    async def check_branch(self, spec: Spec) -> None:
+        from subagents.merging.branch_target import check_branch
 
         copies = await self.service.workspaces.copies(self.session)
-        await check_new_branch(copies.repository, name)
+        await check_branch(copies.repository, spec.branch or "", exists=bool(spec.onto))
 
     def restore_start(
         self, request: StartRequest, caller: Caller, call_id: str, unvetted: Json
@@ -224,7 +224,7 @@ class Team:
             )
         self.merging.append(subagent)
         try:
-            return await self._merger.merge(subagent, request)
+            return await self.merger.merge(subagent, await self.merger.command(request))
         finally:
             self.merging.remove(subagent)
 
@@ -234,12 +234,12 @@ class Team:
         await self.stop(
             [e for e in (subagent, *children_of(subagent)) if e.status == "interrupted"]
         )
-        return await self._merger.discard(subagent)
+        return await self.merger.discard(subagent)
 
     async def undo(self, subagent: Subagent | None = None) -> str:
         """Take back its merged changes, or the last merge, and say what changed."""
         self._require_own_changes(subagent, "undo")
-        return await self._merger.undo(subagent)
+        return await self.merger.undo(subagent)
 
     def _require_own_changes(self, subagent: Subagent | None, verb: str) -> None:
         if subagent and not is_isolated(subagent):
@@ -251,11 +251,15 @@ class Team:
             raise UsageError(f"You are read-only, so you cannot {verb}")
 
     @cached_property
-    def _merger(self) -> "Merger":
+    def merger(self) -> "Merger":
         from subagents.run.merger import Merger
 
         async def run_again(child: Child, task: str, limits: Limits) -> None:
-            await self.send(child, task, limits=limits)
+            kept = child.run.limits.copy()
+            if child.batch and not isinstance(child.batch, Workflow):
+                kept.pop("maxCost", None)  # it spends from its batch's, along with the others
+            anchors.save_next_run(self.roster, child, task, "parent", kept | limits, ())
+            self.scheduler.launch(child.run)
             await self.wait([child])
 
         return Merger(self.service, self.session, self.roster, self.ledger, self.planner, run_again)

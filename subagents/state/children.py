@@ -38,8 +38,9 @@ EndReason: TypeAlias = (
 """Why a run is not `done`. Logic reads this; the report's `error` is only for people and models."""
 Author: TypeAlias = Literal["parent", "user"]
 Delay: TypeAlias = Literal["dependency", "rate_limit", "outage", "retry", "check"]
-MergeState: TypeAlias = Literal["none", "unmerged", "refused", "merged", "discarded"]
-"""`refused` is unmerged too: it conflicted, or failed together with the rest of the project."""
+MergeState: TypeAlias = Literal["none", "unmerged", "refused", "landed", "merged", "discarded"]
+"""Two more kinds of work are unmerged: `refused` conflicted, or failed together with the rest of
+the project, and `landed` is on a job's tip, which is not delivered yet."""
 UNFINISHED = ("queued", "running", "asking")
 _NO_USAGE = empty_usage()
 
@@ -82,6 +83,11 @@ class Escalation(TypedDict):
     model: str
     spent: float
     """What the child had cost until then."""
+
+
+class Testing(NamedTuple):
+    items: int
+    since: float
 
 
 class RunResult(NamedTuple):
@@ -219,6 +225,8 @@ class _Identity:
     unvetted: Json | None = None
     """The arguments of its start, while the guards are still to see them."""
     escalation: Escalation | None = None
+    testing: Testing | None = None
+    """The group of its work that the merge queue is dealing with."""
 
     @property
     def run(self) -> Run:
@@ -311,7 +319,7 @@ class Child(_Identity):
     @property
     def unmerged(self) -> bool:
         """It has ended, and left changes that wait for a merge or a discard."""
-        return self.run.settled and self.merge in ("unmerged", "refused")
+        return self.run.settled and self.merge in ("unmerged", "refused", "landed")
 
 
 @dataclass(slots=True, eq=False)

@@ -24,6 +24,7 @@ from subagents.state.children import (
     Script,
     Status,
     Subagent,
+    Testing,
     Workflow,
 )
 from subagents.state.entries import Access, Anchor
@@ -127,6 +128,9 @@ class Roster(SubagentRegistry):
                     child.location = ""
                 if child.run.settled:
                     self._change(child.run)
+
+    def set_testing(self, subagent: Subagent, testing: Testing | None) -> None:
+        subagent.testing = testing
 
     def set_vetted(self, subagent: Subagent) -> None:
         subagent.unvetted = None

@@ -39,9 +39,12 @@ class Spec:
     escalate: str | None = None
     """The model for a fresh attempt, as `provider/id`."""
     escalate_thinking: ThinkingLevel | None = None
-    merge_check: str | None = None
+    merge_check: str | tuple[str, ...] | None = None
+    no_new_failures: bool = False
     branch: str | None = None
     """Where its work lands, if not in its owner's files. It then starts from HEAD."""
+    onto: str | None = None
+    """The same name, if that branch was there before. It then starts from that branch."""
 
     def to_json(self) -> Json:
         """The saved form. Its keys are in camel case, and it leaves out what has its default."""

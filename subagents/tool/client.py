@@ -117,10 +117,16 @@ class ProgramClient:
             lambda _: self._replies.stopped(subagent),
         )
 
-    async def merge(self, subagent: Subagent, request: MergeRequest) -> MergeResult:
+    async def merge(
+        self,
+        subagent: Subagent,
+        request: MergeRequest,
+        instead: Callable[[], Awaitable[MergeResult]] | None = None,
+    ) -> MergeResult:
+        """A job delivers its tip `instead`, which the guards see as the same merge."""
         result = await self._record(
             {"action": "merge", "id": subagent.id, "merge_check": request.check},
-            lambda _: self.team.merge(subagent, request),
+            lambda _: instead() if instead else self.team.merge(subagent, request),
             self._replies.merged,
         )
         for child in dict.fromkeys(result.resumed):

@@ -80,7 +80,8 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
         await team.stop([subagent], "parent")
         return replies.stopped(subagent)
     elif action == "merge":
-        merge = MergeRequest(options.get("merge_check"))
+        tolerant = options.get("no_new_failures", False)
+        merge = MergeRequest(options.get("merge_check"), no_new_failures=tolerant)
         return replies.merged(await team.merge(subagent, merge))
     elif action == "diff":
         return replies.diff(subagent, await team.diff(subagent), await team.patch_of(subagent))

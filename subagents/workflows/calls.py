@@ -117,7 +117,7 @@ class Calls:
         plan = self.team.planner.plan(request, ProgramCaller())  # no model is there to be asked
         branch = plan.spec.branch
         if branch and not self._branch:
-            await self.team.check_new_branch(branch)
+            await self.team.check_branch(plan.spec)
             self._branch = self._branch or branch
         if branch not in (None, self._branch):
             raise UsageError(f"A workflow has one branch at most, and this has {self._branch}")

@@ -83,7 +83,14 @@ async def test_the_tool_and_mcp_list_what_their_callers_may_set(place):
         async with Client(build_server(session)) as client:
             (tool,) = (await client.list_tools()).tools
     assert OPTIONS.keys() & tool.input_schema["properties"].keys() == set(set_by(By.MCP))
-    assert OPTIONS.keys() - of_tool == {"protect", "escalate", "merge_check", "branch"}
+    assert OPTIONS.keys() - of_tool == {
+        "protect",
+        "escalate",
+        "merge_check",
+        "no_new_failures",
+        "branch",
+        "onto",
+    }
 
 
 @pytest.mark.parametrize(

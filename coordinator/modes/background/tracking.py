@@ -38,6 +38,8 @@ class Progress(NamedTuple):
     total: int | None = None
     question: str = ""
     """What it waits for the user to answer."""
+    phase: str = ""
+    """What it does besides running children, such as testing their work."""
 
 
 class WorkEnd(NamedTuple):
@@ -218,7 +220,7 @@ class TrackedWork:
 
     def _now(self) -> JobRecord:
         progress, record, session = self._progress(), self._record.copy(), self._session
-        record["done"], record["failed"], record["total"], _ = progress
+        record["done"], record["failed"], record["total"] = progress[:3]
         spent = session.spending.combined
         record["cost"], record["costText"] = known_cost(spent), format_cost(spent)
         record["running"] = session.unfinished_children
@@ -234,13 +236,15 @@ class TrackedWork:
         elif self._stuck.text:
             record["state"], text = "stuck", self._stuck.text
         else:
-            record["state"], text = "running", "" if progress.total else self._activity
+            record["state"], text = "running", progress.phase if progress.total else self._activity
         record["text"] = self._host.secrets.redact(text)
         return record
 
     def _seconds_left(self, progress: Progress) -> int | None:
         settled = progress.done + progress.failed
         if not progress.total or progress.done <= self._done_before:
+            return None
+        if settled >= progress.total:  # what is left is no item, and its time is unknown
             return None
         each = (anyio.current_time() - self._began) / (settled - self._done_before)
         return round(each * (progress.total - settled))

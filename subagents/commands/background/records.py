@@ -41,6 +41,8 @@ def print_jobs(home: Path, *, as_json: bool) -> int:
         if record["state"] in ("died", "asking", "stuck"):
             cure = "" if record["state"] == "stuck" else f" {how_to_go_on(record)}"
             write_out(f"{record['id'][:8]}: {one_line(record['text'])}{cure}")
+        elif record["state"] == "running" and record["total"] and record["text"]:
+            write_out(f"{record['id'][:8]}: {one_line(record['text'])}")
     return 0
 
 

@@ -90,7 +90,9 @@ async def _act(
         text, succeeded = await _retry(args, client, subagent)
     else:
         check = args.merge_check or (job.merge_check if job else None)
-        result = await client.merge(subagent, MergeRequest(check, resolve=True, tell=write_out))
+        tolerant = args.no_new_failures or bool(job and job.flags.get("no_new_failures"))
+        request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
+        result = await client.merge(subagent, request)
         return result.text, not result.refused
     write_out(text)
     return text, succeeded

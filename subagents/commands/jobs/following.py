@@ -1,5 +1,7 @@
 """Keeps a job's output file in step with its ledger, in whichever program its session is open."""
 
+import asyncio
+import time
 from collections.abc import Collection
 
 from coordinator import CoordinatorError
@@ -8,12 +10,42 @@ from subagents.commands.jobs.output import update_merged
 from subagents.run.team import Team
 from subagents.state.children import children_of
 
+_REST = 20
+"""A rewrite is followed by a pause of this many times its cost, so a large job stays linear."""
 
-def follow_ledger(team: Team) -> None:
-    """Rewrite a line whenever its item is merged or taken back, also if that happened unseen."""
-    merged: set[str] = set()
 
-    def update() -> None:
+class OutputFollower:
+    """Rewrites a line whenever its item is merged or taken back, also if that happened unseen."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._merged = {child.id for child in team.roster.children if child.merge == "merged"}
+        self._timer: asyncio.TimerHandle | None = None
+        self._rests_until = 0.0
+        team.ledger.on_change.append(self._on_change)
+        if team.ledger.children:
+            self._update()
+
+    def close(self) -> None:
+        if self._timer:
+            self._update()
+
+    def _on_change(self, children: Collection[str]) -> None:
+        now = {child for child in children if self._team.ledger.state_of(child) == "merged"}
+        if now == self._merged.intersection(children):
+            return
+        self._merged.difference_update(children)
+        self._merged.update(now)
+        pause = self._rests_until - time.monotonic()
+        if pause <= 0:
+            self._update()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(pause, self._update)
+
+    def _update(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, team, began = None, self._team, time.thread_time()
         job = job_in(team.session.transcript)
         if job and job.out:
             team.host.checkpoints.own_files.add(job.out)
@@ -21,15 +53,4 @@ def follow_ledger(team: Team) -> None:
                 update_merged(team.host.home, job.out, children_of(team.roster.started[0]))
             except CoordinatorError as error:
                 team.host.warn(str(error))
-
-    def on_change(children: Collection[str]) -> None:
-        now = {child for child in children if team.ledger.state_of(child) == "merged"}
-        if now != merged.intersection(children):
-            merged.difference_update(children)
-            merged.update(now)
-            update()
-
-    merged.update(child.id for child in team.roster.children if child.merge == "merged")
-    team.ledger.on_change.append(on_change)
-    if team.ledger.children:
-        update()
+        self._rests_until = time.monotonic() + _REST * (time.thread_time() - began)

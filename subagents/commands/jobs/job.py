@@ -57,7 +57,7 @@ class Job:
         return Path(self.flags["out"]) if "out" in self.flags else None
 
     @property
-    def merge_check(self) -> str | None:
+    def merge_check(self) -> str | list[str] | None:
         return self.flags.get("merge_check")
 
     def continued_by(self, command: "Job") -> "Job":

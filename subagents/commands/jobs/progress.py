@@ -13,6 +13,7 @@ from coordinator.modes.live import live_view
 from coordinator.text import format_duration
 from coordinator.transcript.usage import format_cost, format_dollars
 from subagents.commands.jobs.waiting import holdup
+from subagents.reports.unmerged import queue_facts
 from subagents.state.children import Batch
 
 
@@ -35,9 +36,10 @@ class _Bar:
             *(f"{count:,} {status}" for status, count in unhappy.items()),
             f"{cost} of {format_dollars(cap)}" if cap else cost,
         ]
+        facts += queue_facts(self._batch)
         if wait := holdup(self._batch):
             facts.append(wait)
-        elif (ours := settled - self._done_before) > 0:
+        elif (ours := settled - self._done_before) > 0 and settled < total:
             left = (time.monotonic() - self._began) / ours * (total - settled)
             facts.append(f"{format_duration(left)} left")
         facts.append(f"{statuses['running']} running")

@@ -15,7 +15,7 @@ from subagents.commands.jobs.job import LOADING_FLAGS, RETRY_FLAGS, Job, saved_j
 from subagents.items.files import parse_items
 from subagents.items.templates import text_of
 from subagents.options import FOR_MERGE, OPTIONS
-from subagents.run.request import vet_merge_check
+from subagents.run.request import merge_commands
 from subagents.state.entries import JOB_PROGRAM
 
 _CHANGEABLE = (*RETRY_FLAGS, *LOADING_FLAGS, *FOR_MERGE, "merge", "max_active")
@@ -38,9 +38,9 @@ async def read_job(args: argparse.Namespace) -> Job:
     if not command.items:
         raise UsageError(f"{source} holds no items")
     implied: Json = {}
-    if args.branch:
+    if args.branch or args.onto:
         implied["merge"] = True
-    if args.merge or args.branch or args.merge_check:
+    if args.merge or args.branch or args.onto or args.merge_check:
         implied["isolation"] = "worktree"
     return replace(command, flags=implied | command.flags)
 
@@ -50,12 +50,13 @@ def _own_flags(args: argparse.Namespace) -> Json:
         raise UsageError("--out must be a regular file, so that -c can complete it")
     flags = options_in(args, tuple(OPTIONS))
     flags |= {"task": args.task, "merge": args.merge, "provider": args.provider}
+    flags["after_field"] = args.after_field
     if args.out:
         flags["out"] = str(args.out.resolve())
     if args.schema:
         flags["schema"] = _read_schema(args.schema)
     if args.merge_check:
-        vet_merge_check(args.merge_check)
+        merge_commands(args.merge_check)
     return flags
 
 
@@ -75,7 +76,11 @@ def _refuse_changes(saved: Job, command: Job) -> None:
     for name, value in command.flags.items():
         before = saved.flags.get(name)
         if name not in changeable and value != before:
-            flag = "the task" if name == "task" else f"--{name.replace('_', '-')}"
+            flag = (
+                "the task"
+                if name == "task"
+                else f"--{name.removesuffix('_field').replace('_', '-')}"
+            )
             was = "not given" if before is None else repr(one_line(str(before), 100))
             raise UsageError(
                 f"-c cannot change {flag}, which for {saved.out} was {was}; leave it out, {cure}"

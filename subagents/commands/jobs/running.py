@@ -3,30 +3,37 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 
 from coordinator import CoordinatorError, Host, StorageError, UsageError
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
+from coordinator.session.callers import ProgramCaller
 from coordinator.text import counted, one_line
 from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
-from subagents.options import By, RetryOptions, set_by
+from subagents.items.dependencies import read_dependencies
+from subagents.options import By, RetryOptions, StartRequest, set_by
 from subagents.reports.cards import progress_of
 from subagents.run.batches import remarks_on
+from subagents.run.item_order import ItemOrder
 from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
 from subagents.state.children import Batch, Child, Subagent, children_of
 from subagents.state.entries import JOB_PROGRAM, read_report
 from subagents.tool.client import ProgramClient
 
+if TYPE_CHECKING:  # loaded only for a job with a target
+    from subagents.run.job_landing import JobLanding
+
 _LISTED_FAILURES = 10
+_PROGRAM = ProgramCaller()
 
 
 async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> int:
@@ -60,6 +67,7 @@ class _JobRun:
         self._scheduler = self._client.team.scheduler
         self._scheduler.items_left = at_most or math.inf
         self._began = time.time()
+        self._landing: JobLanding | None = None
 
     async def run(self, bar: bool, on_closed: Callable[[], None]) -> int:
         self._host.checkpoints.own_files.add(self._out)
@@ -67,6 +75,7 @@ class _JobRun:
         changes = self._changes(earlier) if earlier else {}
         kept = _count_kept(earlier, revised=bool(changes)) if earlier else 0
         self._total = int(min(len(self._job.items), kept + self._scheduler.items_left))
+        await self._prepare_landing(earlier)
         batch = await self._batch(earlier)
         output = ResultsFile(self._host.home, self._out, batch.members)
         work = TrackedWork(
@@ -83,16 +92,22 @@ class _JobRun:
     async def _finish(
         self, batch: Batch, changes: RetryOptions, output: ResultsFile, bar: bool
     ) -> WorkEnd:
-        unmerged = 0
+        unmerged, landing = 0, self._landing
         try:
             with self._bar(batch) if bar else tell_of_waits(self._host, self._roster, batch):
-                await self._work_through(batch, changes, output)
-            output.finish()
+                if changes:
+                    await self._client.resume(batch, **self._limits, **changes)
+                async with landing.landing(batch) if landing else nullcontext():
+                    await self._work_through(batch, output, retries=not changes)
+                output.finish()
+                if landing and batch.run.settled and not landing.problem:
+                    unmerged = await self._deliver(batch, landing)
+                    output.finish()
+            await self._client.team.ledger.forget_verdicts()
+            if landing and landing.problem:
+                return self._end_at_problem(landing.problem)
             if not batch.run.settled:
                 return self._end_at_limit(batch)
-            if self._merges:
-                unmerged = await self._merge_all(batch)
-                output.finish()
         except StorageError:
             self._host.ui.notify(f"Stopped after {self._cost}.")
             raise
@@ -111,24 +126,52 @@ class _JobRun:
         )
         return WorkEnd(state, progress_of(batch) + left)
 
-    async def _batch(self, batch: Subagent | None) -> Batch:
-        job, session, client = self._job, self._session, self._client
-        if batch and self._merges and not batch.spec.isolation:
+    def _start_request(self) -> StartRequest:
+        job = self._job
+        by_role = "agent" in job.flags and "model" not in job.flags  # it may name the model
+        if not by_role and "runner" not in job.flags:
+            self._host.models.require_key(self._session.require_model())
+        fields = self._options | {"task": job.flags["task"], "items": job.items}
+        return self._client.parse_start(fields)
+
+    async def _prepare_landing(self, batch: Subagent | None) -> None:
+        """For a job with a target: refuse mistakes, and take the baseline, before any request."""
+        job, team = self._job, self._client.team
+        if not self._merges:
+            if "after_field" in job.flags:
+                raise UsageError("--after waits for work to land, so add --merge or --branch")
+            return
+        spec = batch.spec if batch else team.planner.plan(self._start_request(), _PROGRAM).spec
+        if not spec.isolation:
             raise UsageError(
                 f"The job for {self._out} works in this folder, so it has nothing to merge"
             )
+        if spec.branch and not batch:
+            await team.check_branch(spec)
+        order = ItemOrder(*read_dependencies(job.items, job.flags.get("after_field")))
+        request = MergeRequest(
+            job.merge_check,
+            resolve=True,
+            limits=limits_of(self._limits),
+            tell=self._host.ui.notify,
+            no_new_failures=bool(job.flags.get("no_new_failures")),
+        )
+        from subagents.run.job_landing import JobLanding
+
+        self._landing = JobLanding(team, await team.merger.command(request), spec, order)
+        await self._landing.prepare(batch.id if batch else "")
+        self._scheduler.item_order = order
+
+    async def _batch(self, batch: Subagent | None) -> Batch:
+        job, session, client = self._job, self._session, self._client
         job.save(session.transcript)
         if batch is None:
-            by_role = "agent" in job.flags and "model" not in job.flags  # it may name the model
-            if not by_role and "runner" not in job.flags:
-                self._host.models.require_key(session.require_model())
             session.set_name(f"Job for {self._out.name}")
-            fields = self._options | {"task": job.flags["task"], "items": job.items}
-            batch = await client.start(client.parse_start(fields))
+            batch = await client.start(self._start_request())
         assert isinstance(batch, Batch)
         return batch
 
-    async def _work_through(self, batch: Batch, changes: RetryOptions, output: ResultsFile) -> None:
+    async def _work_through(self, batch: Batch, output: ResultsFile, *, retries: bool) -> None:
         client = self._client
 
         async def collect() -> None:
@@ -141,10 +184,8 @@ class _JobRun:
 
         # What went wrong before gets another run, but only once the interrupted one has ended.
         retry = any(member.run.settled and member.status != "done" for member in batch.members)
-        if changes:
-            await client.resume(batch, **self._limits, **changes)
         await collect()
-        if retry and not changes and self._scheduler.items_left:
+        if retry and retries and self._scheduler.items_left and batch.run.settled:
             await client.resume(batch, **self._limits)
             await collect()
 
@@ -163,12 +204,10 @@ class _JobRun:
             self._host.ui.notify(f"Done before, and not checked again: {counted(done, 'item')}.")
         return changes
 
-    async def _merge_all(self, batch: Batch) -> int:
+    async def _deliver(self, batch: Batch, landing: "JobLanding") -> int:
         """Returns how many items are done but could not be merged."""
-        limits, notify = limits_of(self._limits), self._host.ui.notify
-        request = MergeRequest(self._job.merge_check, resolve=True, limits=limits, tell=notify)
         try:
-            result = await self._client.merge(batch, request)
+            result = await self._client.merge(batch, landing.command.request, landing.deliver)
         except UsageError as error:
             cause = f"The results are saved, but the merge failed: {error}"
             raise CoordinatorError(cause) from error
@@ -182,6 +221,10 @@ class _JobRun:
     @property
     def _cost(self) -> str:
         return format_cost(self._session.spending.combined)
+
+    def _end_at_problem(self, problem: str) -> WorkEnd:
+        self._host.ui.notify(f"Stopped after {self._cost}. Once that is fixed, add -c to go on.")
+        return WorkEnd("failed", one_line(problem, 300))
 
     def _end_at_limit(self, batch: Batch) -> WorkEnd:
         from subagents.commands.jobs.forecast import forecast

@@ -9,6 +9,7 @@ import anyio
 
 from coordinator import Host
 from coordinator.modes.background.tracking import Progress
+from subagents.reports.unmerged import queue_facts
 from subagents.state.children import Batch, Run
 from subagents.state.roster import Roster
 
@@ -20,9 +21,8 @@ def count_items(batch: Batch, total: int | None = None) -> Progress:
     """`total` is for a job that is to end before its last item."""
     statuses = Counter(member.status for member in batch.members)
     failed = statuses["failed"] + statuses["limited"] + statuses["stopped"]
-    return Progress(
-        statuses["done"], failed, (batch.run.unfinished and total) or len(batch.members)
-    )
+    total = (batch.run.unfinished and total) or len(batch.members)
+    return Progress(statuses["done"], failed, total, phase=", ".join(queue_facts(batch)))
 
 
 def holdup(batch: Batch) -> str | None:

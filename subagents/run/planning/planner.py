@@ -12,7 +12,7 @@ from subagents.options import FOR_RETRY, RetryOptions, StartRequest
 from subagents.run.consent import UNSANDBOXED, Consent
 from subagents.run.planning.models import compare_prices, costs_more, list_models
 from subagents.run.planning.toolset import choose_tools, permitted
-from subagents.run.request import limits_of, vet_merge_check
+from subagents.run.request import limits_of, merge_commands
 from subagents.run.roles import Role, suggest_roles
 from subagents.run.runners import choosing as runners
 from subagents.run.service import Owner, Service
@@ -239,7 +239,10 @@ class Planner:
             after=tuple(name.strip() for name in spec.after),
         )
         if spec.merge_check:
-            vet_merge_check(spec.merge_check)
+            merge_commands(spec.merge_check)
+        if spec.onto and spec.branch:
+            raise UsageError("Give either branch, for a new one, or onto, for one that exists")
+        spec = replace(spec, branch=spec.branch or spec.onto)
         if (spec.merge_check or spec.branch) and not spec.isolation:
             spec = replace(spec, isolation="worktree")
         if spec.isolation:

@@ -88,8 +88,8 @@ def test_a_branch_gets_a_commit_for_each_item_and_nothing_of_the_users(place, ru
     options = ("--branch", "work", "--merge-check", "! grep -qs bad ? untracked")
     run(*JOB, *options, items="a one\na two\nb bad\nc three")
     log = git(place, "log", "--reverse", "--format=%an|%s|%b", "main..work").split("\n\n")
-    items = ("a one", "c three", "a two", "b bad")
-    assert log == [*(f"Me|Write {item}|Wrote {item[2:]}." for item in items), ""]
+    items = ("a one", "a two", "b bad", "c three")
+    assert sorted(log) == ["", *(f"Me|Write {item}|Wrote {item[2:]}." for item in items)]
     shown = [git(place, "show", f"work:{name}") for name in "abcf"]
     assert shown == ["mended\n", "mended\n", "three\n", "old\n"]
     tip = git(place, "rev-parse", "work")

@@ -19,6 +19,7 @@ class Model:
     """The item `a one` writes "one" into the file `a`. A child that is sent back must wait."""
 
     def __init__(self):
+        self.meanwhile = lambda path: None
         self.sent_back = threading.Event()
         self.may_answer = threading.Event()
 
@@ -28,6 +29,7 @@ class Model:
             return "Written."
         write = [("bash", {"command": f"printf {text} > {path}"})]
         if len(request.prompts) == 1:
+            self.meanwhile(path)
             return Reply(calls=write)
         self.sent_back.set()
         return Reply(calls=write, hold=self.may_answer)
@@ -63,9 +65,10 @@ def type_command(place, command):
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "error"])
 def test_a_merge_that_ends_early_shows_the_items_that_landed(place, model, ending):
-    place.write("items.txt", "a one\na two\nb three")
+    place.write("items.txt", "a one\nb three")
+    model.meanwhile = lambda path: path == "a" and commit(place, {"a": "mine"})
     with place.start("subagents", *JOB, "--merge-check", "true") as job:
-        # The second item conflicts, so it is sent back once the others have landed.
+        # The first item conflicts with the user's file, so it goes back once the other is there.
         assert model.sent_back.wait(60)
         if ending == "error":
             (patches,) = place.home.glob("worktrees/*/undo")
@@ -82,7 +85,7 @@ def test_a_merge_that_ends_early_shows_the_items_that_landed(place, model, endin
     assert job.returncode != 0
     if ending == "error":
         assert str(patches) in said
-    assert merged_items(place) == ["a one", "b three"]
+    assert merged_items(place) == ["b three"]
 
 
 def test_undo_and_redo_of_a_job_rewrite_its_lines(place, model):

@@ -23,7 +23,7 @@ def runs(monkeypatch):
     class Runs(list):
         during = []  # noqa: RUF012
 
-    seen, run_check = Runs(), merge_checks.run_check
+    seen, run_check = Runs(), merge_checks.run_check_for_findings
 
     async def watched(workspace, command, timeout):
         seen.append(command)
@@ -31,7 +31,7 @@ def runs(monkeypatch):
             seen.during.pop(0)()
         return await run_check(workspace, command, timeout)
 
-    monkeypatch.setattr(merge_checks, "run_check", watched)
+    monkeypatch.setattr(merge_checks, "run_check_for_findings", watched)
     return seen
 
 
@@ -110,8 +110,8 @@ async def test_a_culprit_is_found_by_halves_and_its_output_is_marked(place, runs
         members = await batch(session, [*"abcdefgh"], merge_check=check)
         text, _ = await act(session, "merge", id="x")
         assert [member.item for member in members if member.merge != "merged"] == ["f"]
-    # All, none, three halves and the rest; then the culprit's second try, with it and without.
-    assert len(runs) == 8 and "\n  | Merged all\n" in text
+    # All twice, none, three halves and the rest. The culprit comes back unchanged, so no more.
+    assert len(runs) == 7 and "\n  | Merged all\n" in text
     assert sorted(contents(place.cwd)) == [*"abcdegh", "lib", "use1"]
 
 
@@ -158,18 +158,6 @@ async def test_a_conflict_with_a_culprit_is_none(place):
     assert (place.cwd / "f").read_text() == "b\n" and not (place.cwd / "bad").exists()
 
 
-async def test_an_edit_during_the_check_is_tested_too(place, runs):
-    commit(place, FILES | {"busy": ""})
-    async with place.session(Cast(a=[sh(RENAME)])) as session:
-        await isolated(session, "a", merge_check=AGREE)
-        runs.during += [lambda n=n: place.write("busy", str(n)) for n in range(3)]
-        assert "busy changed while the check ran" in (await act(session, "merge", id="a"))[0]
-        runs.during.append(lambda: place.write("use2", "old\n"))
-        text, failed = await act(session, "merge", id="a")
-        assert failed and "use2 is stale" in text
-    assert {(place.cwd / name).read_text() for name in ("lib", "use1", "use2")} == {"old\n"}
-
-
 async def test_an_edit_does_not_repeat_the_search_for_a_culprit(place, runs):
     commit(place, FILES)
     cast = Cast(a=[sh("touch a")], b=[sh("touch b"), "done", sh("mv b c")])
@@ -177,7 +165,7 @@ async def test_an_edit_does_not_repeat_the_search_for_a_culprit(place, runs):
         await batch(session, [*"ab"], merge_check="test ! -e b")
         runs.during.append(lambda: place.write("lib", "edited\n"))
         await must(session, "merge", id="x")
-    # All, none and a; a on the new files; then the mended b.
+    # All twice, none and a; then the mended b, on the edited files.
     assert len(runs) == 5 and sorted(contents(place.cwd)) == ["a", "c", "lib", "use1"]
 
 
@@ -188,10 +176,10 @@ async def test_a_log_that_never_rests_stops_only_the_work_that_writes_it(place, 
         for name in "ab":
             await isolated(session, name, merge_check="true")
         runs.during += [lambda n=n: place.write("log", f"1\n2\n3\n{n}\n") for n in range(5)]
-        assert "checked as it was: log." in await must(session, "merge", id="a")
-        assert len(runs) == 2 and "log changed while" in (await act(session, "merge", id="b"))[0]
+        await must(session, "merge", id="a")
+        assert len(runs) == 1 and "log changed during" in (await act(session, "merge", id="b"))[0]
         await must(session, "undo", id="a")
-    assert (place.cwd / "log").read_text() == "1\n2\n3\n4\n" and not (place.cwd / "a").exists()
+    assert (place.cwd / "log").read_text() == "1\n2\n3\n3\n" and not (place.cwd / "a").exists()
 
 
 async def test_items_in_files_of_their_own_need_no_three_way_merge_after_an_edit(

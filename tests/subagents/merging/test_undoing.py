@@ -140,7 +140,7 @@ async def test_unmerged_work_is_named_until_it_is_discarded(place):
     ui.notices.clear()
     async with place.session(cast, path, ui=ui) as session:
         assert "Discarded" in await must(session, "discard", id="a")
-        assert "Discarded: a" in await must(session, "merge", id="a")
+        assert "Discarded earlier: a" in await must(session, "merge", id="a")
         await must(session, "resume", id="a")
     assert "were discarded" in cast.requests["a"][-1] and not ui.notices
     assert (place.cwd / "f").read_text() == "0\n"

@@ -1,0 +1,29 @@
+"""A merge check as the user gave it, and the commands that it becomes."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_FAILED = re.compile(r"(?<![\\${])\{failed\}")
+
+
+class MergeChecks(NamedTuple):
+    """What a merge must pass, besides or in place of the children's own checks."""
+
+    templates: tuple[str, ...] = ()
+    """Each is judged by itself. With none, each child's own check runs on the combined work."""
+    no_new_failures: bool = False
+    """A check may fail, as long as the work adds no finding to those that it had before."""
+
+
+def full_command(template: str) -> str:
+    return _FAILED.sub("", template)
+
+
+def narrow_command(template: str, files: Iterable[str]) -> str | None:
+    """The command for only these files. None if there are none, or the check has no `{failed}`."""
+    paths = [f"./{path}" if path.startswith("-") else path for path in dict.fromkeys(files) if path]
+    if not paths or not _FAILED.search(template):
+        return None
+    return _FAILED.sub(lambda _: shlex.join(paths), template)

@@ -1,0 +1,136 @@
+"""Lands one group of children's work on a target: it combines, tests, and writes what passes."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from coordinator import CoordinatorError
+from coordinator.vcs.writer import FilesMoved
+from subagents.merging.approvals import Approved
+from subagents.merging.check_commands import MergeChecks
+from subagents.merging.combining import Candidates, Combination, MergeRefusal
+from subagents.merging.entries import Entry, Held, Refused, Work
+from subagents.merging.groups import Group
+from subagents.merging.messages import MergeOutcome
+from subagents.merging.own_checks import OwnChecks
+from subagents.merging.saved_work import SavedWork
+from subagents.merging.selecting import Selection
+from subagents.merging.targets import Applied, Target
+from subagents.merging.trials import NoVerdict, Trials
+from subagents.state.children import Child
+from subagents.state.roster import Roster
+
+_ATTEMPTS = 3
+
+
+class Lander:
+    """For one command and one target. The ledger groups its landings under the name `command`."""
+
+    def __init__(
+        self,
+        saved_work: SavedWork,
+        roster: Roster,
+        target: Target,
+        trials: Trials,
+        checks: MergeChecks | None,
+        folder: str,
+        command: str,
+    ) -> None:
+        """With `checks` None, nothing is tested. `folder` is where checks run in the repository."""
+        self.target = target
+        self._saved_work = saved_work
+        self._ledger = saved_work.ledger
+        self._roster = roster
+        self._trials = trials
+        self._checks = checks
+        self._folder = folder
+        self._command = command
+
+    async def candidates(self, children: Sequence[Child]) -> Candidates:
+        """The work that these children have for the target, in the order in which it must land."""
+        pieces: list[list[Work]] = []
+        for child in children:
+            works = await self._saved_work.pending(child.id)
+            if self.target.is_tip:
+                works = self._ledger.off_tip(works)
+            pieces += self._ledger.in_pieces(child.id, works)
+        # Work that began on a later tip may need what was there.
+        pieces.sort(key=lambda works: self._ledger.first_use_of(works[-1].base))
+        return {works[-1].id: works for works in pieces}
+
+    async def land(
+        self, children: Sequence[Child], approved: Approved, earlier_checks: Collection[str] = ()
+    ) -> MergeOutcome:
+        """Land what can land, and note in the ledger why the rest cannot.
+
+        It starts over if the work, or a file that it writes, changes while a check runs.
+        """
+        culprits: dict[tuple[str, str], MergeRefusal] = {}
+        """The work that failed a check in an earlier attempt. Finding it again would be slow."""
+        for _ in range(_ATTEMPTS):
+            start = await self.target.present_tree()
+            runs = [child.run for child in children]
+            candidates = await self.candidates([child for child in children if child.run.settled])
+            versions = {key: (key, works[-1].tree) for key, works in candidates.items()}
+            refused = {key: culprits[each] for key, each in versions.items() if each in culprits}
+            others = {key: works for key, works in candidates.items() if key not in refused}
+            combination, problem = await self.select(others, start, approved, earlier_checks)
+            refused |= combination.refused
+            culprits |= {versions[key]: why for key, why in refused.items() if why.cause == "check"}
+
+            if runs != [child.run for child in children]:
+                moved = "the work of a subagent"
+                continue
+            try:
+                applied = Applied()
+                if combination.works and not problem:
+                    applied = await self.target.land(combination, self._command)
+            except FilesMoved as error:
+                moved = error.paths[0]
+                continue
+            by_child = {candidates[key][-1].child: why for key, why in refused.items()}
+            await self.note_refusals(by_child)
+            if problem:
+                waiting = [candidates[key][-1].child for key in combination.accepted]
+                return MergeOutcome([], applied, by_child, waiting, problem)
+            return MergeOutcome(combination.works, applied, by_child)
+        raise CoordinatorError(
+            f"Nothing was merged: {moved} changed during the merge {_ATTEMPTS} times in a row, "
+            "or cannot be read. Merge again once it rests"
+        )
+
+    async def select(
+        self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str] = ()
+    ) -> tuple[Combination, str]:
+        """What passes on the tree `start`. If no check can tell: all that fits there, and why."""
+        group = Group(
+            candidates, start, partial(self.target.combine, approved=approved, start=start)
+        )
+        try:
+            if not candidates or not self._checks:
+                return await group.combined(group.keys), ""
+            if self._checks.templates:
+                on_tip = self.target.is_tip
+                selection = Selection(
+                    group, self._trials, self._checks, self._folder, on_tip=on_tip
+                )
+                return await selection.choose(), ""
+            works = [work for each in candidates.values() for work in each]
+            members = (self._roster.by_id[work.child] for work in works)
+            own = {
+                m.id: m.check_command for m in members if isinstance(m, Child) and m.check_command
+            }
+            # What began on a tip was never tested on the user's files alone.
+            from_tip = self.target.is_tip or any(map(self._ledger.has_been_on_tip, works))
+            checks = OwnChecks(group, self._trials, own, earlier, start_may_be_broken=not from_tip)
+            return await checks.choose(), ""
+        except NoVerdict as problem:
+            return await group.combined(group.keys), str(problem)
+
+    async def note_refusals(self, refused: dict[str, MergeRefusal]) -> None:
+        await self._ledger.append(*(_entry_for(child, why) for child, why in refused.items()))
+
+
+def _entry_for(child: str, refusal: MergeRefusal) -> Entry:
+    if refusal.cause == "configuration" or refusal.cause == "uncommitted":
+        return Held(child, refusal.cause, refusal.paths)
+    return Refused(child, refusal.cause, refusal.paths, refusal.detail)

@@ -1,0 +1,214 @@
+"""Lands a job's items on its tip while the others work, and moves its branch along."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+import anyio
+
+from coordinator import Call, UsageError
+from coordinator.aio import background_tasks
+from coordinator.session.callers import ProgramCaller
+from coordinator.text import counted
+from subagents.merging.approvals import Approved
+from subagents.merging.baseline import BaselineFailed, run_baseline
+from subagents.merging.check_commands import MergeChecks
+from subagents.merging.entries import Based, Work
+from subagents.merging.messages import MergeOutcome
+from subagents.merging.queue import MergeQueue, QueueHooks
+from subagents.merging.results import MergeResult
+from subagents.merging.targets import Applied
+from subagents.merging.tips import TipTarget, new_base, same_base
+from subagents.run.item_order import ItemOrder
+from subagents.run.merge_command import MergeCommand
+from subagents.run.service import TOOL
+from subagents.run.team import Team
+from subagents.state.children import Batch, Child, Run
+from subagents.state.spec import Spec
+
+
+class JobLanding:
+    """Call `prepare` before the batch starts or goes on, and work through it inside `landing`."""
+
+    def __init__(self, team: Team, command: MergeCommand, spec: Spec, order: ItemOrder) -> None:
+        self.command = command
+        self._team = team
+        self._ledger = team.ledger
+        self._spec = spec
+        self._order = order
+        self._checks = command.checks_for(spec)
+        self._base: Based | None = None
+        self._provisional: set[str] = set()
+        """The checks that fail on the base with nothing to compare. Only the end is tested."""
+        self._delivered: list[Work] = []
+        self._moves_branch = bool(spec.branch)
+
+    @property
+    def problem(self) -> str:
+        """Why the job has stopped: a failure that is no item's. Empty if there is none."""
+        return self._queue.problem
+
+    async def prepare(self, batch_id: str) -> None:
+        """Fix the base, and run the merge checks on it. `batch_id` is empty for a new job."""
+        command, tell = self.command, self.command.request.tell
+        destination = command.destination_for(self._spec, batch_id)
+        self._base = await new_base(command.copies.repository, self._ledger, batch_id, destination)
+        if not self._checks.templates:
+            return
+        await self._team.planner.require_checks_allowed()
+        tip = self._ledger.tip_of(batch_id)
+        base = self._base or (tip.base if tip else None)
+        assert base
+        if tell:
+            tell("Running the merge check before any work.")
+        trials = command.trials_for(self._spec, batch_id)
+        try:
+            verdicts = await run_baseline(trials, self._checks, base.tree)
+        except BaselineFailed as refusal:
+            command.say(refusal.failure)
+            await self._ledger.forget_verdicts()
+            raise
+        for template, verdict in verdicts.items():
+            if not verdict.comparable:
+                self._provisional.add(template)
+                self._moves_branch = False
+                command.say(
+                    f"`{template}` fails with no findings to compare, so it runs again only at the "
+                    "end, and nothing is delivered unless it passes then."
+                )
+            elif not verdict.passed:
+                count = counted(len(verdict.findings.items), "finding")
+                command.say(f"`{template}` starts with {count}; work lands if it adds none.")
+
+    @asynccontextmanager
+    async def landing(self, batch: Batch) -> AsyncIterator[None]:
+        """Items land as they finish. The block ends once the last of them has been dealt with."""
+        await self._open(batch)
+        queue, roster = self._queue, self._team.roster
+
+        def on_change(run: Run) -> None:
+            child = run.subagent
+            if isinstance(child, Child) and child.batch is batch and not run.unfinished:
+                self._take(child)
+
+        async def run_queue() -> None:
+            try:
+                await queue.run()
+            except Exception as error:  # the items at work must still end in order
+                failures.append(error)
+            finally:
+                self._order.stop()
+                ended.set()
+
+        failures, ended = list[Exception](), anyio.Event()
+        for member in batch.members:
+            if member.status == "done":
+                self._take(member)
+        roster.on_change.append(on_change)
+        self._order.open(batch.members, lambda child: child.run.unfinished or child in queue)
+        try:
+            async with background_tasks() as tasks:
+                tasks.start_soon(run_queue)
+                yield
+                queue.close()
+                await ended.wait()
+        finally:
+            roster.on_change.remove(on_change)
+            self._report_deliveries(batch)
+        if failures:
+            raise failures[0]
+
+    async def deliver(self) -> MergeResult:
+        """Put the finished tip where the user sees it."""
+        if self._spec.branch and self._batch.checked and not self._checks.templates:
+            await self._revert_what_broke_a_check()
+        given_up = [member for member in self._batch.members if member.run in self._queue.given_up]
+        return await self._team.merger.merge(self._batch, self.command, given_up, ends_job=True)
+
+    async def _revert_what_broke_a_check(self) -> None:
+        """Each group has passed only its own checks, and the finished branch must pass them all.
+
+        The work that is reverted here goes through the queue again, and so back to its child.
+        """
+        members = {member.id: member for member in self._batch.members}
+        landings = self._ledger.landings_of(members)[::-1]
+        works = [work for landing in landings for work in landing.delivered_works]
+        commands = filter(
+            None, (members[w.child].check_command for w in works if w.child in members)
+        )
+        trials = self.command.trials_for(self._spec, self._batch.id)
+        async with self._team.merger.turn(self._batch, len(works)):
+            tree = await self._destination.present_tree()
+            if len(landings) < 2 or not await trials.failures(tree, commands):
+                return
+            candidates, start = {work.id: [work] for work in works}, landings[0].entry.before
+            passing, _ = await self._on_branch.select(candidates, start, Approved())
+            culprits = {candidates[key][0].child for key in passing.refused}
+            await self._destination.undo(culprits, only_last=False)
+
+    async def _open(self, batch: Batch) -> None:
+        command, spec = self.command, self._spec
+        self._batch = batch
+        self._destination = command.destination_for(spec, batch.id)
+        if self._base:
+            await self._ledger.append(replace(self._base, batch=batch.id))
+        copies, trials = command.copies, command.trials_for(spec, batch.id)
+        tip = TipTarget(
+            copies.repository, self._ledger, copies.approvals, batch.id, self._destination
+        )
+        templates = tuple(each for each in self._checks.templates if each not in self._provisional)
+        checks = MergeChecks(templates, self._checks.no_new_failures)
+        is_tested = bool(templates) if self._checks.templates else batch.checked
+        self._on_tip = command.lander(tip, trials, checks if is_tested else None)
+        self._on_branch = command.lander(self._destination, trials, checks if is_tested else None)
+        hooks = QueueHooks(self._land, self._report, command.send_back, self._order.finished)
+        self._queue = MergeQueue(self._ledger, self._on_tip, hooks, command.retries)
+        # A guard that refuses the merge at the end must also keep the branch from moving before.
+        merge = {"action": "merge", "id": batch.id}
+        call = Call(self._team.session, "merge", TOOL, merge, ProgramCaller())
+        if self._moves_branch and await self._team.host.extensions.veto(call):
+            self._moves_branch = False
+
+    def _take(self, child: Child) -> None:
+        """A run has ended. The queue itself waits for the runs that it has asked for."""
+        if child in self._queue or child.run in self._queue.given_up:
+            return
+        if child.status == "done" and self._ledger.off_tip(self._ledger.pending(child.id)):
+            self._queue.add(child)
+        else:
+            self._order.finished(child)
+
+    async def _land(self, group: Sequence[Child]) -> MergeOutcome:
+        async with self._team.merger.turn(self._batch, len(group)):
+            outcome = await self._on_tip.land(group, Approved())
+            if outcome.works and self._moves_branch:
+                await self._move_branch()
+        return outcome
+
+    async def _move_branch(self) -> None:
+        """Deliver the tip, which needs no further test unless someone has changed the branch.
+
+        If the branch cannot move, as while it is checked out, the work stays on the tip.
+        """
+        tip = self._ledger.tip_of(self._batch.id)
+        assert tip
+        members = (self._team.roster.by_id[work.child] for work in tip.works.values())
+        children = [child for child in dict.fromkeys(members) if isinstance(child, Child)]
+        with suppress(UsageError):
+            outcome = await self._on_branch.land(children, Approved())
+            self._delivered += outcome.works
+            if not tip.is_open:
+                tree = await self._destination.present_tree()
+                await self._ledger.append(same_base(tip.base, tree))
+
+    def _report(
+        self, group: Sequence[Child], outcome: MergeOutcome, going_back: Collection[str]
+    ) -> None:
+        """What has landed is told once it is delivered."""
+        self.command.report(self._batch, group, outcome._replace(works=[]), going_back)
+
+    def _report_deliveries(self, batch: Batch) -> None:
+        if self._delivered:
+            paths = sorted({path for work in self._delivered for path in work.paths})
+            applied = Applied(f"{counted(len(paths), 'file')} changed", paths)
+            self.command.report(batch, [], MergeOutcome(self._delivered, applied, {}))

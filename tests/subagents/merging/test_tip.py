@@ -1,0 +1,323 @@
+"""A job's items land on its tip as they finish, and the tip is delivered to the user."""
+
+import io
+import json
+import os
+import random
+import signal
+import sys
+from collections import Counter
+from contextlib import chdir, redirect_stderr
+from graphlib import TopologicalSorter
+from unittest.mock import patch
+
+import pytest
+
+import subagents.cli
+from subagents.items.dependencies import read_dependencies
+from subagents.run import merge_checks
+from tests.support.default_model import make_default
+from tests.support.model_server import ModelServer
+from tests.support.repositories import commit, git
+from tests.support.scripted_job import checks_run, item, job_arguments, name_in, run_own_command
+
+# It names each file that says "bad", as a linter would.
+LINT = "! grep -Hns bad *.py | sed 's/:bad.*/: error: Bad  [misc]/' | grep ."
+RESOLVE = "sed -i '/^[<=>]/d' shared"
+
+
+class Job:
+    def __init__(self, place):
+        self.place = place
+        self.runs = Counter()
+        self.on_start = {}
+        """What the user does just before an item's first request is answered."""
+        self.during_checks = []
+
+    def script(self, request):
+        if request.last.role != "tool":
+            self.runs[name_in(request)] += 1
+            self.on_start.pop(name_in(request), lambda: None)()
+        return run_own_command(request)
+
+    def command(self, *arguments, code=0):
+        errors = io.TextIOWrapper(io.BytesIO(), write_through=True)
+        with (
+            patch.object(os, "environ", self.place.env),
+            patch.multiple(
+                sys, argv=["subagents", *map(str, arguments)], stdin=None, stdout=errors
+            ),
+            chdir(self.place.cwd),
+            redirect_stderr(errors),
+        ):
+            ended = subagents.cli.main()
+        said = errors.buffer.getvalue().decode()
+        assert ended == code, said
+        return said
+
+    def run(self, items, *flags, code=0):
+        return self.command(*job_arguments(self.place, items), *flags, code=code)
+
+    def lines(self):
+        lines = map(json.loads, (self.place.root / "out.jsonl").read_text().splitlines())
+        return {line["item"]["item"]: line for line in lines}
+
+    def merged(self):
+        return "".join(name for name, line in self.lines().items() if line["merged"])
+
+    def text(self, name):
+        return (self.place.cwd / name).read_text()
+
+
+@pytest.fixture
+def job(place, monkeypatch):
+    job, run_check = Job(place), merge_checks.run_check_for_findings
+
+    async def watched(*arguments):
+        if job.during_checks:
+            job.during_checks.pop(0)()
+        return await run_check(*arguments)
+
+    monkeypatch.setattr(merge_checks, "run_check_for_findings", watched)
+    with ModelServer(job.script) as server:
+        make_default(server, place.home)
+        commit(place, {"shared": "", "old.py": "", "notes": "1\n2\n3\n"}, "-b", "main")
+        place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
+        yield job
+        server.requests.clear()
+
+
+def touching(names):
+    return [item(name, f"echo good > {name}.py") for name in names]
+
+
+@pytest.mark.parametrize(
+    ("check", "cure"),
+    [
+        ("pytst -q", "Correct the merge check"),
+        ("false", "--no-new-failures"),
+        ("sleep 9", "checkTimeout"),
+    ],
+)
+def test_a_merge_check_that_cannot_pass_is_found_before_any_request(job, place, check, cure):
+    settings = json.loads((place.home / "settings.json").read_text())
+    place.write(
+        place.home / "settings.json",
+        settings | {"subagents": {"checkTimeout": 0.5 if "sleep" in check else 60}},
+    )
+    assert cure in job.run(touching("a"), "--merge", "--merge-check", check, code=2)
+    assert not job.runs
+
+
+def test_items_build_on_those_that_they_come_after(job):
+    items = [
+        item("c", "cp b.py c.py", needs=["b"]),
+        item("b", "cp a.py b.py", needs="a"),
+        item("a", "echo a > a.py"),
+        item("x", "cp c.py x.py", needs=["y", "c"]),
+        item("y", "cp c.py y.py", needs=["x"]),
+    ]
+    assert "add --merge" in job.run(items, "--after", "needs", "--isolation", "worktree", code=2)
+    unknown = [*items, item("z", "true", needs=["q"])]
+    assert "no item is named 'q'" in job.run(unknown, "--after", "needs", "--merge", code=2)
+    job.run(items, "--after", "needs", "--merge")
+    assert [job.text(f"{name}.py") for name in "abcxy"] == ["a\n"] * 5
+
+
+def test_dependencies_put_each_item_after_what_it_needs_and_leave_no_cycle():
+    for seed in range(200):
+        chance = random.Random(seed)
+        count = chance.randint(1, 9)
+        needs = [
+            chance.sample(range(count), chance.randint(0, min(2, count))) for _ in range(count)
+        ]
+        read = read_dependencies([{"id": n, "on": each} for n, each in enumerate(needs)], "on")
+        list(TopologicalSorter(read.needs).static_order())  # it raises for a cycle
+        assert sorted(read.order) == list(range(count))
+        reach = [set(each) for each in needs]
+        for _ in range(count):
+            reach = [each.union(*(reach[other] for other in each)) for each in reach]
+        for one, others in enumerate(needs):
+            for other in set(others) - {one}:
+                assert (other in read.needs[one]) == (one not in reach[other])
+            assert all(read.order.index(other) < read.order.index(one) for other in read.needs[one])
+    assert read_dependencies([{"id": n, "on": ""} for n in range(3)], "on").order == [0, 1, 2]
+
+
+def test_a_pilot_waits_on_the_tip_and_an_undo_takes_an_item_off_it(job, place):
+    items = [*touching("ab"), item("c", "ls *.py > c.txt")]
+    job.run(items, "--merge", "--limit", 2)
+    assert not (place.cwd / "a.py").exists() and job.command("list").count("(landed)") == 2
+    assert "off the tip" in job.command("undo", job.lines()["b"]["id"])
+    job.command("discard", job.lines()["b"]["id"])
+    job.command("run", "-c")
+    assert job.merged() == "ac" and job.text("c.txt") == "a.py\nold.py\n"
+
+
+def test_a_retry_starts_from_the_tip(job):
+    items = [item("b", "echo b > b.py", "cp a.py b.py"), item("a", "echo a > a.py")]
+    job.run(items, "--branch", "work", "--check", "cmp a.py {item}.py", "--max-active", 1, code=1)
+    job.command("run", "-c")
+    assert git(job.place, "show", "work:b.py") == "a\n"
+
+
+def test_work_that_adds_no_finding_lands_although_the_check_fails(job, place):
+    commit(place, {"old.py": "bad\n"})
+    items = [item("a", "sed -i '1i # moved' old.py"), item("b", "echo bad > b.py"), *touching("c")]
+    flags = ("--merge", "--merge-check", LINT, "--merge-check", "true", "--no-new-failures")
+    assert "b.py:1" in job.run(items, *flags, code=1)
+    assert job.merged() == "ac" and job.runs["a"] == job.runs["c"] == 1
+
+
+@pytest.mark.parametrize(("names", "code"), [("ab", 0), ("a", 1)])
+def test_with_no_findings_only_a_finished_tip_that_passes_is_delivered(job, place, names, code):
+    flags = ("--branch", "work", "--merge-check", "test -e a.py -a -e b.py", "--no-new-failures")
+    job.run(touching(names), *flags, code=code)
+    assert job.merged() == ("" if code else "ab") and len(checks_run(place)) <= 3
+    assert bool(git(place, "branch", "--list", "work")) == (not code)
+
+
+def test_a_failure_is_read_and_conflicts_are_resolved_in_turn(job, place):
+    items = [item(name, f"echo bad > {name}.py", f"echo good > {name}.py") for name in "ab"]
+    items += [item(name, f"echo {name} > shared", RESOLVE) for name in "cdef"]
+    job.run([*items, *touching("ghijk")], "--merge-check", LINT)
+    job.command("run", "-c", "--merge")
+    assert job.merged() == "abcdefghijk" and sorted(job.text("shared").split()) == [*"cdef"]
+    assert "".join(sorted((job.runs - Counter("abcdefghijk")).elements())) == "abdef"
+    assert len(checks_run(place)) == 4  # the baseline, all, the rest, and those that came back
+
+
+def test_an_item_that_a_finding_only_points_at_is_not_sent_back(job):
+    check = "test ! -e b.py || { echo 'a.py:1: error: Bad call  [arg-type]'; false; }"
+    job.run([*touching("a"), item("b", "touch b.py", "mv b.py c.py")], "--merge-check", check)
+    job.command("run", "-c", "--merge")
+    assert job.merged() == "ab" and job.runs == {"a": 1, "b": 2}
+
+
+def test_a_search_runs_only_the_tests_that_failed(job, place):
+    failure = "echo 'FAILED test_x.py::test_x - assert 0'; echo '1 failed in 1.00s'"
+    suite = f"test ! -e c.py || {{ {failure}; exit 1; }}"
+    commit(place, {"suite": suite, "test_x.py": ""})
+    items = [*touching("ab"), item("c", "touch c.py", "mv c.py e.py"), *touching("d")]
+    job.run(items, "--merge-check", "sh suite {failed}")
+    job.command("run", "-c", "--merge")
+    commands = Counter(checks_run(place))
+    assert job.merged() == "abcd" and commands == {"sh suite ": 4, "sh suite test_x.py": 5}
+
+
+def failing_while(job, marker, *states):
+    """A check that fails while `marker` exists, which it does in these of its runs."""
+    job.during_checks += [
+        marker.touch if s else lambda: marker.unlink(missing_ok=True) for s in states
+    ]
+    return f"test ! -e {marker}"
+
+
+def test_a_flaky_failure_costs_one_more_run(job, place):
+    check = failing_while(job, place.root / "flaky", False, True, False)
+    job.run(touching("a"), "--merge", "--merge-check", check)
+    assert job.runs == {"a": 1} and len(checks_run(place)) == 3
+
+
+def test_a_tip_that_fails_by_itself_stops_the_job_and_blames_nobody(job, place):
+    check = failing_while(job, place.root / "down", False, True, True, True, False)
+    items = [item("a", "touch a.py"), item("b", "touch b.py", needs=["a"])]
+    said = job.run(items, "--merge", "--merge-check", check, "--after", "needs", code=1)
+    assert "no child is blamed" in said and job.runs == {"a": 1}
+    assert len(checks_run(place)) == 4
+    job.command("run", "-c")
+    assert job.merged() == "ab" and job.runs == {"a": 1, "b": 1}
+
+
+def test_the_users_edits_restart_nothing_and_are_tested_once_at_delivery(job, place):
+    edits = [f"mine {n}\n2\n3\n" for n in range(3)]
+    job.during_checks += [lambda text=text: place.write("notes", text) for text in edits]
+    job.run([item("a", "echo a >> notes; touch a.py")], "--merge", "--merge-check", "true")
+    assert job.text("notes") == "mine 2\n2\n3\na\n"
+    assert len(checks_run(place)) == 4  # the last edit was to a file that the work changes
+
+
+def test_an_item_that_conflicts_at_delivery_goes_back_and_the_rest_arrive(job, place):
+    job.on_start["a"] = lambda: place.write("shared", "mine\n")
+    job.run([item("a", "echo a > shared", RESOLVE), *touching("b")], "--merge")
+    assert job.merged() == "ab" and sorted(job.text("shared").split()) == ["a", "mine"]
+
+
+@pytest.mark.parametrize("target", ["--merge", "--branch=work"])
+def test_a_switch_of_branch_keeps_the_base(job, place, target):
+    def switch():
+        git(place, "switch", "-qc", "wip")
+        commit(place, {"wip.py": ""})
+
+    job.on_start["a"] = switch
+    items = [item("a", "touch a.py"), item("b", "ls *.py > b.txt", needs=["a"])]
+    said = job.run(items, target, "--after", "needs", code=int(target == "--merge"))
+    if target == "--merge":
+        assert "no longer checked out" in said and not job.merged()
+        git(place, "switch", "-q", "main")
+        job.command(*said.partition("then run: subagents ")[2].splitlines()[0].split())
+        assert job.text("b.txt") == "a.py\nold.py\n"
+    else:
+        assert git(place, "diff", "--name-only", "main", "work") == "a.py\nb.txt\n"
+
+
+def test_delivery_waits_for_a_rebase(job, place):
+    job.on_start["a"] = (place.cwd / ".git/rebase-merge").mkdir
+    assert "a rebase is under way" in job.run(touching("a"), "--merge", code=1)
+    (place.cwd / ".git/rebase-merge").rmdir()
+    job.command("run", "-c")
+    assert job.merged() == "a" and job.runs == {"a": 1}
+
+
+def test_a_job_goes_on_after_its_branch_was_rebased_and_another_adds_to_it(job, place):
+    job.run(touching("ab"), "--branch", "work", "--limit", 1)
+    commit(place, {"later.py": ""})
+    git(place, "rebase", "-q", "main", "work")
+    git(place, "switch", "-q", "main")
+    job.command("run", "-c")
+    assert job.merged() == "ab" and git(place, "rev-list", "--count", "main..work") == "2\n"
+    (place.root / "out.jsonl").unlink()
+    assert "no branch other" in job.run(touching("c"), "--onto", "other", code=2)
+    job.run([item("c", "cp b.py c.py")], "--onto", "work")
+    assert git(place, "show", "work:c.py") == "good\n"
+
+
+@pytest.mark.parametrize("target", ["--merge", "--branch=work"])
+def test_an_amend_and_a_collection_during_the_job_fail_no_item(job, place, target):
+    def rewrite():
+        git(place, "commit", "-q", "--amend", "-m", "Other")
+        git(place, "reflog", "expire", "--expire=now", "--all")
+        git(place, "gc", "-q", "--prune=now")
+
+    job.on_start["a"] = rewrite
+    items = [item("a", "touch a.py"), item("b", "git status && touch b.py", needs=["a"])]
+    job.run(items, target, "--after", "needs", "--merge-check", "true")
+    assert job.merged() == "ab"
+
+
+@pytest.mark.parametrize("target", ["--merge", "--branch=work"])
+def test_the_finished_tip_passes_every_items_own_check(job, place, target):
+    items = [item("a", "touch a.py"), item("b", "mv a.py b.py", "touch a.py", needs=["a"])]
+    job.run(items, target, "--after", "needs", "--check", "test -e {item}.py")
+    assert job.merged() == "ab" and job.runs == {"a": 1, "b": 2}
+
+
+def test_a_conflict_is_resolved_before_a_check_that_needs_all_items_is_judged(job, place):
+    items = [item(name, f"echo {name} > shared", RESOLVE) for name in "ab"]
+    job.run(items, "--isolation", "worktree")
+    batch = json.loads(job.command("list", "--json"))["children"][0]["name"].rpartition("-")[0]
+    job.command("merge", batch, "--merge-check", "grep -q a shared && grep -q b shared")
+    assert job.merged() == "ab"
+
+
+def test_a_kill_during_a_search_repeats_no_finished_run(job, place):
+    items = [*touching("abc"), item("d", "touch d.py", "mv d.py e.py"), *touching("fgh")]
+    job.run(items, "--merge-check", "sleep 0.2; test ! -e d.py")
+    process = place.start("subagents", "run", "-c", "--merge")
+    while len(checks_run(place)) < 5:
+        assert process.poll() is None
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    job.command("run", "-c")
+    # The baseline, the group twice, the tip, four parts of it, and then the one that came back.
+    assert job.merged() == "abcdfgh" and len(checks_run(place)) == 9
