@@ -31,6 +31,7 @@ from coordinator.resources.json_files import read_json, validate
 from coordinator.resources.keys import read_keys, save_key
 from coordinator.resources.loader import ResourceLoader
 from coordinator.resources.options import Options
+from coordinator.resources.selection import for_child
 from coordinator.resources.settings import SettingsFiles
 from coordinator.session.agent import AgentSession, Tool
 from coordinator.session.branching import copy_branch
@@ -39,7 +40,7 @@ from coordinator.session.dialogs import UI
 from coordinator.session.services import Services
 from coordinator.tools.leftovers import run_folder
 from coordinator.tools.machine import Machine
-from coordinator.tools.workspace import Workspace
+from coordinator.tools.workspace import AGENT_MARK, Workspace
 from coordinator.transcript.directory import SessionDirectory
 from coordinator.transcript.messages import ThinkingLevel
 from coordinator.transcript.store import Transcript
@@ -136,6 +137,11 @@ class Host(anyio.AsyncContextManagerMixin):
 
     async def _load(self, stack: AsyncExitStack) -> None:
         options, home = self.options, self.home
+        if options.env.get(AGENT_MARK) == str(home):
+            raise UsageError(
+                "An agent's command cannot start coordinator or subagents, which would spend "
+                "outside its session's cap. Use the subagent tool instead"
+            )
         self.settings = settings = await self.configuration.read()
 
         listed = read_json(home / "models.json", comments=True)
@@ -323,7 +329,7 @@ class Host(anyio.AsyncContextManagerMixin):
             self.extensions,
             transcript,
             ModelChoice(model, thinking),
-            {tool.name: tool for tool in tools},
+            {tool.name: for_child(tool) for tool in tools},
             workspace,
             owner=owner,
             budget=budget,

@@ -13,6 +13,7 @@ from coordinator.extensions.runner import HookRunner
 from coordinator.providers.model import Model
 from coordinator.redaction import FoundSecrets
 from coordinator.resources.configuration import Configuration
+from coordinator.resources.consent import SandboxConsent
 from coordinator.resources.folders import repository_root
 from coordinator.resources.loader import ResourceLoader
 from coordinator.resources.selection import choose_for_session
@@ -21,6 +22,7 @@ from coordinator.session.agent import AgentSession
 from coordinator.session.leaving import save_queues, tell_of_ended_jobs
 from coordinator.session.metering import CAP, count_lost_request, saved_cap
 from coordinator.session.services import Services
+from coordinator.tools.foreground import ForegroundWorkspace
 from coordinator.tools.leftovers import clear_leftovers
 from coordinator.tools.machine import Machine
 from coordinator.transcript.directory import keep_name_findable
@@ -68,7 +70,10 @@ class SessionLifecycle:
             if not wakes:  # one that waits for its user waits for servers at its first request
                 await self._resources.servers_ready()
             tools = self._resources.tools(options.tools)
-            workspace = self._machine.workspace(cwd, transcript.folder / "scratch")
+            consent = SandboxConsent(config.home, cwd, config.ui)
+            workspace = ForegroundWorkspace(
+                self._machine, cwd, transcript.folder / "scratch", consent, sandbox=config.sandbox
+            )
             session = AgentSession(
                 services, self._hooks, transcript, choice, tools, workspace, wakes=wakes
             )

@@ -44,6 +44,7 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
     add("-xt", "--exclude-tools", type=names, default=[], metavar="LIST", help="leave these out")
     add("-nt", "--no-tools", action="store_true", help="use no tools")
     add("-nbt", "--no-builtin-tools", action="store_true", help="use only the extensions' tools")
+    add("--no-sandbox", action="store_true", help="do not confine the foreground agent")
 
     add = parser.add_argument_group("files").add_argument
     add("--session-dir", type=Path, metavar="DIR", help="keep sessions in this folder")
@@ -74,6 +75,7 @@ def options_from(args: argparse.Namespace, env: Mapping[str, str], **more: Any) 
         tools=[] if args.no_tools else args.tools,
         exclude_tools=args.exclude_tools,
         builtin_tools=not args.no_builtin_tools,
+        sandbox=not args.no_sandbox,
         session_dir=args.session_dir,
         approve=args.approve,
         extensions=not args.no_extensions,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from coordinator.errors import ConfigError
@@ -49,6 +50,11 @@ class Configuration:
         self.projects = projects
         """The configuration folders that may be used, the nearest first."""
         return settings
+
+    @cached_property
+    def sandbox(self) -> bool:
+        """Whether the foreground agent is to be confined. A reload does not change that."""
+        return self.options.sandbox and self.settings.sandbox
 
     @property
     def project(self) -> Path | None:

@@ -18,7 +18,7 @@ from coordinator.resources import system_prompt as prompts
 from coordinator.resources.configuration import Configuration, TrustWithdrawn
 from coordinator.resources.context_files import context_files, sections, show_nested
 from coordinator.resources.discovery import ResourceDiscovery
-from coordinator.resources.selection import choose_tools
+from coordinator.resources.selection import SANDBOXED_BASH, choose_tools
 from coordinator.resources.skills import Skill, skills_section
 from coordinator.resources.undo_commands import undo_commands
 from coordinator.resources.web_fetch import web_fetch_tool
@@ -93,6 +93,8 @@ class ResourceLoader:
 
     def tools(self, patterns: Sequence[str] | None, *, strict: bool = True) -> dict[str, Tool]:
         added = [self._web_fetch] if self._config.options.builtin_tools else []
+        if self._config.options.builtin_tools and self._config.sandbox:
+            added.append(SANDBOXED_BASH)
         added += self._extensions.each(lambda api: api.add_tool)
         added += self._servers.tools if self._servers else ()
         return choose_tools(self._config.options, added, patterns, strict=strict)

@@ -25,6 +25,8 @@ class Options:
     """Names or globs of the tools to keep; None keeps all."""
     exclude_tools: Sequence[str] = ()
     builtin_tools: bool = True
+    sandbox: bool = True
+    """False leaves the foreground agent unconfined. Children are confined in any case."""
     extensions: bool = True
     """Whether to load those in the `extensions` folders. Installed ones always load."""
     skills: bool = True

@@ -1,6 +1,7 @@
 """Which model and which tools a session starts with."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from coordinator.resources.options import Options
 from coordinator.resources.settings import Settings, SettingsFiles
 from coordinator.session.agent import Call, Tool
 from coordinator.session.choices import ModelChoice
-from coordinator.tools.specs import BUILTIN_TOOLS, READ_ONLY_TOOLS
+from coordinator.tools.specs import BUILTIN_TOOLS, FOREGROUND_BASH, READ_ONLY_TOOLS
 from coordinator.tools.workspace import ToolResult
 from coordinator.transcript.context import choices_of
 from coordinator.transcript.messages import ThinkingLevel
@@ -112,6 +113,16 @@ _BUILTIN = [
     )
     for s in BUILTIN_TOOLS
 ]
+_BASH = next(tool for tool in _BUILTIN if tool.name == "bash")
+SANDBOXED_BASH = replace(
+    _BASH, description=FOREGROUND_BASH.description, parameters=FOREGROUND_BASH.parameters
+)
+"""The `bash` of a foreground agent that is confined."""
+
+
+def for_child(tool: Tool) -> Tool:
+    """A child cannot ask to leave its sandbox."""
+    return _BASH if tool is SANDBOXED_BASH else tool
 
 
 def is_builtin(tool: Tool) -> bool:

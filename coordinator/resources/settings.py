@@ -14,7 +14,7 @@ from coordinator.transcript.messages import Json, ThinkingLevel
 
 
 class Settings(SessionSettings):
-    user_only = frozenset({"default_max_cost", "notify", "pass_env", "web_fetch_allow"})
+    user_only = frozenset({"default_max_cost", "notify", "pass_env", "sandbox", "web_fetch_allow"})
 
     default_provider: str | None = None
     default_model: str | None = None
@@ -24,6 +24,7 @@ class Settings(SessionSettings):
     session_dir: str | None = None
     http_idle_timeout_ms: NonNegativeInt | Literal["disabled"] = 300_000
     bash_timeout: PositiveFloat = 120
+    sandbox: bool = True
     shell_path: str | None = None
     pass_env: list[str] = Field(default_factory=list)
     mcp_startup_wait: NonNegativeFloat = 8

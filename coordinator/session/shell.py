@@ -5,6 +5,7 @@ from collections.abc import Callable
 import anyio
 
 from coordinator.session.agent import AgentSession
+from coordinator.tools.foreground import ForegroundWorkspace
 from coordinator.tools.workspace import ToolResult
 from coordinator.transcript.messages import BashExecutionMessage, now_ms, text_of
 
@@ -44,7 +45,10 @@ async def run_user_command(
     try:
         with scope or anyio.CancelScope():
             arguments = {"command": command, "timeout": _TIMEOUT}
-            result = await session.workspace.call("bash", arguments, update)
+            workspace = session.workspace
+            if isinstance(workspace, ForegroundWorkspace):
+                workspace = workspace.for_user
+            result = await workspace.call("bash", arguments, update)
             update(result, last=True)
             message["cancelled"] = False
             message["exitCode"] = result.get("details", {}).get("exitCode")

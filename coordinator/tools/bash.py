@@ -11,10 +11,11 @@ from coordinator.redaction import MARK
 from coordinator.tools.context import ToolContext
 from coordinator.tools.output import Tail, create_in
 from coordinator.tools.sandbox.lookups import is_lookup
-from coordinator.tools.sandbox.refusals import network_refusal_in, refusal_in
+from coordinator.tools.sandbox.refusals import hint_for_foreground, network_refusal_in, refusal_in
 from coordinator.tools.shell import Shell
 from coordinator.tools.specs import BashArgs
 from coordinator.tools.workspace import (
+    AGENT_MARK,
     CommandResult,
     OnUpdate,
     ShellCommand,
@@ -39,10 +40,11 @@ async def bash(
 ) -> ToolResult:
     timeout = call.timeout or context.shared.bash_timeout or None
     before = await shell.watch()
+    home = context.shared.home
+    mark = {AGENT_MARK: str(home)} if home and not context.for_user else {}
     # A child's report lists the commands that failed, so a pipe must not hide one.
-    is_child = bool(context.confinement)
-    shows_stage = is_child and "|" in call.command and not is_lookup(call.command)
-    command = ShellCommand(call.command, timeout, shows_failed_stage=shows_stage)
+    shows_stage = context.is_child and "|" in call.command and not is_lookup(call.command)
+    command = ShellCommand(call.command, timeout, mark, shows_failed_stage=shows_stage)
     result = await run_command(context, shell, command, on_update)
     details: Json = {"exitCode": result.exit_code, "truncated": result.truncation is not None}
     notes = []
@@ -86,9 +88,11 @@ async def run_command(
         truncation = Truncation(tail.size, str(tail.path) if tail.path else None, tail.problem)
     hints, cure = [], ""
     if code:
-        is_child = bool(context.confinement)
+        is_child = context.is_child
         hints.append(shared.secrets.missed(shared.env, command.text, output, child=is_child))
-    if context.sandbox:
+    if context.sandbox and not context.is_child:
+        hints.append(hint_for_foreground(output, code, context.sandbox))
+    elif context.sandbox:
         refusal = refusal_in(output, code, context.sandbox, shared.sandboxed)
         if code and shell.is_offline and not command.keeps_network:
             refusal = refusal or network_refusal_in(output)

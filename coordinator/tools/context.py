@@ -18,6 +18,11 @@ from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
 from coordinator.tools.sandbox.caches import holds_environment, lock_folders, package_caches
 from coordinator.tools.sandbox.credentials import CredentialFiles
+from coordinator.tools.sandbox.foreground import (
+    ForegroundSandbox,
+    places_beside_project,
+    project_of,
+)
 from coordinator.tools.sandbox.layers import within
 from coordinator.tools.sandbox.policy import MIRROR, WRAPPER, Sandbox, is_available
 from coordinator.tools.sandbox.visibility import Visibility
@@ -105,9 +110,20 @@ class ToolContext:
     scratch: Path
     confinement: Confinement | None
     view: View
+    for_user: bool = False
+    """Its commands are typed by the user."""
     _sandbox: Sandbox | None = None
     _throwaway: "Throwaway | None" = None
     _last_visibility: tuple[object, Visibility] | None = None
+
+    @property
+    def is_child(self) -> bool:
+        return bool(self.confinement and not self.confinement.foreground)
+
+    @cached_property
+    def project(self) -> str:
+        """What the foreground agent may write, with links resolved."""
+        return project_of(self._resolved[0], self.shared.real_user_home)
 
     @cached_property
     def _resolved(self) -> tuple[str, Confinement]:
@@ -134,9 +150,15 @@ class ToolContext:
     def sandbox(self) -> Sandbox | None:
         if self.confinement and not self._sandbox:
             shared = self.shared
-            self._sandbox = Sandbox(
-                *self._resolved,
-                self._writable_caches(self.confinement),
+            root, confinement = self._resolved
+            kind, places = Sandbox, self._writable_caches(confinement)
+            if confinement.foreground:
+                kind, root = ForegroundSandbox, self.project
+                places = [*places, *places_beside_project(shared.env, root, shared.real_user_home)]
+            self._sandbox = kind(
+                root,
+                confinement,
+                places,
                 shared.real_user_home,
                 os.path.realpath(shared.home) if shared.home else None,
                 self._visibility,
@@ -212,7 +234,7 @@ class ToolContext:
     def locate(self, path: str) -> str:
         """An absolute path. `..` is left to the system, which follows links first."""
         if path.partition("/")[0] == "$TMPDIR" and (sandbox := self.sandbox):
-            path = sandbox.temp + path.removeprefix("$TMPDIR")
+            path = sandbox.temp_for(self.shared.env) + path.removeprefix("$TMPDIR")
         return self._absolute(path)
 
     def _absolute(self, path: str) -> str:

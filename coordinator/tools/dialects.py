@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from coordinator.providers.request import ToolSpec
 from coordinator.text import loose_name
-from coordinator.tools.specs import BUILTIN_TOOLS
+from coordinator.tools.specs import BUILTIN_TOOLS, FOREGROUND_BASH
 from coordinator.transcript.messages import AssistantMessage, Json, ToolCall, tool_calls
 
 _TOOLS = {
@@ -45,7 +45,7 @@ _FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
 
 def translate_calls(reply: AssistantMessage, tools: Sequence[ToolSpec]) -> None:
     # An extension's tool with a built-in one's name may mean something else by these words.
-    ours = [spec.parameters for spec in BUILTIN_TOOLS]
+    ours = [spec.parameters for spec in (*BUILTIN_TOOLS, FOREGROUND_BASH)]
     for call in tool_calls(reply):
         if (tool := _tool_for(call["name"], tools)) is None:
             continue

@@ -55,7 +55,7 @@ class Machine:
 
     @property
     def sandboxed(self) -> bool:
-        """Whether the operating system can confine a child's commands."""
+        """Whether the operating system can confine an agent's commands."""
         return self._shared.sandboxed
 
     @property
@@ -69,11 +69,12 @@ class Machine:
         scratch: Path,
         confinement: Confinement | None = None,
         view: View | None = None,
+        *,
+        for_user: bool = False,
     ) -> "LocalWorkspace":
         """`scratch` holds the agent's long outputs, and identifies it when it is resumed."""
-        context = ToolContext(
-            self._shared, os.path.abspath(root), scratch.absolute(), confinement, view or View()
-        )
+        folder, view = os.path.abspath(root), view or View()
+        context = ToolContext(self._shared, folder, scratch.absolute(), confinement, view, for_user)
         return LocalWorkspace(context, self._busy)
 
     def configuration_among(self, paths: Iterable[str], top: Path, root: Path) -> list[str]:
@@ -109,6 +110,10 @@ class LocalWorkspace:
     @property
     def root(self) -> str:
         return self._context.root
+
+    @property
+    def context(self) -> ToolContext:
+        return self._context
 
     def reach(self, path: Path) -> Path:
         """The path by which this process reaches the file that the workspace has at `path`."""

@@ -1,5 +1,6 @@
 """One agent's way to run programs: in its sandbox, without the keys, and watched."""
 
+import glob
 import os
 import shutil
 import sys
@@ -12,7 +13,14 @@ from coordinator.tools.context import ToolContext
 from coordinator.tools.processes.commands import Processes, ProcessSpec, Sink
 from coordinator.tools.processes.enclosure import EnclosureSpec
 from coordinator.tools.sandbox import config_changes
-from coordinator.tools.sandbox.layers import DEVICES, Layers, as_enforced, having, landlock_lists
+from coordinator.tools.sandbox.layers import (
+    DEVICES,
+    GPUS,
+    Layers,
+    as_enforced,
+    having,
+    landlock_lists,
+)
 from coordinator.tools.sandbox.refusals import IN_COPY, THROWN_AWAY, may_need_to_write
 
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
@@ -52,7 +60,7 @@ class Shell:
         """
         context, shared = self._context, self._context.shared
         cwd = cwd or self._context.root
-        environment = shared.secrets.environment(shared.env, child=bool(self._context.confinement))
+        environment = shared.secrets.environment(shared.env, child=context.is_child)
         environment |= _UNATTENDED | {"PWD": cwd}
         self._builds = self._builds or (wrapped and not lookup)
         offline = self.is_offline and not keeps_network
@@ -61,7 +69,7 @@ class Shell:
         if context.confinement and (sandbox := context.sandbox):
             environment |= dict(context.confinement.env)
             # Without optional locks, `git status` in one child cannot fail `git add` in another.
-            environment |= {"TMPDIR": sandbox.temp, "GIT_OPTIONAL_LOCKS": "0"}
+            environment |= {"TMPDIR": sandbox.temp_for(shared.env), "GIT_OPTIONAL_LOCKS": "0"}
             if wrapped:
                 environment |= sandbox.environment(environment, layers, mounted)
             if wrapped and self._builds and context.throwaway:
@@ -79,7 +87,7 @@ class Shell:
             low_priority=bool(context.confinement and context.confinement.low_priority),
         )
         if context.confinement and shared.sandboxed:
-            command = _confined(command, layers, mounted, context.confinement.readonly, offline)
+            command = self._confined(command, layers, mounted, offline)
         return await self._processes.run(command, sinks, stdin, timeout)
 
     @property
@@ -129,7 +137,9 @@ class Shell:
     async def watch(self) -> config_changes.Snapshot | None:
         """Note the hooks and configuration before a program runs, so that changes are flagged."""
         confinement = self._context.confinement
-        if not confinement or (confinement.readonly and self._context.shared.sandboxed):
+        if not confinement or confinement.foreground:  # its workspace asks about such changes
+            return None
+        if confinement.readonly and self._context.shared.sandboxed:
             return None
         self._builds = True  # now, so that the program can use the enclosure that is made here
         if self._since is None and (sandbox := self._context.sandbox):
@@ -169,16 +179,21 @@ class Shell:
             )
         return flags
 
+    def _confined(
+        self, command: ProcessSpec, layers: Layers, mounted: bool, offline: bool
+    ) -> ProcessSpec:
+        confinement, sandbox = self._context.confinement, self._context.sandbox
+        assert confinement
+        assert sandbox
+        if sys.platform == "darwin":
+            from coordinator.tools.sandbox import seatbelt
 
-def _confined(
-    command: ProcessSpec, layers: Layers, mounted: bool, readonly: bool, offline: bool
-) -> ProcessSpec:
-    if sys.platform == "darwin":
-        from coordinator.tools.sandbox import seatbelt
-
-        # Each command is a sandbox of its own there, so a scope would also keep a child from
-        # ending the server that it started before.
-        argv = seatbelt.command(command.argv, layers, scope_signals=readonly, offline=offline)
-        return command._replace(argv=argv)
-    writable, readable = landlock_lists(layers, mounted)
-    return command._replace(writable=[*writable, *DEVICES], readable=readable)
+            # Each command is a sandbox of its own there, so a scope would also keep a child from
+            # ending the server that it started before.
+            scope = confinement.readonly
+            argv = seatbelt.command(command.argv, layers, scope_signals=scope, offline=offline)
+            return command._replace(argv=argv)
+        writable, readable = landlock_lists(layers, mounted, sandbox.spared)
+        if confinement.foreground:
+            writable += [path for pattern in GPUS for path in glob.glob(pattern)]
+        return command._replace(writable=[*writable, *DEVICES], readable=readable)

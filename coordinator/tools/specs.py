@@ -56,6 +56,12 @@ class BashArgs(BaseModel):
     timeout: float | None = Field(None, ge=0, description="Seconds; raise it for slow commands")
 
 
+class ForegroundBashArgs(BashArgs):
+    unsandboxed: str | None = Field(
+        None, description="Why this must run outside the sandbox, which the user is asked to allow"
+    )
+
+
 class GrepArgs(BaseModel):
     pattern: str
     path: str | None = Field(None, description="File or folder")
@@ -120,6 +126,13 @@ BUILTIN_TOOLS: tuple[ToolSpec, ...] = (
         "List one folder, hidden entries included. Folders end in /.",
         parameters_of(LsArgs),
     ),
+)
+
+FOREGROUND_BASH = ToolSpec(
+    "bash",
+    next(tool.description for tool in BUILTIN_TOOLS if tool.name == "bash")
+    + " A sandbox hides credentials, and allows writes only in the project, $TMPDIR and caches.",
+    parameters_of(ForegroundBashArgs),
 )
 
 READ_ONLY_TOOLS: frozenset[str] = frozenset({"read", "grep", "find", "ls"})

@@ -7,6 +7,9 @@ from typing import NotRequired, Protocol, TypeAlias, TypedDict
 from coordinator.redaction import Secrets
 from coordinator.transcript.messages import Content, Json, Usage, text_block
 
+AGENT_MARK = "COORDINATOR_AGENT"
+"""A variable of the commands that a model runs. It names the home of their coordinator."""
+
 
 class ToolResult(TypedDict):
     content: list[Content]
@@ -29,11 +32,13 @@ def text_result(text: str, *, details: Json | None = None, is_error: bool = Fals
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
-    """What a child may read and write. It is plain data, since it travels to cluster workers.
+    """What an agent may read and write. It is plain data, since it travels to cluster workers.
 
     Paths are absolute, or relative to the workspace or to `~`.
     """
 
+    foreground: bool = False
+    """It is the foreground agent, which may also write git's data and the system's temp folder."""
     readonly: bool = False
     """Forbids writes to the workspace itself."""
     writable: tuple[str, ...] = ()

@@ -42,6 +42,7 @@ class Dialog(ModalScreen[T | None]):
     def compose(self) -> ComposeResult:
         with Vertical() as box:
             fits = len(self.heading) <= min(self.app.size.width, 90) - 8
+            fits = fits and "\n" not in self.heading
             box.border_title = Text(one_line(self.heading)) if fits else None
             box.border_subtitle = self.KEYS
             parts = [plain("" if fits else self.heading, "bold"), plain(self._message)]

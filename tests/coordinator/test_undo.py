@@ -195,7 +195,7 @@ async def test_a_child_cannot_read_the_store(place):
     ]
     async with user_of(place, children={"a": looks}) as user:
         await user.ask(looks[0], calls(start("a")))
-        assert '"files"' in results(user.session)[0]
+        assert '"files"' not in results(user.session)[0]
         seen = user.cast.requests["a"][-1]
         assert '"files"' not in seen and "hidden from subagents" in seen
 

@@ -48,6 +48,13 @@ class RecordingUI(UI):
         await anyio.lowlevel.checkpoint()
         return bool(self.answer)
 
+    async def select(self, title, options):
+        """A text as the `answer` picks the first option that holds it."""
+        self.questions.append(title)
+        if not isinstance(self.answer, str):
+            return None
+        return next((option for option in options if self.answer in option), None)
+
     def notify(self, message, level="info"):
         self.notices.append(message)
 

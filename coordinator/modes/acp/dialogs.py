@@ -46,7 +46,8 @@ class EditorUI(UI):
         return await self._choose(title, message, ["Yes"], "No") is not None
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:
-        return await self._choose(title, "", options, "Cancel")
+        title, _, message = title.partition("\n")
+        return await self._choose(title, message, options, "Cancel")
 
     async def input(self, title: str, placeholder: str = "") -> str | None:
         return await self._ask_text(title, {"description": placeholder})
@@ -78,8 +79,10 @@ class EditorUI(UI):
         call = {"toolCallId": id, "title": one_line(title), "kind": "other", "status": "pending"}
         shown = call | {"content": output(message) if message else []}
         by_id = {str(number): choice for number, choice in enumerate(choices)}
-        kind = self._yes_kind
-        options = [{"optionId": n, "name": name, "kind": kind} for n, name in by_id.items()]
+        options = [
+            {"optionId": n, "name": name, "kind": "reject_once" if name == "No" else self._yes_kind}
+            for n, name in by_id.items()
+        ]
         options.append({"optionId": "no", "name": refusal, "kind": "reject_once"})
         self.send({"sessionUpdate": "tool_call", **shown})
         try:

@@ -43,7 +43,7 @@ async def change_file(
     def perform() -> ToolResult:
         base = os.path.basename(real)
         with (
-            _open_folder(context.view, os.path.dirname(real), create) as folder,
+            open_folder(context.view, os.path.dirname(real), create) as folder,
             ExitStack() as stack,
         ):
             old, existing, found = b"", None, _stamp(folder, base)
@@ -97,7 +97,7 @@ def _keep_secrets(secrets: Secrets, name: str, old: bytes, new: bytes, *, whole:
 
 
 @contextmanager
-def _open_folder(view: View, real: str, create: bool) -> Iterator[int]:
+def open_folder(view: View, real: str, create: bool) -> Iterator[int]:
     """Follows no link, so a command cannot swap one in between the check and the write."""
     folder = view.open_root(_FOLDER)
     try:

@@ -17,13 +17,13 @@ Snapshot: TypeAlias = dict[str, int]
 
 _GIT = ("hooks", "config", "config.worktree", "commondir")
 _HISTORY = ("HEAD", "packed-refs", "refs/heads", "refs/stash", "refs/tags")
-_CONFIGURATION = (".husky", ".githooks", *AGENT_CONFIGURATION)
-_STATE = GENERATED_NAMES | {"sessions", "worktrees", "projects"}
+CONFIGURATION = (".husky", ".githooks", *AGENT_CONFIGURATION)
+STATE = GENERATED_NAMES | {"sessions", "worktrees", "projects"}
 """Folders that agents fill as they run."""
 _MOST_ENTRIES = 2000
 _MOST_FOLDERS = 5000
 _MOST_FLAGS = 20
-_MARKS = frozenset({".git", *_CONFIGURATION})
+_MARKS = frozenset({".git", *CONFIGURATION})
 
 
 def snapshot(root: str, history: bool = False) -> Snapshot:
@@ -43,7 +43,7 @@ def _watched_names(root: str, history: bool = False) -> list[str]:
         git += [f".git/{name}" for name in _HISTORY]
     if os.path.isfile(f"{root}/.git"):
         git.append(".git")
-    return [*git, *_CONFIGURATION]
+    return [*git, *CONFIGURATION]
 
 
 def _files_at(root: str, names: Iterable[str]) -> dict[str, os.stat_result]:
@@ -56,7 +56,7 @@ def _files_at(root: str, names: Iterable[str]) -> dict[str, os.stat_result]:
                 if not stat.S_ISDIR(info.st_mode):
                     found[name] = info
                 elif len(queue) < _MOST_ENTRIES:
-                    entries = sorted(set(os.listdir(f"{root}/{name}")) - _STATE)
+                    entries = sorted(set(os.listdir(f"{root}/{name}")) - STATE)
                     queue += (f"{name}/{e}" for e in entries if not e.endswith(".sample"))
     return found
 
@@ -109,12 +109,12 @@ def configuration_among(paths: Iterable[str], top: str, root: str) -> list[str]:
     linked = [
         os.path.realpath(link).casefold()
         for folder in {top, root}
-        for name in (".git/hooks", *_CONFIGURATION)
+        for name in (".git/hooks", *CONFIGURATION)
         if os.path.islink(link := f"{folder}/{name}")
     ]
     return [
         path
         for path in paths
-        if not {*path.casefold().split("/")}.isdisjoint(_CONFIGURATION)
+        if not {*path.casefold().split("/")}.isdisjoint(CONFIGURATION)
         or any(within(f"{top}/{path}".casefold(), target) for target in linked)
     ]

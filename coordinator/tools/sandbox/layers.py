@@ -14,6 +14,7 @@ Access: TypeAlias = Literal["write", "discard", "read", "none"]
 Layers: TypeAlias = dict[str, Access]
 
 DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "tty", "ptmx", "pts")]
+GPUS = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg")
 
 
 def within(path: str, folder: str) -> bool:
@@ -68,11 +69,17 @@ def around(path: str, holes: Collection[str]) -> Iterator[str]:
             yield from around(way, inside)
 
 
-def landlock_lists(layers: Layers, mounted: bool) -> tuple[list[str], list[str] | None]:
-    """What may be written, and what may be read unless that is everything."""
+def landlock_lists(
+    layers: Layers, mounted: bool, spared: Collection[str] = ()
+) -> tuple[list[str], list[str] | None]:
+    """What may be written, and what may be read unless that is everything.
+
+    The `spared` folders stay read-only inside a writable one, even without mounts.
+    """
     holes = [] if mounted else having("none", layers)
     tops = [*having("write", layers), *having("discard", layers)]
-    writable = [path for top in tops for path in around(top, holes)]
+    unwritable = [] if mounted else [*holes, *spared]
+    writable = [path for top in tops for path in around(top, unwritable)]
     if not holes:
         return writable, None
     shown = [path for path in layers if path not in holes and nearest(path, holes)]

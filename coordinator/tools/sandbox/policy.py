@@ -100,9 +100,21 @@ class Sandbox:
                 if not within(root, path) and not nearest(path, [root, *repository])
             ]
         # Found once, so that a repository which the child makes is its own.
-        found = [*repository, *([] if view.enclosure else git_data.nested(root))]
-        self._git = [path for path in dict.fromkeys(found) if path not in self._granted]
+        self._git = self._guarded_git(repository)
         self._spares_home = within(user_home, root) and not nearest(user_home, self._granted)
+
+    def _guarded_git(self, repository: list[str]) -> list[str]:
+        nested = [] if self._view.enclosure else git_data.nested(self._root)
+        return [path for path in dict.fromkeys([*repository, *nested]) if path not in self._granted]
+
+    @property
+    def spared(self) -> list[str]:
+        """The read-only folders in writable ones that Landlock has to go around."""
+        return []
+
+    def temp_for(self, env: Mapping[str, str]) -> str:
+        """The `$TMPDIR` of its commands."""
+        return self.temp
 
     def layers(self, thrown_away: Sequence[str] = ()) -> Layers:
         """The rule for the files as they are now, with overlays on the `thrown_away` folders."""
@@ -157,9 +169,11 @@ class Sandbox:
         else:  # a copy's configuration is merged only if the user agrees
             paths += [os.path.realpath(f"{self._root}/{name}") for name in AGENT_CONFIGURATION]
         paths += map(os.path.realpath, self._fixed)
-        if self._our_home:
-            paths.append(self._our_home)
+        paths += self._protected_home()
         return [path for path in paths if path != self._root and path not in self._granted]
+
+    def _protected_home(self) -> list[str]:
+        return [self._our_home] if self._our_home and self._our_home != self._root else []
 
     def environment(self, env: Mapping[str, str], layers: Layers, mounted: bool) -> dict[str, str]:
         """What its commands get on top of `env`."""

@@ -15,6 +15,11 @@ _MISSING = re.compile(r"No such file or directory|ENOENT")
 _KILL = re.compile(r"(?<![\w./-])(p?kill|killall)[: ]")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+/[\w./@+-]{1,200}")
 _NOT_EXECUTABLE = 126
+_NEEDS_CREDENTIALS = re.compile(
+    r"(?i)\(publickey|host key verification|could not read (username|from remote)|failed to sign"
+    r"|load public key|credentials|authenticat|unauthorized|auth login|E401|ENEEDAUTH|^sudo: "
+    r"|\nsudo: |bad owner or permissions"
+)
 
 _WRAPPER_RULE = re.compile(r"^sandbox\[([a-z-]+)\]: ", re.MULTILINE)
 _CURES = {
@@ -88,6 +93,18 @@ def refusal_in(
         f"The sandbox may have refused a write. {sandbox.rule()} Put scratch files in $TMPDIR. "
         "If the task needs another place, say so in your report",
         sandbox.cure(real),
+    )
+
+
+def hint_for_foreground(output: str, code: int | None, sandbox: Sandbox) -> str:
+    """Tell the foreground agent of `unsandboxed`, if the sandbox may have made a command fail."""
+    needs_more = code and _NEEDS_CREDENTIALS.search(output)
+    if not (needs_more or refusal_in(output, code, sandbox, enforced=True)):
+        return ""
+    return (
+        f"The sandbox may have caused this. {sandbox.rule()}. You cannot read credentials, change "
+        "git's hooks or signal others' processes. If the task needs more, run the command again "
+        "with the reason in `unsandboxed`, and the user is asked"
     )
 
 
