@@ -78,6 +78,7 @@ class Host(anyio.AsyncContextManagerMixin):
             self._new_extension,
             self._new_servers,
             lambda: self.secrets,
+            lambda: self.machine,
         )
         self.consents: set[str] = set()
         """What the user has agreed to for as long as this work lasts, also once it is detached."""

@@ -10,6 +10,7 @@ from coordinator.extensions.api import Command
 from coordinator.host import Host
 from coordinator.modes.process import write_out
 from coordinator.resources import context_files
+from coordinator.resources.claude_code.guards import read_settings
 from coordinator.resources.discovery import ResourceDiscovery
 from coordinator.resources.folders import project_folders
 from coordinator.resources.mcp import read_servers
@@ -24,10 +25,6 @@ _IN_PROJECT = {
     _IMPORT: (".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules"),
     _LIST: (".pi/skills", ".pi/prompts"),
     "copy it to .coordinator/": (".pi/settings.json", ".pi/mcp.json", ".pi/SYSTEM.md"),
-    "its permissions and hooks do not apply here": (
-        ".claude/settings.json",
-        ".claude/settings.local.json",
-    ),
     "extensions here are Python files": (".pi/extensions",),
 }
 _IN_HOME = {
@@ -53,7 +50,8 @@ async def run_doctor(host: Host) -> int:
         config = host.configuration
         found = ResourceDiscovery(config, host.extensions)
         servers = read_servers(config, host.secrets) if config.wants_servers else {}
-        files = [*config.settings_files.files, host.home / "models.json"]
+        files = [*config.settings_files.files, host.home / "models.json", *config.claude_files]
+        read_settings(config)  # for its notices
         installed = [f"{api.name} (installed)" for api in host.extensions.each(lambda api: [api])]
         report = {
             "Settings": [str(path) for path in files if path.is_file()],

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from coordinator.errors import ConfigError
-from coordinator.resources.folders import PROJECT_FOLDER, SHARED_MCP
+from coordinator.resources.claude_files import settings_files
+from coordinator.resources.folders import PROJECT_FOLDER, SHARED_MCP, project_folders
 from coordinator.resources.options import Options
 from coordinator.resources.settings import Settings, SettingsFiles
 from coordinator.resources.trust import Trust, decide_trust
@@ -28,7 +29,7 @@ class Configuration:
         self.trusted_folders: list[Path] = []
         """From the working folder up."""
         self.fully_trusted: list[Path] = []
-        """Those whose `.mcp.json`, `.claude/skills` and `.claude/commands` may load too."""
+        """Those whose `.mcp.json` and Claude Code skills, commands and hooks may load too."""
 
     async def read(self) -> Settings:
         """Decide which folders are trusted, and read the settings files that then count."""
@@ -59,6 +60,13 @@ class Configuration:
     @property
     def project(self) -> Path | None:
         return next(iter(self.projects), None)
+
+    @property
+    def claude_files(self) -> list[Path]:
+        """The project's Claude Code settings, whether it is trusted or not."""
+        home = self.options.user_home
+        folders = project_folders(self.cwd, home)
+        return [file for folder in folders for file in settings_files(folder, home)]
 
     @property
     def mcp_files(self) -> list[Path]:

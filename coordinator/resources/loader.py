@@ -24,6 +24,7 @@ from coordinator.resources.undo_commands import undo_commands
 from coordinator.resources.web_fetch import web_fetch_tool
 from coordinator.session.agent import AgentSession, Tool
 from coordinator.text import counted
+from coordinator.tools.machine import Machine
 
 if TYPE_CHECKING:
     from coordinator.resources.mcp import McpServers
@@ -63,7 +64,11 @@ class ResourceLoader:
         new_extension: NewExtension,
         new_servers: "Callable[[Callable[[], None]], McpServers]",
         secrets: Callable[[], Secrets],
+        machine: Callable[[], Machine],
     ) -> None:
+        self._machine = machine
+        self._claude_code = Extension("claude-code-settings")
+        self._claude_code.hook_timeout = None  # each of its hooks has a time-out of its own
         self._secrets = secrets
         self._warn_once = cache(config.warn)
         self._config = config
@@ -152,6 +157,7 @@ class ResourceLoader:
     async def _read(self) -> None:
         config, found = self._config, ResourceDiscovery(self._config, self._extensions)
         await self._replace_extensions(found.extensions())
+        self._read_claude_settings()
         skills = found.skills()
         self._texts = _Texts(
             prompts.prompt_file("SYSTEM.md", found.folders, config.warn),
@@ -169,6 +175,16 @@ class ResourceLoader:
         if self._servers or config.wants_servers:
             self._servers = self._servers or self._new_servers(self._tools_changed)
             self._servers.load()
+
+    def _read_claude_settings(self) -> None:
+        api = self._claude_code
+        if not (self._config.claude_files or api.on_tool_call):
+            return
+        from coordinator.resources.claude_code.guards import ClaudeGuards
+
+        api.on_tool_call[:] = [ClaudeGuards(self._config, self._machine()).veto]
+        if api not in self._extensions.loaded:  # first, so that nobody is asked about a denied call
+            self._extensions.loaded = [api, *self._extensions.loaded]
 
     async def _replace_extensions(self, paths: Sequence[Path]) -> None:
         config, extensions = self._config, self._extensions

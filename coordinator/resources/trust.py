@@ -7,6 +7,7 @@ from enum import IntEnum
 from itertools import islice
 from pathlib import Path
 
+from coordinator.resources.claude_files import hook_files, hooks_text
 from coordinator.resources.folders import (
     CLAUDE_COMMANDS,
     CLAUDE_SKILLS,
@@ -28,6 +29,7 @@ _LISTED = 8
 _RECORD = "trust.json"
 _RUN_AT_ONCE = (
     SHARED_MCP,
+    ".claude/settings",
     *(f"{PROJECT_FOLDER}/{name}" for name in ("mcp.json", "settings.json", "extensions/")),
 )
 """Listed first, so that a crowd of harmless files cannot hide them."""
@@ -36,8 +38,8 @@ _RUN_AT_ONCE = (
 class Trust(IntEnum):
     NONE = 0
     PARTIAL = 1
-    """All but `.mcp.json`, `.claude/skills` and `.claude/commands`. These have a digest of their
-    own, so that a change to them never costs a project its guards."""
+    """All but `.mcp.json` and Claude Code's skills, commands and hooks. These have a digest of
+    their own, so that a change to them never costs a project its guards."""
     FULL = 2
 
 
@@ -51,7 +53,7 @@ async def decide_trust(cwd: Path, options: Options, ui: UI) -> dict[Path, Trust]
         return dict.fromkeys(folders, Trust.FULL if options.approve else Trust.NONE)
     answers: dict[Path, Trust] = {}
     for folder in folders:
-        files, borrowed = _guarded_files(folder, options), _borrowed_files(folder)
+        files, borrowed = _guarded_files(folder, options), _borrowed_files(folder, options)
         if not files and not borrowed:
             continue
         own = [path for path in files if folder == folders[-1] or path.is_relative_to(folder)]
@@ -73,7 +75,7 @@ def _too_large(files: list[Path]) -> bool:
 async def _trust_in(cwd: Path, options: Options, ui: UI) -> Trust:
     record, keys = options.home / _RECORD, (str(cwd), str(cwd / SHARED_MCP))
     # A yes is for the files as they were when it was asked for, so they are looked at once more.
-    while any(groups := (_guarded_files(cwd, options), _borrowed_files(cwd))):
+    while any(groups := (_guarded_files(cwd, options), _borrowed_files(cwd, options))):
         known, changed, too_large = read_json(record), {}, False
         for key, files in zip(keys, groups, strict=True):
             if _too_large(files):
@@ -117,9 +119,10 @@ def _guarded_files(cwd: Path, options: Options) -> list[Path]:
     return list(islice(files, MAX_FILES + 1))
 
 
-def _borrowed_files(cwd: Path) -> list[Path]:
+def _borrowed_files(cwd: Path, options: Options) -> list[Path]:
     found = (path for top in (CLAUDE_COMMANDS, CLAUDE_SKILLS) for path in _files_under(cwd / top))
-    return [*filter(os.path.isfile, [cwd / SHARED_MCP]), *islice(found, MAX_FILES + 1)]
+    hooks = hook_files(cwd, options.user_home)
+    return [*filter(os.path.isfile, [cwd / SHARED_MCP]), *hooks, *islice(found, MAX_FILES + 1)]
 
 
 def _files_under(top: Path) -> Iterator[Path]:
@@ -133,7 +136,10 @@ def _digest(files: list[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
         digest.update(os.fsencode(path) + b"\0")
-        if os.access(path, os.R_OK):
+        hooks = hooks_text(path)
+        if hooks is not None:
+            digest.update(hooks.encode())
+        elif os.access(path, os.R_OK):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -18,6 +18,7 @@ from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
 from coordinator.tools.sandbox.caches import holds_environment, lock_folders, package_caches
 from coordinator.tools.sandbox.credentials import CredentialFiles
+from coordinator.tools.sandbox.denied import DeniedPaths
 from coordinator.tools.sandbox.foreground import (
     ForegroundSandbox,
     places_beside_project,
@@ -43,6 +44,7 @@ class SharedState:
     chosen_shell: str | None
     home: Path | None
     files: FileTracker = field(default_factory=FileTracker)
+    denied: DeniedPaths = field(default_factory=DeniedPaths)
     _guardian: "Guardian | None" = None
     _job_caches: "JobCaches | None" = None
 
@@ -196,6 +198,11 @@ class ToolContext:
             seen = self.view.at(copy)
             self._throwaway = Throwaway(shared.caches, copy=seen, job_caches=shared.job_caches)
         return self._throwaway
+
+    def is_denied(self, real: str) -> bool:
+        """Whether the project denies all agents to read this file."""
+        denied, copy = self.shared.denied, os.path.dirname(self._resolved[1].private_git or "")
+        return denied.denies_reading(denied.original_of(real, copy))
 
     def visibility(self) -> Visibility | None:
         """For its file tools, which need no new rule while the credentials stay where they are."""

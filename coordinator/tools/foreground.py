@@ -23,7 +23,7 @@ from coordinator.tools.workspace import (
 from coordinator.transcript.messages import Json, text_block
 
 if TYPE_CHECKING:
-    from coordinator.tools.sandbox.config_watch import ConfigurationWatch
+    from coordinator.tools.config_watch import ConfigurationWatch
 
 _NO_SANDBOX = (
     "This system has no sandbox, so the agent can change and read all that you can. "
@@ -78,7 +78,7 @@ class ForegroundWorkspace:
 
     @cached_property
     def _watch(self) -> "ConfigurationWatch":
-        from coordinator.tools.sandbox.config_watch import ConfigurationWatch
+        from coordinator.tools.config_watch import ConfigurationWatch
 
         sessions = self._scratch.resolve().parent.parent
         return ConfigurationWatch(self._confined.context.project, str(sessions))

@@ -12,6 +12,7 @@ from coordinator.redaction import Secrets
 from coordinator.tools import ls, read, specs
 from coordinator.tools.context import SharedState, ToolContext
 from coordinator.tools.processes.views import View
+from coordinator.tools.sandbox.denied import DeniedPaths
 from coordinator.tools.sandbox.visibility import SandboxRefusal
 from coordinator.tools.schema import parse_arguments
 from coordinator.tools.workspace import (
@@ -63,6 +64,15 @@ class Machine:
         """For other programs that must not outlive this process."""
         return self._shared.guardian
 
+    @property
+    def denied(self) -> DeniedPaths:
+        """Searches leave these out, and merges ask about them. Guards refuse the other calls."""
+        return self._shared.denied
+
+    @denied.setter
+    def denied(self, paths: DeniedPaths) -> None:
+        self._shared.denied = paths
+
     def workspace(
         self,
         root: Path,
@@ -78,13 +88,15 @@ class Machine:
         return LocalWorkspace(context, self._busy)
 
     def configuration_among(self, paths: Iterable[str], top: Path, root: Path) -> list[str]:
-        """Those of `paths`, relative to `top`, that are hooks or an agent's configuration.
+        """Those of `paths`, relative to `top`, that are hooks, an agent's configuration or denied.
 
         That includes what such a name links to, in `top` or in the working folder `root`.
         """
         from coordinator.tools.sandbox.config_changes import configuration_among
 
-        return configuration_among(paths, str(top), str(root))
+        paths = list(paths)
+        guarded = set(configuration_among(paths, str(top), str(root)))
+        return [p for p in paths if p in guarded or self.denied.denies_editing(f"{top}/{p}")]
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

@@ -51,6 +51,9 @@ class Search:
         # Landlock hides what files hold, but not their names.
         if self._visibility and self._visibility.hides(os.path.join(self._folder, path)):
             return False
+        context = self._context
+        if context.shared.denied.reads and context.is_denied(os.path.join(self._folder, path)):
+            return False
         if not self._glob or self._glob.matches(path):
             return True
         return self._repeats and self._glob.matches(self.prefix + path)

@@ -102,7 +102,8 @@ class Pool:
     async def _hold(self, link: WorkerLink) -> None:
         host, lease = self._host, self._settings.lease_seconds
         names = sorted(host.models.secret_variables())
-        hello = Hello(lease, host.settings.bash_timeout, names, host.settings.pass_env)
+        timeout, passed = host.settings.bash_timeout, host.settings.pass_env
+        hello = Hello(lease, timeout, names, passed, host.machine.denied)
         try:
             with anyio.fail_after(max(lease, 30)):  # a worker first has to import this package
                 info: WorkerInfo = await link.ask("hello", hello)

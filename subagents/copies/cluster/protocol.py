@@ -4,8 +4,9 @@ from importlib.metadata import version
 from typing import Any, Literal, NamedTuple
 
 from coordinator import ToolResult
+from coordinator.tools.sandbox.denied import DeniedPaths
 
-_REVISION = 4
+_REVISION = 5
 VERSION = f"{version('subagent-coordinator')} (protocol {_REVISION})"
 
 
@@ -15,6 +16,7 @@ class Hello(NamedTuple):
     key_variables: list[str]
     """Only their names: a worker's own keys are kept from commands too."""
     pass_env: list[str]
+    denied: DeniedPaths
 
 
 class WorkerInfo(NamedTuple):

@@ -45,6 +45,7 @@ class Tenant:
         keys = [os.environ[name] for name in names if name in os.environ]
         secrets = Secrets(lambda: keys, lambda: names, hello.pass_env, FoundSecrets(os.environ))
         self.machine = Machine(os.environ, secrets, bash_timeout=hello.bash_timeout)
+        self.machine.denied = hello.denied
         self._service = service
         self._folder = folder
         self._copies = WorkerCopies(
