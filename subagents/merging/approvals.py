@@ -43,7 +43,7 @@ class Approvals:
         return Approved(
             await self._confirm(
                 f"Let {label} change hooks or agent configuration?",
-                "These files make programs run code",
+                "These files make programs run code, or the project denies changing them",
                 guarded,
             ),
             await self._confirm(
