@@ -33,8 +33,8 @@ _REFUSALS = {
     "filtered": "git passes {paths} through a filter, such as LFS or git-crypt, and a branch's "
     "commits are made without filters.",
     "forbidden": "a merge never writes {paths}.",
-    "configuration": "it changes hooks or agent configuration ({paths}), which the user has not "
-    "approved.",
+    "configuration": "it changes hooks, agent configuration or a denied path ({paths}), which the "
+    "user has not approved.",
     "uncommitted": "it deletes or reverts the user's uncommitted work in {paths}, which the user "
     "has not approved.",
 }

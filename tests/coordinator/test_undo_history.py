@@ -66,6 +66,8 @@ async def test_each_kind_of_damage_is_told_at_once_and_repaired(place):
         "echo '[' > .git/config",
     ]
     async with user_of(place) as user:
+        # In a namespace git's hooks are read-only, and sed may stop there before it does damage.
+        user.session.host.machine.guardian.has_namespaces = False
         for command in commands:
             user.session.host.ui.notices.clear()
             await user.ask(command)

@@ -9,14 +9,18 @@ import pytest
 from coordinator import text_of
 from coordinator.session.shell import run_user_command
 from coordinator.tools.command_lines import program_and_subcommand
+from coordinator.tools.sandbox.policy import is_available
 from tests.support.place import RecordingUI
 from tests.support.scripts import Cast, calls, results, start
+from tests.support.terminal_app import open_app
 
 SECRET = "not for a model"
 
 
 @pytest.fixture
-def home(place, need_sandbox):
+def home(place):
+    if not is_available():
+        pytest.skip("needs a sandbox")
     home = place.home.parent
     for name in (".aws/credentials", ".ssh/id_ed25519", ".bashrc", "thesis/one.tex"):
         place.write(home / name, SECRET)
@@ -25,14 +29,6 @@ def home(place, need_sandbox):
     setup = "git init -qb main && git add -A && git commit -qm first"
     subprocess.run(setup, shell=True, cwd=place.cwd, env=place.env, check=True)
     return home
-
-
-@pytest.fixture
-def need_sandbox():
-    from coordinator.tools.sandbox.policy import is_available
-
-    if not is_available():
-        pytest.skip("needs a sandbox")
 
 
 class Foreground:
@@ -70,7 +66,7 @@ async def test_the_users_files_and_credentials_are_out_of_reach(place, home, nam
             assert "`unsandboxed`" in await agent.error("bash", command=command)
         await agent.error("bash", command="cat keys/id_ed25519")
         await agent.error("bash", command="echo {} > $COORDINATOR_HOME/unsandboxed.json")
-        await agent.error("bash", command="chmod 0 ~/.bashrc || ! echo x > ~/.profile; test -e ~/x")
+        await agent.error("bash", command="echo x > ~/.profile")
         await agent.ok("read", path="rc")
         for tool, arguments in [
             ("read", {"path": "keys/id_ed25519"}),
@@ -131,6 +127,17 @@ async def test_a_commands_change_to_configuration_needs_consent(place, home, nam
         await agent.ok("bash", command="echo {} > .mcp.json")
         await agent.ok("bash", command="test -e .mcp.json")
         assert len(agent.ui.questions) == 1 and ".mcp.json" in agent.ui.questions[0]
+
+
+async def test_the_app_shows_the_whole_command_before_it_leaves_the_sandbox(place, home):
+    leave = calls(("bash", {"command": "true\ntouch ~/out", "unsandboxed": "it is needed"}))
+    async with open_app(place, Cast([leave])) as user:
+        user.send("Go")
+        await user.see("outside the sandbox?", "reason: it is needed", without=["always"])
+        assert "true" not in user.line("│ touch ~/out")
+        await user.answer("Yes, this once", "once")
+        await user.see("parent finished")
+    assert (home / "out").exists()
 
 
 async def test_always_covers_one_subcommand_in_later_sessions_too(place, home):
