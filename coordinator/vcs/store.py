@@ -18,6 +18,7 @@ from coordinator.disk import remove, replace_file
 from coordinator.vcs.git import CommandRunner, Git, GitError, joined, split
 
 ABSENT = "000000"
+SUBMODULE = "160000"
 # git 2.39 fails when one command both syncs in a batch and streams big files into a pack, so each
 # of these two allows only one of them.
 _DURABLE = {"core.fsync": "objects", "core.fsyncMethod": "batch", "core.bigFileThreshold": "1024g"}
@@ -93,6 +94,11 @@ class Store:
         quoted = (json.dumps(str(path), ensure_ascii=False) for path in self.history)
         borrowed = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(quoted)}
         return replace(self._git, env={**self._git.env, **borrowed})
+
+    @property
+    def is_partial_clone(self) -> bool:
+        """Whether `history` may lack objects, which its own git would fetch on demand."""
+        return any(any(folder.glob("pack/*.promisor")) for folder in self.history)
 
     def over(
         self,
@@ -223,6 +229,31 @@ class Store:
         asked = "".join(f"{name}\n" for name in objects).encode()
         answers = await self._with_history("cat-file", "--batch-check=%(objectname)", stdin=asked)
         return [line for line in answers.decode().splitlines() if not line.endswith("missing")]
+
+    async def unfetched(self, tree: str) -> list[Change]:
+        """A deletion for each file in `tree` whose content a partial clone has not fetched."""
+        if not self.is_partial_clone:
+            return []
+        files = {}
+        for entry in await self._with_history.paths("ls-tree", "-r", "-z", tree):
+            header, path = entry.split("\t", 1)
+            mode, _, blob = header.split()
+            if mode != SUBMODULE:
+                files[path] = Version(mode, blob)
+        present = set(await self.present({version.blob for version in files.values()}))
+        deleted = Version(ABSENT, "0" * len(tree))
+        return [
+            Change(path, old, deleted) for path, old in files.items() if old.blob not in present
+        ]
+
+    async def write_index(self, files: Path, folder: Path, commit: str) -> None:
+        """Give the git folder of a copy the index of `commit`. It skips unfetched files."""
+        git = self.over(files, folder / "index")
+        git = replace(git, env={**git.env, "GIT_OBJECT_DIRECTORY": str(folder / "objects")})
+        await git("read-tree", commit)
+        skipped = [change.path for change in await self.unfetched(commit)]
+        if skipped:
+            await git("update-index", "-z", "--skip-worktree", "--stdin", stdin=joined(skipped))
 
     async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
         """The objects that another store needs for `wanted`, if both have all of `shared`."""

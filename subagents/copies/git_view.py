@@ -48,7 +48,7 @@ class GitView:
         return bool(self.head) and "index" not in self.files
 
     def lay_out(self, folder: Path, objects: Sequence[Path]) -> None:
-        """Make `folder` this repository. If it `needs_index`, `read-tree` is still to be run."""
+        """Make `folder` this repository. If it `needs_index`, that is still to be written."""
         remove(folder)
         head = f"ref: {self.branch}" if self.branch else self.head
         init_git_folder(folder, self.hashing, borrow=objects, shallow=self.shallow, head=head)

@@ -31,6 +31,7 @@ from subagents.merging.repository import Repository
 from subagents.merging.standing import Landing
 from subagents.merging.taking_back import landings_to_undo
 from subagents.merging.targets import Applied, UndoneWork
+from subagents.merging.unseen_files import overwriting_unseen, unfetched_in, with_unfetched
 from subagents.state.spec import Spec
 
 
@@ -112,6 +113,9 @@ class BranchTarget:
     async def combine(self, candidates: Candidates, approved: Approved, start: str) -> Combination:
         asked = {path for works in candidates.values() for work in works for path in work.paths}
         filtered = set(await self._repository.filtered(asked))
+        async with self._locked():
+            parent = self._parent or await self._first_parent()
+            unfetched = await unfetched_in(self._repository, parent)
 
         async def vet(changes: list[Change]) -> MergeRefusal | None:
             written = [change.path for change in changes if not change.deletes]
@@ -121,6 +125,9 @@ class BranchTarget:
             paths = [path for path in written if path in filtered]
             if paths:
                 return MergeRefusal("filtered", paths)
+            paths = overwriting_unseen(changes, unfetched)
+            if paths:
+                return MergeRefusal("unseen", paths)
             return self._approvals.unapproved_configuration(changes, approved)
 
         async with self._locked():
@@ -241,12 +248,15 @@ class BranchTarget:
     async def _commit(self, trees: Sequence[str], messages: Sequence[str]) -> list[Commit]:
         """Make a commit for each step from one tree to the next. The branch does not move yet."""
         await _require_not_checked_out(self._repository, self.branch)
-        await self._git("unpack-objects", "-q", stdin=await self._store.pack(trees[1:], trees[:1]))
+        whole = await with_unfetched(self._repository, self._parent, trees)
+        await self._git("unpack-objects", "-q", stdin=await self._store.pack(whole[1:], whole[:1]))
         commits = []
-        for before, after, message in zip(trees, trees[1:], messages, strict=False):
+        for before, after, tree, message in zip(
+            trees, trees[1:], whole[1:], messages, strict=False
+        ):
             if after != before:
                 text = message.encode(errors="replace")
-                made = await self._git("commit-tree", "-p", self._parent, after, stdin=text)
+                made = await self._git("commit-tree", "-p", self._parent, tree, stdin=text)
                 self._parent = made.decode().strip()
             commits.append(Commit(self._parent, before, after))
         return commits

@@ -118,7 +118,9 @@ class _GrowingTree:
         return self._tree
 
 
-async def with_changes(store: Store, tree: str, changes: Iterable[Change]) -> str:
+async def with_changes(
+    store: Store, tree: str, changes: Iterable[Change], *, missing_ok: bool = False
+) -> str:
     """`tree` with the new version of each. It needs the storage's lock."""
     git = store.over(store.folder, store.folder / "combining")
     (store.folder / "combining.lock").unlink(missing_ok=True)  # left by a killed git
@@ -126,7 +128,8 @@ async def with_changes(store: Store, tree: str, changes: Iterable[Change]) -> st
     entries = (f"{c.new.mode} {c.new.blob}\t{c.path}" for c in ordered)
     await git("read-tree", tree)
     await git("update-index", "-z", "--index-info", stdin=joined(entries))
-    return await git.line("write-tree")
+    options = ["--missing-ok"] if missing_ok else []
+    return await git.line("write-tree", *options)
 
 
 async def add_work(store: Store, tree: str, work: Work) -> tuple[str, list[str] | None]:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 from subagents.checks.outcome import CheckOutcome
 
 RefusalCause: TypeAlias = Literal[
-    "conflict", "markers", "check", "ignored", "forbidden", "filtered"
+    "conflict", "markers", "check", "ignored", "forbidden", "filtered", "unseen"
 ]
 HoldReason: TypeAlias = Literal["configuration", "uncommitted"]
 

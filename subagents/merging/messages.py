@@ -32,6 +32,8 @@ _REFUSALS = {
     "ignored": "files that git ignores are in the way of {paths}.",
     "filtered": "git passes {paths} through a filter, such as LFS or git-crypt, and a branch's "
     "commits are made without filters.",
+    "unseen": "it writes {paths} in a submodule, or over files that this partial clone has not "
+    "fetched, and a branch cannot take that.",
     "forbidden": "a merge never writes {paths}.",
     "configuration": "it changes hooks, agent configuration or a denied path ({paths}), which the "
     "user has not approved.",
@@ -44,6 +46,7 @@ _TOOL_ADVICE = {
     "markers": " Resume {id} to resolve them.",
     "check": " Resume {id} to mend it on the new files, then merge it again.",
     "ignored": " Move them, or resume {id}.",
+    "unseen": " Resume {id} to take that out, or show the user {patch}.",
     "filtered": " Resume {id} to take that out, or show the user {patch}.",
     "configuration": " Resume {id} to take that out, or show the user {patch}.",
     "uncommitted": " Resume {id} to put that back, or show the user {patch}.",
@@ -56,6 +59,7 @@ _SHELL_ADVICE = {
     "markers": _MEND,
     "check": _MEND,
     "ignored": " Move them, then run `subagents merge {id}`.",
+    "unseen": _TAKE_OUT,
     "filtered": _TAKE_OUT,
     "forbidden": _TAKE_OUT,
     "configuration": _TAKE_OUT,

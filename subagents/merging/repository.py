@@ -19,6 +19,7 @@ from coordinator.vcs.store import IN_ONE_PACK, scan
 from coordinator.vcs.writer import Writer, has_cut_off_write, lock_files
 from subagents.copies.environment import Environment
 from subagents.copies.git_view import GitView, head_of, read_view
+from subagents.merging.combining import with_changes
 from subagents.merging.storage import CopyStorage, storage_folder
 
 _OLDEST_GIT = (2, 38)
@@ -172,14 +173,23 @@ class Repository:
         return tip.decode().strip()
 
     async def tree_of(self, commit: str) -> str:
-        """Its tree, which is then whole in the store. The caller holds the lock."""
+        """Its tree, of which the store then has every file. The caller holds the lock.
+
+        In a partial clone, the files that were never fetched are left out of it.
+        """
         if not commit:
             raise UsageError("Cannot start from HEAD: the repository has no commit yet")
-        store, tree = self.storage.store, await self._theirs.line("rev-parse", f"{commit}^{{tree}}")
-        if not (marker := store.folder / "whole" / tree).exists():
+        store, tree = self.storage.store, await self.whole_tree_of(commit)
+        marker = store.folder / "whole" / tree
+        if not marker.exists():
             await store.unpack(await store.pack([tree], [await self.snapshot()]))
-            replace_file(marker, b"")
-        return tree
+            unfetched = await store.unfetched(tree)
+            smaller = await with_changes(store, tree, unfetched) if unfetched else ""
+            replace_file(marker, smaller.encode())
+        return marker.read_text() or tree
+
+    async def whole_tree_of(self, commit: str) -> str:
+        return await self._theirs.line("rev-parse", f"{commit}^{{tree}}")
 
     async def committed(self, commit: str) -> dict[str, str]:
         """The blob of each of its files."""

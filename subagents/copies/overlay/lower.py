@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -132,9 +132,7 @@ class Layers:
         own, objects = top / ".git", self._store.folder / "objects"
         await anyio.to_thread.run_sync(view.lay_out, own, [objects, *self._store.history])
         if view.needs_index:
-            git = self._store.over(top, own / "index")
-            borrowed = {**git.env, "GIT_OBJECT_DIRECTORY": str(own / "objects")}
-            await replace(git, env=borrowed)("read-tree", view.head)
+            await self._store.write_index(top, own, view.head)
         places = b"".join(bytes(path) + b"\n" for path in (objects, *self.history))
         (own / "objects/info/alternates").write_bytes(places)
 

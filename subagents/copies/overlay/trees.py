@@ -12,9 +12,9 @@ from typing import BinaryIO
 from coordinator.files import atomic_write
 from coordinator.vcs.git import GitError
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import Store, Version
+from coordinator.vcs.store import SUBMODULE, Store, Version
 
-FOLDER, SUBMODULE = "40000", "160000"
+FOLDER = "40000"
 _BLOCK = 1 << 20
 
 

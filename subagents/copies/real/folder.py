@@ -196,9 +196,7 @@ class RealCopy:
         replace_file(self.checkout.ignore, plan.git.ignore)
         await self._on_disk(plan.git.lay_out, own, self._objects)
         if plan.git.needs_index:
-            git = self._store.over(self._files, own / "index")
-            borrowed = {**git.env, "GIT_OBJECT_DIRECTORY": str(own / "objects")}
-            await replace(git, env=borrowed)("read-tree", plan.git.head)
+            await self._store.write_index(self._files, own, plan.git.head)
         self._laid_out = plan.git, files.walk(own)
 
     @property

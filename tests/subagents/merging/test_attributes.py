@@ -1,13 +1,7 @@
-"""Merge attributes, submodules and partial clones."""
+"""Merges follow `.gitattributes`."""
 
 from tests.support.repositories import act, commit, git, must, sh
 from tests.support.scripts import Cast
-
-
-async def batch(session, items, **fields):
-    await must(
-        session, "start", task="{item}", name="x", items=items, isolation="worktree", **fields
-    )
 
 
 async def test_gits_own_merge_drivers_apply_and_no_configured_one_runs(place):
@@ -24,7 +18,7 @@ async def test_gits_own_merge_drivers_apply_and_no_configured_one_runs(place):
         d=[sh("sed -i s/4/d/ lock")],
     )
     async with place.session(cast) as session:
-        await batch(session, [*"abcd"])
+        await must(session, "start", task="{item}", name="x", items=[*"abcd"], isolation="worktree")
         await act(session, "merge", id="x")
         merged = [(place.cwd / name).read_text() for name in ("docs/CHANGES.md", "custom", "lock")]
         assert merged == ["old\na\nb\n", "a\n", "a\n2\n3\n4\n"]
