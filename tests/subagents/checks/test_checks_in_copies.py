@@ -41,7 +41,9 @@ async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, settin
         assert "failed: each run of it changes f" in text
 
 
-async def test_a_real_copy_is_checked_and_never_the_users_files(place):
+@pytest.mark.parametrize("home", ["plain", "it's odd"])
+async def test_a_real_copy_is_checked_and_never_the_users_files(place, home):
+    place.env["COORDINATOR_HOME"] = str(place.root / home)
     commit(place, {"f": "old\n", ".gitignore": "build/\n"})
     place.write("build/debug/CMakeCache.txt", f"CMAKE_HOME_DIRECTORY:INTERNAL={place.cwd}\n")
     check = f"grep new {{item}} && cd {place.cwd}; grep new f && test ! -e build/debug"
