@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from subagents.items.templates import unescape
+
 _FAILED = re.compile(r"(?<![\\${])\{failed\}")
 
 
@@ -18,7 +20,7 @@ class MergeChecks(NamedTuple):
 
 
 def full_command(template: str) -> str:
-    return _FAILED.sub("", template)
+    return _with_files(template, [])
 
 
 def narrow_command(template: str, files: Iterable[str]) -> str | None:
@@ -26,4 +28,8 @@ def narrow_command(template: str, files: Iterable[str]) -> str | None:
     paths = [f"./{path}" if path.startswith("-") else path for path in dict.fromkeys(files) if path]
     if not paths or not _FAILED.search(template):
         return None
-    return _FAILED.sub(lambda _: shlex.join(paths), template)
+    return _with_files(template, paths)
+
+
+def _with_files(template: str, paths: list[str]) -> str:
+    return shlex.join(paths).join(unescape(part) for part in _FAILED.split(template))

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from coordinator import UsageError
 from coordinator.transcript.codec import loads
+from subagents.items.templates import names_in, refuse_placeholders
 from subagents.options import FOR_RETRY, OPTIONS, TYPES, By, RetryOptions, StartRequest, set_by
 from subagents.state.children import Limits
 
@@ -117,8 +118,9 @@ def merge_commands(given: str | Sequence[str] | None) -> tuple[str, ...]:
     """The merge checks in an option's value, which is one command or several. Refuses bad ones."""
     commands = (given,) if isinstance(given, str) else tuple(given or ())
     for command in commands:
-        if "{item}" in command.replace("${item}", ""):
+        if "item" in names_in(command):
             raise UsageError("The merge check tests all items at once, so it cannot have {item}")
+        refuse_placeholders(command, ["failed"], "means nothing in a merge check")
         if "\0" in command:
             raise UsageError("A check cannot hold a NUL character")
         if not command.strip():

@@ -11,6 +11,7 @@ import anyio
 from coordinator import AgentSession, Json, UsageError
 from coordinator.aio import Notifier
 from coordinator.session.callers import Caller, ProgramCaller
+from subagents.items.templates import Item
 from subagents.merging.results import MergeResult
 from subagents.options import RetryOptions, StartRequest
 from subagents.reports.delivery import Delivery
@@ -76,17 +77,20 @@ class Team:
         await self.host.tools_ready(self.session)
         plan = self._plan(request, caller)
         if plan.spec.branch:
-            await self.check_branch(plan.spec)
+            await self.check_branch(plan.spec, plan.task, plan.items or ())
         await self.planner.ask_consent(plan, caller)
         subagent = self._save(plan, caller, call_id)
         self.scheduler.launch(subagent.run)
         return subagent
 
-    async def check_branch(self, spec: Spec) -> None:
+    async def check_branch(self, spec: Spec, task: str = "", items: Sequence[Item] = ()) -> None:
         from subagents.merging.branch_target import check_branch
+        from subagents.run.planning.committed_items import require_committed
 
         copies = await self.service.workspaces.copies(self.session)
         await check_branch(copies.repository, spec.branch or "", exists=bool(spec.onto))
+        folder = Path(self.session.workspace.root)
+        await require_committed(copies.repository, spec.branch or "", folder, task, items)
 
     def restore_start(
         self, request: StartRequest, caller: Caller, call_id: str, unvetted: Json

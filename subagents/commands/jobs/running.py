@@ -132,7 +132,10 @@ class _JobRun:
         if not by_role and "runner" not in job.flags:
             self._host.models.require_key(self._session.require_model())
         fields = self._options | {"task": job.flags["task"], "items": job.items}
-        return self._client.parse_start(fields)
+        request = self._client.parse_start(fields)
+        if self._merges:
+            request["must_change"] = True
+        return request
 
     async def _prepare_landing(self, batch: Subagent | None) -> None:
         """For a job with a target: refuse mistakes, and take the baseline, before any request."""
@@ -147,7 +150,7 @@ class _JobRun:
                 f"The job for {self._out} works in this folder, so it has nothing to merge"
             )
         if spec.branch and not batch:
-            await team.check_branch(spec)
+            await team.check_branch(spec, job.flags["task"], job.items)
         order = ItemOrder(*read_dependencies(job.items, job.flags.get("after_field")))
         request = MergeRequest(
             job.merge_check,

@@ -20,8 +20,8 @@ async def require_committed(
     Of a record, the fields that the task names are looked at. A new branch starts from HEAD.
     """
     commit = await repository.tip_of(branch) or await repository.head()
-    if not commit:
-        return  # the start itself is refused
+    if not commit or not items:  # without a commit the start itself is refused
+        return
     committed = {".", *with_parents(await repository.committed(commit))}
     names = dict.fromkeys(["item", *names_in(task)])
     texts = dict.fromkeys(fill(f"{{{name}}}", item) for item in items for name in names)

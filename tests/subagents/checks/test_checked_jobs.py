@@ -10,7 +10,7 @@ from coordinator import Price
 from subagents import Subagents
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
-from tests.support.repositories import act, commit, sh
+from tests.support.repositories import act, commit, git, sh
 from tests.support.scripts import Cast, all_text
 
 JOB = ("run", "Do {item}", "--items", "items.txt", "--out", "out.jsonl")
@@ -149,3 +149,22 @@ def test_a_killed_job_goes_on_with_its_whole_command_and_a_new_limit(place, serv
     server.script = script
     done, lines = run(place, *job, "-c", "--max-turns", 9)
     assert (done.returncode, lines["easy"]["check"]) == (0, "passed"), done.stderr
+
+
+def test_a_branch_job_refuses_mistakes_and_fails_a_child_that_changes_nothing(place, server):
+    server.script = lambda request: "I could not do this"
+    git(place, "config", "user.name", "Me")
+    git(place, "config", "user.email", "me@localhost")
+    commit(place, {"src/a.py": ""})
+    place.write("src/new.py", "")
+    for items, more, cause in (
+        ("src/a.py\nsrc/new.py\nsrc\nan idea", [], "Not committed: src/new.py."),
+        ("src/a.py", ["--check", "mypy {file}"], "{file} is no field"),
+    ):
+        place.write("items.txt", items)
+        refused = place.run("subagents", *JOB, "--branch", "work", *more)
+        assert refused.returncode == 2 and cause in refused.stderr
+    assert not server.requests
+    done, lines = run(place, *JOB, "--branch", "work")
+    assert done.returncode == 1 and "It changed nothing" in lines["src/a.py"]["error"]
+    assert len(server.requests) == 2

@@ -6,8 +6,8 @@ import pytest
 
 from coordinator.modes.print import run_prompts
 from coordinator.modes.prompts import UserPrompt
-from tests.support.repositories import commit, must, sh
-from tests.support.scripts import Cast, calls, start
+from tests.support.repositories import act, commit, must, sh
+from tests.support.scripts import Cast, calls, child, start
 
 NO_RETRY = {"checkRetries": 0}
 REAL_COPIES = NO_RETRY | {"namespaces": False}
@@ -86,3 +86,17 @@ async def test_a_batch_stops_after_eight_alike_failures_and_a_retry_goes_on(plac
         cast.steps["a"] = [calls(("give_up", {"reason": "no"}))] * 10
         cast.steps["a"][3] = ""
         assert "10 failed" in await must(session, "start", task="a", items=[*"0123456789"])
+
+
+async def test_a_merge_check_sees_new_files_and_must_edit_none(place):
+    commit(place, {"f": "old\n"})
+    async with place.session(Cast(a=[sh("echo ugly >new")])) as session:
+        await must(session, "start", task="a", name="a", isolation="worktree")
+        text, _ = await act(session, "merge", id="a", merge_check="sed -i s/ugly/neat/ new")
+        assert "but changes new" in text and not (place.cwd / "new").exists()
+        assert child(session, "a").merge == "unmerged"
+        text, refused = await act(session, "merge", id="a", merge_check="cat {file}")
+        assert refused and "{file} means nothing" in text
+        check = r"git grep ugly {failed} | awk '\{print}' >junit.xml"
+        await must(session, "merge", id="a", merge_check=check)
+    assert (place.cwd / "new").exists() and not (place.cwd / "junit.xml").exists()
