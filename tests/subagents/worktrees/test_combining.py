@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.subagents.worktrees.conftest import ONE_WAY
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast
 
@@ -26,6 +27,7 @@ async def test_a_child_starts_from_the_work_that_it_comes_after(place, order):
     assert sorted(contents(place.cwd)) == ["a", "b", "c", "f"]
 
 
+@ONE_WAY
 async def test_work_that_conflicts_is_left_out_and_named(place):
     commit(place, {"f": "0\n"})
     cast = Cast(a=[sh("echo a > f")], b=[sh("echo b > f")], c=[sh("cat f")])
@@ -76,6 +78,7 @@ async def test_a_child_can_start_from_head(place):
     assert git(place, "diff", "--name-only", "HEAD", "work") == "new\n"
 
 
+@ONE_WAY
 async def test_a_batch_merges_as_its_members_would_one_by_one(place):
     lines = "".join(f"{number}\n" for number in range(20))
     commit(place, {"f": lines, "dir/x": "x\n", "file": "file\n", "gone": "gone\n"})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.subagents.worktrees.conftest import ONE_WAY
+from tests.subagents.worktrees.conftest import ONE_WAY, WAYS
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast
@@ -24,17 +24,19 @@ def _uncommitted(place):
 
 
 @pytest.mark.parametrize(
-    ("command", "path"),
+    ("way", "command", "path"),
     [
-        ("git restore edited", "edited"),
-        ("git restore edited; echo 'something else' >> edited", "edited"),
-        ("sed -i.x '$d' edited; rm edited.x", "edited"),
-        ("git restore deleted", "deleted"),
-        ("rm untracked; echo other > new", "untracked"),
-        (": > untracked", "untracked"),
-        ("rm -r library", "library/code"),
-        ("git cat-file blob HEAD:large > large", "large"),
+        ("pool", "git restore edited", "edited"),
+        ("namespace", "git restore edited; echo 'something else' >> edited", "edited"),
+        ("pool", "sed -i.x '$d' edited; rm edited.x", "edited"),
+        ("namespace", "rm untracked; echo other > new", "untracked"),
+        ("pool", ": > untracked", "untracked"),
+        # In these, the kind of copy may decide what is saved as the child's work.
+        *[(way, "git restore deleted", "deleted") for way in WAYS],
+        *[(way, "rm -r library", "library/code") for way in WAYS],
+        *[(way, "git cat-file blob HEAD:large > large", "large") for way in WAYS],
     ],
+    indirect=["way"],
 )
 async def test_it_is_refused_with_nobody_to_ask(place, command, path):
     before = contents(place.cwd)
@@ -65,6 +67,7 @@ async def test_the_user_decides(place, answer):
     assert (place.cwd / "untracked").exists() != answer
 
 
+@ONE_WAY
 async def test_building_on_it_needs_no_agreement(place):
     work = "sed 's/(x)/(x: int)/; s/mine/ours/' edited > x; mv x edited; rm clean; "
     work += "mv untracked moved; echo more >> moved"
