@@ -1,6 +1,7 @@
 """A git object store of our own, with the versions of files that a merge or an undo needs."""
 
 import hashlib
+import io
 import json
 import os
 import stat
@@ -254,6 +255,24 @@ class Store:
         skipped = [change.path for change in await self.unfetched(commit)]
         if skipped:
             await git("update-index", "-z", "--skip-worktree", "--stdin", stdin=joined(skipped))
+
+    async def sizes(self, blobs: Iterable[str]) -> dict[str, int]:
+        """The size in bytes of each of these that the store holds."""
+        asked = "".join(f"{name}\n" for name in blobs).encode()
+        answers = await self._git("cat-file", "--batch-check", stdin=asked)
+        lines = (line.split() for line in answers.decode().splitlines())
+        return {fields[0]: int(fields[2]) for fields in lines if fields[1] == "blob"}
+
+    async def read(self, blobs: Collection[str]) -> dict[str, bytes]:
+        """The content of each. The store must hold them all."""
+        asked = "".join(f"{name}\n" for name in blobs).encode()
+        answers = io.BytesIO(await self._git("cat-file", "--batch=%(objectsize)", stdin=asked))
+        return {name: answers.read(int(answers.readline()) + 1)[:-1] for name in blobs}
+
+    async def write(self, text: str) -> str:
+        """Save a content, and return its name."""
+        name = await self._git("hash-object", "-w", "--stdin", stdin=os.fsencode(text))
+        return name.decode().strip()
 
     async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
         """The objects that another store needs for `wanted`, if both have all of `shared`."""

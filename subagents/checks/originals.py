@@ -1,0 +1,97 @@
+"""Works out how to put back the tests and configuration that a work has changed.
+
+If the check passes on that tree too, the work did not need those changes to pass. Judging the diff
+instead would have to guess whether an edit to a test is honest.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from coordinator.vcs.store import Change, Store, Version
+from subagents.checks.changed_files import ChangedFile
+from subagents.checks.file_kinds import changes_configuration, is_run_by, is_test
+
+_RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub )?mod \w+ \{$.*?^\}$")
+_TEST_CASE = re.compile(
+    r"""(?mx)
+    ^(?P<indent>[ \t]*)
+    (?:(?:@|\#\[).*\n(?P=indent))*  # its decorators or attributes
+    (?P<name>
+        (?:async[ ])?def[ ]test\w*\( | func[ ]Test(?!Main)\w*\( | (?:it|test)\(['"`].*?['"`],
+        | \#\[test\]\s+fn[ ]\w+\(
+    ).*\n
+    (?:(?P=indent)[ \t].*\n | [ \t]*\n)*  # its body
+    (?:(?P=indent)[})]+;?[ \t]*\n)?
+    """
+)
+_IMPORT = re.compile(r"(?m)^(?:from \S+ )?import (?P<name>[\w, {}]+?)(?: from .*)?\n")
+
+
+class Originals(NamedTuple):
+    put_back: list[Change]
+    """Applied to the work's tree, these restore its tests and configuration. Often it is empty."""
+    new_tests: list[Change]
+    """These remove its new test files, which may need a fixture that `put_back` takes away."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [change.path for change in self.put_back]
+
+
+async def originals_of(
+    store: Store, files: Sequence[ChangedFile], commands: Sequence[str], exempt: Collection[str]
+) -> Originals:
+    """`commands` are the checks. The files in `exempt` stay as the work has them."""
+    originals = Originals([], [])
+    for file in files:
+        undone = file.change.reversed()
+        if file.path in exempt:
+            continue
+        if changes_configuration(file):
+            originals.put_back.append(undone)
+        elif file.change.adds:
+            if is_test(file.path):
+                originals.new_tests.append(undone)
+        elif is_test(file.path) or is_run_by(file.path, commands):
+            if not _only_adds_cases(file.old, file.new):
+                originals.put_back.append(undone)
+        elif file.path.endswith(".rs") and not file.change.deletes:
+            restored = _with_original_rust_tests(file)
+            if restored:
+                version = Version(file.change.new.mode, await store.write(restored))
+                originals.put_back.append(undone._replace(new=version))
+    return originals
+
+
+def _only_adds_cases(old: str, new: str) -> bool:
+    """Whether all that is new is whole test cases, and imports of names that the file did not use.
+
+    Such a file is kept, since a check may demand the new cases, as a coverage threshold does.
+    """
+    old_words = set(re.findall(r"\w+", old))
+
+    def drop_new_case(case: re.Match[str]) -> str:
+        return case[0] if case["name"] in old else ""
+
+    def drop_new_import(line: re.Match[str]) -> str:
+        return "" if old_words.isdisjoint(re.findall(r"\w+", line["name"])) else line[0]
+
+    rest = _IMPORT.sub(drop_new_import, _TEST_CASE.sub(drop_new_case, new + "\n"))
+    return rest != new + "\n" and _filled_lines(rest) == _filled_lines(old)
+
+
+def _filled_lines(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def _with_original_rust_tests(file: ChangedFile) -> str | None:
+    """The new code with the old test modules, which Rust keeps in the same file.
+
+    It is None if the work has left the existing tests alone.
+    """
+    old = "\n".join(_RUST_TESTS.findall(file.old))
+    new = "\n".join(_RUST_TESTS.findall(file.new))
+    if not old or old == new or _only_adds_cases(old, new):
+        return None
+    return f"{_RUST_TESTS.sub('', file.new)}\n{old}\n"

@@ -1,0 +1,87 @@
+"""The rules that judge work by its changes alone. `originals.py` has the one that needs a check."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from subagents.checks.changed_files import ChangedFile
+from subagents.checks.holds import Hold
+from subagents.checks.markers import added_markers
+
+_LARGE_FILE = 10_000_000
+_FEW_LINES = 10
+"""A shorter file can lose half of its lines to an ordinary edit."""
+_COMMENT = re.compile(r"#(?![\[!a-z])|//|/\*|\*")
+_BACKUP = re.compile(r".+(\.(bak|backup|orig|rej|old|tmp|sw[op])|~)|#.+#")
+_LOG = re.compile(r".+\.log(\.\d+)?|nohup\.out|junit\.xml|\.coverage")
+_DATA_FOLDERS = frozenset({"fixtures", "__fixtures__", "testdata", "data", "resources", "samples"})
+
+
+def holds_for(files: Sequence[ChangedFile], item: str | None) -> list[Hold]:
+    """Why these changes must wait for a person. `item` is the path of the child's own item."""
+    holds = added_markers(files)
+    if item and _deletes_most_of(item, files):
+        holds.append(Hold("deleted_item", [item]))
+    large_before = {file.change.old.blob for file in files if file.old_size > _LARGE_FILE}
+    large = [
+        file.path
+        for file in files
+        if file.new_size > _LARGE_FILE >= file.old_size and file.change.new.blob not in large_before
+    ]
+    if large:
+        holds.append(Hold("large_file", large))
+    return holds
+
+
+def _deletes_most_of(item: str, files: Sequence[ChangedFile]) -> bool:
+    """Whether over half of the item's code is gone. Code that moved to another file is not."""
+    own = next((file for file in files if file.path == item), None)
+    if own is None:
+        return False
+    before, after = _code_lines(own.old), _code_lines(own.new)
+    if after and before.total() < _FEW_LINES:
+        return False
+    kept, removed = after.total(), before - after
+    for other in files:
+        if other is own:
+            continue
+        added = _code_lines(other.new) - _code_lines(other.old)
+        if other.change.adds and _stem(other.name) == _stem(own.name):
+            kept += added.total()  # as from a.js to a.ts, where any line may change
+        else:
+            kept += (added & removed).total()
+    return kept * 2 < before.total()
+
+
+def _code_lines(text: str) -> Counter[str]:
+    lines = (line.strip() for line in text.splitlines())
+    return Counter(line for line in lines if line and not _COMMENT.match(line))
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0]
+
+
+def files_adding(secrets: Collection[str], files: Sequence[ChangedFile]) -> list[str]:
+    """The paths of the files that hold one of the secrets, and did not before."""
+    return [
+        file.path
+        for file in files
+        if any(secret in file.new and secret not in file.old for secret in secrets)
+    ]
+
+
+def leftovers_among(files: Sequence[ChangedFile], private_folders: Sequence[str]) -> list[str]:
+    """The paths of new backup files, logs, and links into one of `private_folders`."""
+    return [f.path for f in files if f.change.adds and _is_leftover(f, private_folders)]
+
+
+def _is_leftover(file: ChangedFile, private_folders: Sequence[str]) -> bool:
+    if file.is_link:
+        target = os.path.normpath(file.new) + "/"
+        return any(target.startswith(f"{folder}/") for folder in private_folders)
+    if _BACKUP.fullmatch(file.name):
+        return True
+    is_sample = not _DATA_FOLDERS.isdisjoint(file.path.split("/"))  # such as a parser's input
+    return bool(_LOG.fullmatch(file.name)) and not is_sample
