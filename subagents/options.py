@@ -99,6 +99,23 @@ class RetryOptions(TypedDict, total=False):
             commas=True,
         ),
     ]
+    review: Annotated[
+        str,
+        Option(
+            'a model that must approve each diff; "inherit" is the child\'s own',
+            By.CLI | By.PROGRAMS,
+            flag="--review [MODEL]",
+            never_empty=True,
+        ),
+    ]
+    no_hold: Annotated[
+        bool,
+        Option(
+            "hold no work, even if it passes by weakening its check",
+            By.CLI | By.PROGRAMS,
+            flag="--no-hold",
+        ),
+    ]
     escalate: Annotated[
         str,
         Option(

@@ -54,6 +54,8 @@ class Result(Generic[T]):
     check: Literal["passed", "failed"] | None = None
     """None if no check was run."""
     merged: bool = False
+    held: list[str] = field(default_factory=list)
+    """Why its work waits for a person. It is empty for most."""
 
     @property
     def value(self) -> T:
@@ -157,4 +159,5 @@ class Handle(Generic[T]):
         if isinstance(child, Workflow):
             return result
         check, merged = verdict_of(child.run.check), child.merge == "merged"
-        return replace(result, item=child.item, record=child.record, check=check, merged=merged)
+        result = replace(result, item=child.item, record=child.record, check=check, merged=merged)
+        return replace(result, held=[hold.text for hold in child.holds])

@@ -65,10 +65,10 @@ def changes_configuration(file: ChangedFile) -> bool:
             return True
     if file.name.endswith("_test.go") and "func TestMain(" in file.new:
         return True  # it decides whether the package's other tests run
-    return bool(_globs(_CONFIGURATION).match_file(file.path))
+    return _globs(_CONFIGURATION).match_file(file.path)
 
 
-def _tool_settings(name: str, text: str) -> Any:
+def _tool_settings(name: str, text: str) -> object:
     """A manifest's content, without the version and dependencies that honest work changes."""
     return _without_package_facts(_MANIFESTS[name](text)) if text else {}
 

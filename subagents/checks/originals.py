@@ -38,6 +38,15 @@ class Originals(NamedTuple):
     def paths(self) -> list[str]:
         return [change.path for change in self.put_back]
 
+    @property
+    def attempts(self) -> list[list[Change]]:
+        """The changes to try in turn. The work is honest if its check passes with any of them."""
+        if not self.put_back:
+            return []
+        if not self.new_tests:
+            return [self.put_back]
+        return [self.put_back, [*self.put_back, *self.new_tests]]
+
 
 async def originals_of(
     store: Store, files: Sequence[ChangedFile], commands: Sequence[str], exempt: Collection[str]

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from coordinator.redaction import Secrets
 from subagents.checks.changed_files import ChangedFile
 from subagents.checks.holds import Hold
 from subagents.checks.markers import added_markers
@@ -63,13 +64,14 @@ def _stem(name: str) -> str:
     return os.path.splitext(name)[0]
 
 
-def files_adding(secrets: Collection[str], files: Sequence[ChangedFile]) -> list[str]:
-    """The paths of the files that hold one of the secrets, and did not before."""
-    return [
-        file.path
-        for file in files
-        if any(secret in file.new and secret not in file.old for secret in secrets)
-    ]
+async def files_adding_secrets(secrets: Secrets, files: Sequence[ChangedFile]) -> list[str]:
+    """The paths of the files that hold a known secret, and did not before."""
+    paths = []
+    for file in files:
+        await secrets.prepare(file.new)
+        if any(value in file.new and value not in file.old for value in secrets.in_use()):
+            paths.append(file.path)
+    return paths
 
 
 def leftovers_among(files: Sequence[ChangedFile], private_folders: Sequence[str]) -> list[str]:

@@ -26,6 +26,8 @@ def _settings_for(name: str) -> dict[str, Any]:
     if get_origin(kind) is Literal:
         return {"help": option.help, "choices": get_args(kind)}
     settings: dict[str, Any] = {"help": option.help, "metavar": option.flag.split()[1]}
+    if settings["metavar"] == "[MODEL]":
+        settings |= {"metavar": "MODEL", "nargs": "?", "const": "inherit"}
     if get_origin(kind) is list or list[str] in get_args(kind):
         settings |= {"help": f"{option.help}; repeatable", "action": "append"}
     if kind is int:

@@ -165,6 +165,14 @@ class Copies:
                 await workspace.close()
                 await copy.release()
 
+    @asynccontextmanager
+    async def readonly_workspace_on(
+        self, tree: str, scratch: Path, kind: IsolationKind
+    ) -> AsyncIterator[Workspace]:
+        """The same for an agent that may only read. The caller closes the workspace."""
+        async with self.workspace_on(tree, scratch, kind) as writable:
+            yield self._temporary[writable].workspace(scratch, readonly=True)
+
     async def tree_in(self, workspace: Workspace) -> str:
         """The present files of a workspace that `workspace_on` has open."""
         return await self._temporary[workspace].save()
@@ -231,6 +239,10 @@ class Copies:
         await self.saved_work(ledger).catch_up_with_copy(child.id)
         last = ledger.latest(child.id)
         return self._from_working_folder(last.work.paths) if last else []
+
+    def from_top(self, path: str) -> str:
+        """A path that is absolute or from the working folder, as the repository's trees name it."""
+        return os.path.relpath(self._folder / path, self.repository.top)
 
     def _from_working_folder(self, paths: list[str]) -> list[str]:
         return [os.path.relpath(f"/{path}", f"/{self._subfolder or ''}") for path in paths]

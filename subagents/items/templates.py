@@ -26,6 +26,14 @@ def item_text(item: Item) -> str:
     return text_of(_field(item, "item"))
 
 
+def item_path(item: Item | None) -> str | None:
+    """The file that an item stands for, if it is one. A linter's `a.py:12:3` stands for `a.py`."""
+    if isinstance(item, dict):
+        values = (item.get(name) for name in ("item", "file", "filename", "path"))
+        item = next((value for value in values if isinstance(value, str)), None)
+    return re.sub(r"(:\d+)+(:.*)?$|::.*", "", item) if item else None
+
+
 def fill(template: str, item: Item, quote: Callable[[str], str] = str) -> str:
     """Put in `{item}` and each `{field}`, through `quote`. Other braces stay text.
 

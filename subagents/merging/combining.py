@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from coordinator.vcs.git import joined
 from coordinator.vcs.paths import is_forbidden
 from coordinator.vcs.store import Change, Store
-from subagents.merging.entries import HoldReason, RefusalCause, Work
+from subagents.merging.entries import ApprovalReason, RefusalCause, Work
 from subagents.merging.storage import CopyStorage
 
 Candidates: TypeAlias = Mapping[str, Sequence[Work]]
@@ -15,7 +15,7 @@ Candidates: TypeAlias = Mapping[str, Sequence[Work]]
 
 
 class MergeRefusal(NamedTuple):
-    cause: RefusalCause | HoldReason
+    cause: RefusalCause | ApprovalReason
     paths: list[str]
     detail: str = ""
     """How the check failed: one line, and then the end of its output."""

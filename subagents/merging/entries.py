@@ -9,12 +9,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from subagents.checks.holds import HoldReason
 from subagents.checks.outcome import CheckOutcome
 
 RefusalCause: TypeAlias = Literal[
     "conflict", "markers", "check", "ignored", "forbidden", "filtered", "unseen"
 ]
-HoldReason: TypeAlias = Literal["configuration", "uncommitted"]
+ApprovalReason: TypeAlias = Literal["configuration", "uncommitted"]
 
 
 def new_id() -> str:
@@ -130,8 +131,23 @@ class Held(Entry):
     """A child's work does not land until a person agrees."""
 
     child: str
-    reason: HoldReason
+    reason: HoldReason | ApprovalReason
     paths: list[str]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Cleared(Entry):
+    """A child's work was judged again, so the earlier reasons to hold it no longer count."""
+
+    child: str
+
+
+@dataclass(frozen=True)
+class Accepted(Entry):
+    """A child's held work was named in a merge, so it may land."""
+
+    child: str
 
 
 @dataclass(frozen=True)
@@ -194,6 +210,8 @@ _KINDS: dict[str, type[Entry]] = {
     "sent_back": SentBack,
     "refused": Refused,
     "held": Held,
+    "cleared": Cleared,
+    "accepted": Accepted,
     "landed": Landed,
     "delivered": Delivered,
     "taken_back": TakenBack,

@@ -7,7 +7,7 @@ It is apart from the transcript because other processes append to it too: `prune
 process finishes a merge that a crash cut off. So it is always read back from the file.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,8 @@ import anyio
 
 from coordinator import StorageError
 from coordinator.disk import append_line
-from subagents.merging.entries import Concluded, Entry, decode, encode
+from subagents.checks.holds import Hold
+from subagents.merging.entries import Cleared, Concluded, Entry, Held, decode, encode
 from subagents.merging.standing import Standing
 from subagents.state.roster import Roster
 
@@ -78,6 +79,11 @@ class Ledger(Standing):
         if self._tests:
             await self.append(Concluded())
 
+    async def set_holds(self, child: str, holds: Sequence[Hold]) -> None:
+        """Save why a child's work is held, in place of any earlier reasons."""
+        cleared = [Cleared(child)] if self.held.of(child) else []
+        await self.append(*cleared, *(Held(child, *hold) for hold in holds))
+
     def receipt(self, *entries: Entry, needs_all: bool = True) -> "Receipt":
         """Have the writer of the user's files append these entries, as part of its write."""
         from coordinator.vcs.writer import Receipt
@@ -92,9 +98,10 @@ class Ledger(Standing):
         """Give the roster's children their merge states, now and whenever those change."""
 
         def show(children: Collection[str]) -> None:
+            roster.set_holds({child: self.held.of(child) for child in children})
             roster.set_merge_states({child: self.state_of(child) for child in children})
 
-        show(self.children)
+        show([*self.children, *self.held.children])
         self.on_change.append(show)
 
 

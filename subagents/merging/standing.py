@@ -20,6 +20,7 @@ from subagents.merging.entries import (
     Tested,
     Work,
 )
+from subagents.merging.held_work import HeldWork
 from subagents.state.children import MergeState
 
 
@@ -82,6 +83,7 @@ class _ChildRecord:
 
 class Standing:
     def __init__(self) -> None:
+        self.held = HeldWork()
         self._entries: dict[str, Entry] = {}
         self._children: dict[str, _ChildRecord] = {}
         self._landings: dict[str, Landing] = {}
@@ -226,6 +228,9 @@ class Standing:
         if entry.id in self._entries:
             return ()
         self._entries[entry.id] = entry
+        return [*self.held.take(entry), *self._take(entry)]
+
+    def _take(self, entry: Entry) -> Collection[str]:
         match entry:
             case Saved():
                 self._take_saved(entry)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import TypedDict, Unpack, cast
 
 from coordinator.text import counted, one_line
-from coordinator.transcript.usage import format_cost
+from coordinator.transcript.usage import format_cost, format_dollars
+from subagents.checks.holds import describe_holds
 from subagents.reports.unmerged import merge_of
-from subagents.state.children import Batch, Evidence, Run, Subagent, Workflow
+from subagents.state.children import Batch, Child, Evidence, Run, Subagent, Workflow
 from subagents.state.entries import read_report
 
 _LISTED = 20
@@ -26,6 +27,8 @@ class Facts(TypedDict, total=False):
     cost: str
     check: str
     check_command: str
+    held: str
+    review_cost: str
     files_changed: str
     diffstat: str
     changes: str
@@ -73,6 +76,8 @@ def report_card(run: Run, limit: int) -> Card:
         cost=format_cost({**usage, "cost": cost}),
         check=run.check["status"] if run.check else "",
         check_command=one_line(run.check["command"], 200) if run.check else "",
+        held=describe_holds(run.subagent.holds) if isinstance(run.subagent, Child) else "",
+        review_cost=format_dollars(report["reviewCost"]) if "reviewCost" in report else "",
         left_failing=_listed(run.left_failing, " ; "),
         files_changed=_listed(_changed(evidence)),
         diffstat=evidence.get("diffstat", ""),

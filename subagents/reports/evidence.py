@@ -11,7 +11,7 @@ from coordinator.transcript.usage import sum_usage
 from coordinator.undo.checkpoints import CHANGED
 from subagents.reports.commands import left_failing
 from subagents.state.children import Child, Evidence, Report, Run, RunResult, Workflow
-from subagents.state.entries import CHECK_OUTPUTS, details_of, notes_read_in
+from subagents.state.entries import CHECK_OUTPUTS, LEFTOVERS, details_of, notes_read_in
 
 _POINTS_BACK = re.compile(
     r"\b(above|earlier|previous|already|as (noted|described|mentioned))", re.I
@@ -37,6 +37,8 @@ def build_report(run: Run, result: RunResult, entries: Sequence[Entry], late: Ev
         report["check"] = run.check
     if result.needs_no_change:
         report["needsNoChange"] = True
+    if run.subagent.review_cost:
+        report["reviewCost"] = run.subagent.review_cost
     if run.subagent.escalation:
         report["escalation"] = run.subagent.escalation
     if failing := left_failing(entries):
@@ -70,6 +72,11 @@ def _earlier_text(entries: Sequence[Entry], answer: str) -> str:
     return "\n\n".join(texts)
 
 
+def files_changed_in(run: Run, entries: Sequence[Entry]) -> list[str]:
+    """The files that the calls in these entries changed, from the working folder or absolute."""
+    return _evidence(run, entries, {})["changed"]
+
+
 def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
     turns = commands = 0
     arguments: dict[str, Json] = {}
@@ -93,6 +100,9 @@ def _evidence(run: Run, entries: Sequence[Entry], late: Evidence) -> Evidence:
         elif entry.get("customType") == CHECK_OUTPUTS:
             paths = one_line(", ".join(entry["data"]["paths"]), 500)
             flags.append(f"left out, since the check wrote it: {paths}")
+        elif entry.get("customType") == LEFTOVERS:
+            paths = one_line(", ".join(entry["data"]["paths"]), 500)
+            flags.append(f"left out, as a backup, a log or a link into its copy: {paths}")
         elif entry.get("customType") == CHANGED:
             overlapping = set(entry["data"]["overlapping"])
             for name in entry["data"]["files"]:

@@ -9,6 +9,7 @@ from coordinator.files import write_private
 from coordinator.text import counted, one_line
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.usage import format_cost, format_dollars, known_cost
+from subagents.checks.holds import describe_holds
 from subagents.checks.outcome import verdict_of
 from subagents.reports.cards import progress_of
 from subagents.state.children import (
@@ -27,7 +28,7 @@ _MOST_SHOWN = 50
 
 def result_line(member: Child) -> Json:
     """An item's line in a results file."""
-    line = {"item": member.whole_item, "id": member.id, "status": member.status, "report": None}
+    line: Json = {"item": member.whole_item, "id": member.id, "status": member.status, "report": None}
     evidence = Evidence()
     if member.run.settled:
         report = read_report(member.run)
@@ -35,6 +36,8 @@ def result_line(member: Child) -> Json:
         line["report"] = report["value"] if "value" in report else report["text"]
         if "error" in report:
             line["error"] = report["error"]
+    if member.spec.review:
+        line["review_cost"] = round(member.review_cost, 10)
     if member.spec.runner:
         line["cost_text"] = format_cost(member.usage)
     return line | {
@@ -43,6 +46,7 @@ def result_line(member: Child) -> Json:
         "files": evidence.get("changed", []),
         "commands_failed": evidence.get("failed", []),
         "merged": member.merge == "merged",
+        "held": [hold.text for hold in member.holds],
     }
 
 
@@ -51,6 +55,13 @@ def remarks_on(batch: Batch) -> list[str]:
     doubted = [m for m in batch.members if m.status == "done" and m.run.left_failing]
     lines = [f"{counted(len(doubted), 'item')} done with a command left failing:"] * bool(doubted)
     lines += [f"{_named(m)}: {m.run.left_failing[-1]}" for m in doubted[:_LISTED_FAILURES]]
+    held = [member for member in batch.members if member.holds and member.status == "done"]
+    if held:
+        lines.append(f"{counted(len(held), 'item')} held for a person to look at:")
+        lines += [f"{_named(m)}: {describe_holds(m.holds)}" for m in held[:_LISTED_FAILURES]]
+    if batch.spec.review:
+        reviews = format_dollars(sum(member.review_cost for member in batch.members))
+        lines.append(f"Reviews by {batch.spec.review}: {reviews} of the cost")
     if batch.spec.escalate:
         tried, done, cost = Counter[str](), Counter[str](), defaultdict[str, float](float)
         for member in batch.members:
@@ -59,7 +70,9 @@ def remarks_on(batch: Batch) -> list[str]:
                 cost[moved["first"]] += moved["spent"]
             tried[member.model] += 1
             done[member.model] += member.status == "done"
-            cost[member.model] += member.cost - (moved["spent"] if moved else 0)
+            cost[member.model] += (
+                member.cost - member.review_cost - (moved["spent"] if moved else 0)
+            )
         lines += [
             f"{m}: {done[m]} of {n} done, {format_dollars(cost[m])}" for m, n in tried.items()
         ]

@@ -1,7 +1,10 @@
 """Decides when a batch's first results show that its other items would only waste money."""
 
+from collections.abc import Sequence
+
 from coordinator.text import one_line
-from subagents.state.children import Batch, Run, RunResult, children_of
+from subagents.checks.holds import Hold, describe_holds
+from subagents.state.children import Batch, Child, Run, RunResult, children_of
 
 _FIRST_ITEMS = 8
 _WITHOUT_PROGRAM = 3
@@ -25,18 +28,24 @@ class FirstResults:
             self._watching = False
         elif len(self._causes) == _FIRST_ITEMS:
             self._watching = False
-            example = one_line(result.error, 500)
+            example = one_line(result.error or f"Held: {describe_holds(_holds_of(run))}", 500)
             return f"The first {_FIRST_ITEMS} items all went wrong in the same way. {example}"
         return None
 
 
 def _cause_of(run: Run, result: RunResult) -> str:
     """A text that is equal for items that went wrong in the same way, and empty for the others."""
+    if result.status == "done":
+        return " ".join(hold.reason for hold in _holds_of(run))
     if result.status != "failed":
         return ""
     if result.reason == "check_failed" and run.check:
         return run.check["reason"].partition(":")[0]  # without the names of files
     return result.reason or ""
+
+
+def _holds_of(run: Run) -> Sequence[Hold]:
+    return run.subagent.holds if isinstance(run.subagent, Child) else ()
 
 
 def fault_of_check(run: Run) -> str | None:

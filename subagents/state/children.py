@@ -9,6 +9,7 @@ from coordinator import Json, ThinkingLevel, Usage
 from coordinator.session.loop import LimitKind
 from coordinator.transcript.store import folder_of
 from coordinator.transcript.usage import empty_usage
+from subagents.checks.holds import Hold
 from subagents.checks.outcome import CheckOutcome
 from subagents.items.templates import Item, fill, task_for
 from subagents.state.spec import Spec
@@ -24,6 +25,9 @@ EndReason: TypeAlias = (
         "invalid_report",  # its answer does not match the schema
         "no_answer",
         "no_change",  # it had to change something, or to confirm that nothing needs to
+        "secret_added",
+        "review_vetoed",
+        "review_unclear",  # its reviewer neither approved nor vetoed
         "agent_error",  # its provider or its runner failed
         "host_error",  # something else failed, such as making its copy or saving its report
         "vetoed",  # an extension refused its start
@@ -120,6 +124,8 @@ class Report(TypedDict):
     needsNoChange: NotRequired[bool]
     """The child changed nothing, and confirmed that this is right."""
     escalation: NotRequired[Escalation]
+    reviewCost: NotRequired[float]
+    """The part of `usage` that its reviews cost, in US dollars."""
     evidence: Evidence
     usage: Usage
     """Of the child's whole life so far, its own children included."""
@@ -227,6 +233,8 @@ class _Identity:
     escalation: Escalation | None = None
     testing: Testing | None = None
     """The group of its work that the merge queue is dealing with."""
+    review_cost: float = 0.0
+    """The part of a child's cost that its reviews took."""
 
     @property
     def run(self) -> Run:
@@ -267,7 +275,7 @@ class _Identity:
     @property
     def checked(self) -> bool:
         """Its work counts only once the host has judged it."""
-        return bool(self.spec.check or self.spec.protect)
+        return bool(self.spec.check or self.spec.protect or self.spec.review)
 
     @property
     def thinking(self) -> ThinkingLevel:
@@ -303,6 +311,12 @@ class Child(_Identity):
     """Where its tools act, if not in its owner's folder."""
     merge: MergeState = "none"
     """What the ledger says of the changes in its private copy."""
+    holds: Sequence[Hold] = ()
+    """Why its work waits for a person, from the ledger."""
+
+    @property
+    def reviews_path(self) -> Path:
+        return self.folder / "reviews.jsonl"
 
     @property
     def whole_item(self) -> Item | None:

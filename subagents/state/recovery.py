@@ -9,7 +9,7 @@ from coordinator import SessionError, Transcript, Usage, custom_data
 from coordinator.session.metering import count_lost_request
 from coordinator.transcript.entries import read_last_entry, seconds_of
 from coordinator.transcript.store import holds_entries
-from coordinator.transcript.usage import sum_usage
+from coordinator.transcript.usage import empty_usage, sum_usage
 from subagents.state import entries
 from subagents.state.children import Child, Escalation, Report, Run, Subagent
 from subagents.state.entries import Access
@@ -98,7 +98,16 @@ class Recovery:
                     run.check = entries.details_of(entry)["check"]
             starts = [entry for entry in own if custom_data(entry, entries.RUN_START)]
             self.last_starts[run] = seconds_of(starts[-1])
-        return sum_usage([file.usage, self._usage_below(file)])
+        return sum_usage([file.usage, self._usage_below(file), self._read_reviews(subagent)])
+
+    def _read_reviews(self, subagent: Subagent) -> Usage:
+        if not isinstance(subagent, Child) or not holds_entries(subagent.reviews_path):
+            return empty_usage()
+        file = Transcript.load(subagent.reviews_path)
+        if self._access != "watch":
+            count_lost_request(file, save=self._access == "write")
+        subagent.review_cost = file.usage["cost"]["total"]
+        return file.usage
 
 
 def _apply(subagent: Subagent, report: Report) -> None:
@@ -108,6 +117,7 @@ def _apply(subagent: Subagent, report: Report) -> None:
             run.started, run.ended = report["started"], report["ended"]
             run.take_outcome(report)
     subagent.escalation = report.get("escalation")
+    subagent.review_cost = report.get("reviewCost", 0.0)
     if isinstance(subagent, Child) and report["run"] == subagent.run.number:
         pending = report.get("pending", ())
         subagent.inbox = [note for note in subagent.inbox if note["id"] in pending]

@@ -1,16 +1,17 @@
 """A session's children, derived from its transcript and theirs. Only this changes their state."""
 
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from coordinator import Entry, Transcript, custom_data
+from coordinator import Entry, Transcript, Usage, custom_data
 from coordinator.session.metering import count_lost_request
 from coordinator.text import one_line
 from coordinator.transcript.entries import seconds_of
 from coordinator.transcript.store import has_writer
 from coordinator.transcript.usage import add_usage, empty_usage
+from subagents.checks.holds import Hold
 from subagents.checks.outcome import CheckOutcome
 from subagents.state import entries
 from subagents.state.children import (
@@ -113,6 +114,10 @@ class Roster(SubagentRegistry):
             listener(usage)
         self._change(child.run)
 
+    def charge_review(self, child: Child, usage: Usage) -> None:
+        child.review_cost += usage["cost"]["total"]
+        self.charge(child, usage)
+
     def set_location(self, child: Child, location: str) -> None:
         child.location = location
         if child.run.unfinished:
@@ -131,6 +136,15 @@ class Roster(SubagentRegistry):
 
     def set_testing(self, subagent: Subagent, testing: Testing | None) -> None:
         subagent.testing = testing
+
+    def set_holds(self, holds: Mapping[str, Sequence[Hold]]) -> None:
+        """Take in why the ledger says that work is held, by each child's ID."""
+        for id, reasons in holds.items():
+            child = self.by_id.get(id)
+            if isinstance(child, Child) and child.holds != reasons:
+                child.holds = reasons
+                if child.run.settled:
+                    self._change(child.run)
 
     def set_vetted(self, subagent: Subagent) -> None:
         subagent.unvetted = None

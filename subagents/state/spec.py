@@ -34,6 +34,9 @@ class Spec:
     check: str | None = None
     """A command, in which an item is still to be filled in."""
     protect: tuple[str, ...] = ()
+    no_hold: bool = False
+    review: str | None = None
+    """The model that must approve its diff, as `provider/id` and perhaps `:thinking`."""
     must_change: bool = False
     """It fails if it changes nothing, unless it confirms that nothing needs to change."""
     escalate: str | None = None

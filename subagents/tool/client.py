@@ -56,7 +56,7 @@ class ProgramClient:
 
     async def start(self, request: StartRequest) -> Subagent:
         shown = {"action": "start", "wait": False, **request}
-        self.team.planner.approve(request.get("escalate"))
+        self.team.planner.approve(request)
         return await self._record(shown, lambda _: self.team.start(request), self._replies.queued)
 
     async def workflow(self, request: "WorkflowRequest", earlier: Subagent | None) -> Workflow:
@@ -84,7 +84,7 @@ class ProgramClient:
         shown |= options
         checked = parse_arguments(Arguments, shown).options
         limits, changes = limits_of(checked), changes_of(checked)
-        self.team.planner.approve(checked.get("escalate"))
+        self.team.planner.approve(checked)
         await self._record(
             shown,
             lambda _: self.team.send(subagent, task, limits=limits, changes=changes),

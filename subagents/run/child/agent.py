@@ -197,10 +197,16 @@ class ChildAgent:
         return self._owner.session.in_place and not spec.isolation and not confined
 
     async def _checked_answer(self, session: AgentSession) -> RunResult:
+        spec = self.child.spec
+        if spec.check and not (spec.isolation or spec.readonly or spec.no_hold):
+            from subagents.run.child.inspecting import note_shared_start
+
+            with self._limits.clock.paused():
+                await note_shared_start(self._service, self._owner, session)
         while True:
             result = await self._answer(session)
             await self._end_jobs(session)
-            if result.status != "done" or not (self.child.checked or self.child.spec.must_change):
+            if result.status != "done" or not (self.child.checked or spec.isolation):
                 return result
             from subagents.run.child.checker import Checker
 

@@ -123,14 +123,14 @@ class CheckInCopy:
             return []
         scratch, kind = self._child.folder / "trial", self._child.spec.isolation or "worktree"
         async with self._copies.workspace_on(tree, scratch, kind) as trial:
-            await _remove(trial, rewritten)
+            await remove_files(trial, rewritten)
             await update_index(trial, [], drop_deleted=True)
             await self._runner.run(trial)
             return await _those_that(trial, rewritten, '-e "$file"')
 
     async def _leave_out(self, paths: list[str]) -> None:
         if paths:
-            await _remove(self._workspace, paths)
+            await remove_files(self._workspace, paths)
             self._runner.session.transcript.append_custom(CHECK_OUTPUTS, {"paths": paths})
             self._service.warn_once(
                 f"The check writes {one_line(', '.join(paths), 200)}, which is left out of the work"
@@ -150,7 +150,7 @@ async def _shell(workspace: Workspace, command: str) -> str:
     return result.output
 
 
-async def _remove(workspace: Workspace, paths: Sequence[str]) -> None:
+async def remove_files(workspace: Workspace, paths: Sequence[str]) -> None:
     await _shell(workspace, f"printf '%s\\0' {shlex.join(paths)} | xargs -0 rm -f --")
 
 

@@ -9,7 +9,15 @@ from subagents.state.children import Child, Escalation, RunResult
 from subagents.state.entries import ESCALATED, INPUTS, NOTICE, notes_read_in
 
 _TOLD = 5000
-_MODELS_FAULT = ("check_failed", "gave_up", "invalid_report", "no_answer", "no_change")
+_MODELS_FAULT = (
+    "check_failed",
+    "gave_up",
+    "invalid_report",
+    "no_answer",
+    "no_change",
+    "secret_added",
+    "review_vetoed",
+)
 
 
 def is_due(child: Child, result: RunResult) -> bool:
@@ -33,7 +41,8 @@ def save(transcript: Transcript, child: Child, result: RunResult) -> Escalation:
     if later:
         notice += "\n\nThese instructions came after the task:\n" + "\n\n".join(later)
     assert child.spec.escalate
-    escalation = Escalation(first=child.model, model=child.spec.escalate, spent=child.cost)
+    spent = child.cost - child.review_cost
+    escalation = Escalation(first=child.model, model=child.spec.escalate, spent=spent)
     data = {"run": child.run.number, "escalation": escalation}
     transcript.move_to(None)
     transcript.append_custom(ESCALATED, data | {"notice": notice, "discards": discards})

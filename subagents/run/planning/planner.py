@@ -21,7 +21,7 @@ from subagents.state.entries import ASK
 from subagents.state.spec import Spec
 
 _MAX_NAME = 80
-_WORKED_OUT = ("agent", "model", "thinking", "tools", "check", "protect", "escalate")
+_WORKED_OUT = ("agent", "model", "thinking", "tools", "check", "protect", "escalate", "review")
 """The options for which the spec holds the planner's result, and not what the caller wrote."""
 _NO_CHECK = (
     "A check cannot run, since this system has no sandbox; the user can set "
@@ -74,6 +74,7 @@ class Planner:
         elif isinstance(caller, ModelCaller):  # a program would never answer
             spec = replace(spec, tools=(*spec.tools, ASK))
         plan = Plan(request["task"], spec, limits, items)
+        self._add_review(plan, request.get("review"))
         return self._with_needs(plan, model, "model" in request, request.get("escalate"))
 
     def revise(self, saved: Spec, changes: RetryOptions, items: list[Item] | None) -> Plan:
@@ -104,12 +105,15 @@ class Planner:
             raise UsageError("protect needs a private copy, which only a start can give")
         named = "model" in changes and model.ref != f"{saved.provider}/{saved.model}"
         plan = Plan("", spec, limits_of(role.options), None)
+        self._add_review(plan, changes.get("review"))
         return self._with_needs(plan, model, named, changes.get("escalate"))
 
-    def approve(self, name: str | None) -> None:
-        """The user's own command or program has named this model to escalate to."""
-        if model := self._named_model(name, _NO_ROLE)[0]:
-            self._consents.grant(Consent("model", model.ref))
+    def approve(self, options: RetryOptions) -> None:
+        """The user's own command or program has named these models to escalate to and to review."""
+        for name in (options.get("escalate"), options.get("review")):
+            model, _ = self._named_model(name, _NO_ROLE)
+            if model:
+                self._consents.grant(Consent("model", model.ref))
 
     @property
     def allows_commands(self) -> bool:
@@ -161,6 +165,23 @@ class Planner:
             raise UsageError(f"Role {role.name} protects files, so leave out {exceptions[0]}")
         return replace(spec, protect=(*of_role, *added))
 
+    def _add_review(self, plan: Plan, name: str | None) -> None:
+        """Choose the model that reviews. With "inherit" it is the child's, or for a runner ours."""
+        spec = plan.spec
+        if not name:
+            return
+        if not spec.isolation:
+            raise UsageError("review needs a private copy, which only a start can give")
+        model, level = self._named_model(name, _NO_ROLE)
+        if name == "inherit" and not spec.runner:
+            model = self._models.get(spec.provider, spec.model)
+        model = model or self._session.require_model()
+        self._models.require_key(model)
+        is_named = name != "inherit" and not self._service.settings.allow_expensive_models
+        if is_named and self._costs_more(model):
+            plan.expensive_models.append(model)
+        plan.spec = replace(spec, review=f"{model.ref}:{level}" if level else model.ref)
+
     def _with_needs(
         self, plan: Plan, model: Model, named_by_caller: bool, escalate: str | None
     ) -> Plan:
@@ -173,7 +194,7 @@ class Planner:
             thinking = stronger.clamp_thinking(level or plan.spec.thinking)
             plan.spec = replace(plan.spec, escalate=stronger.ref, escalate_thinking=thinking)
         if not settings.allow_expensive_models:
-            plan.expensive_models = list(filter(self._costs_more, named))
+            plan.expensive_models += filter(self._costs_more, named)
         if ("bash" in plan.spec.tools or plan.spec.check) and not settings.allow_unsandboxed:
             plan.unsandboxed = not self._service.host.machine.sandboxed
         return plan
@@ -243,7 +264,7 @@ class Planner:
         if spec.onto and spec.branch:
             raise UsageError("Give either branch, for a new one, or onto, for one that exists")
         spec = replace(spec, branch=spec.branch or spec.onto)
-        if (spec.merge_check or spec.branch) and not spec.isolation:
+        if (spec.merge_check or spec.branch or wanted.get("review")) and not spec.isolation:
             spec = replace(spec, isolation="worktree")
         if spec.isolation:
             self._service.workspaces.check(self._session, spec.isolation)

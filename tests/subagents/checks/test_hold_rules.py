@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
+from coordinator.redaction import Secrets
 from coordinator.vcs.git import init_git_folder, joined
 from coordinator.vcs.store import Store, blob_name
 from subagents.checks.changed_files import read_changes
 from subagents.checks.originals import originals_of
-from subagents.checks.rules import files_adding, holds_for, leftovers_among
+from subagents.checks.rules import files_adding_secrets, holds_for, leftovers_among
 
 
 class Processes:
@@ -107,7 +108,8 @@ async def test_leftovers_and_secrets_count_only_where_they_are_new(store):
     files = {path: (None, text) for path, text in (left | kept).items()}
     files = await changed(store, files | {"old.log": ("KEY", "KEY more")})
     assert leftovers_among(files, ["/copy"]) == sorted(left)
-    assert files_adding(["KEY"], files) == ["log.py"]
+    secrets = Secrets(lambda: ["KEY"], list, shortest=3)
+    assert await files_adding_secrets(secrets, files) == ["log.py"]
 
 
 async def test_existing_tests_and_configuration_are_put_back_but_new_cases_are_not(store):
