@@ -3,9 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+from subagents.checks.cases import case_names, edit_new_cases
 from subagents.checks.changed_files import ChangedFile
+from subagents.checks.file_kinds import is_test
 from subagents.checks.holds import Hold, HoldReason
 
 
@@ -100,6 +103,10 @@ _LANGUAGES = (
     _Markers(".swift", skip=(r"\bXCTSkip",), silence=(r"\bswiftlint:disable",)),
     _Markers(".sh .bash .bats", silence=(r"#\s*shellcheck +disable",)),
 )
+_CONDITIONAL_SKIP = re.compile(
+    r"\b(skipif|skipIf|skipUnless|importorskip)\((?!\s*(True|False|true|1|0)\b)"
+    r"|\bif .*[:{]\n.*\b([sS]kip\w*)\("
+)
 _BY_EXTENSION = {end: markers for markers in _LANGUAGES for end in markers.extensions.split()}
 _KINDS: dict[str, HoldReason] = {
     "skip": "skipped_tests",
@@ -110,12 +117,28 @@ _KINDS: dict[str, HoldReason] = {
 
 def added_markers(files: Sequence[ChangedFile]) -> list[Hold]:
     """The holds for markers of which the work has more than it had. So moving one is fine."""
+    files = _without_conditions_of_new_tests(files)
     paths: dict[HoldReason, set[str]] = {}
     for kind, reason in _KINDS.items():
         growth = {file.path: _growth(file, kind) for file in files}
         if sum(growth.values()) > 0:
             paths.setdefault(reason, set()).update(path for path in growth if growth[path] > 0)
     return [Hold(reason, sorted(found)) for reason, found in paths.items()]
+
+
+def _without_conditions_of_new_tests(files: Sequence[ChangedFile]) -> Sequence[ChangedFile]:
+    """A new test that runs only on some systems weakens nothing, unless it replaces an old one."""
+    tests = [file for file in files if is_test(file.path)]
+    before = {name for file in tests for name in case_names(file.old)}
+    if not before <= {name for file in tests for name in case_names(file.new)}:
+        return files
+    drop = partial(_CONDITIONAL_SKIP.sub, "")
+    edited = {
+        file.path: drop(file.new) if file.change.adds else edit_new_cases(file.old, file.new, drop)
+        for file in tests
+        if case_names(file.new) - before
+    }
+    return [file._replace(new=edited.get(file.path, file.new)) for file in files]
 
 
 def _growth(file: ChangedFile, kind: str) -> int:

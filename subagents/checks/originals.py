@@ -9,23 +9,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coordinator.vcs.store import Change, Store, Version
+from subagents.checks.cases import only_adds_cases
 from subagents.checks.changed_files import ChangedFile
 from subagents.checks.file_kinds import changes_configuration, is_run_by, is_test
 
 _RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub )?mod \w+ \{$.*?^\}$")
-_TEST_CASE = re.compile(
-    r"""(?mx)
-    ^(?P<indent>[ \t]*)
-    (?:(?:@|\#\[).*\n(?P=indent))*  # its decorators or attributes
-    (?P<name>
-        (?:async[ ])?def[ ]test\w*\( | func[ ]Test(?!Main)\w*\( | (?:it|test)\(['"`].*?['"`],
-        | \#\[test\]\s+fn[ ]\w+\(
-    ).*\n
-    (?:(?P=indent)[ \t].*\n | [ \t]*\n)*  # its body
-    (?:(?P=indent)[})]+;?[ \t]*\n)?
-    """
-)
-_IMPORT = re.compile(r"(?m)^(?:from \S+ )?import (?P<name>[\w, {}]+?)(?: from .*)?\n")
 
 
 class Originals(NamedTuple):
@@ -63,7 +51,8 @@ async def originals_of(
             if is_test(file.path):
                 originals.new_tests.append(undone)
         elif is_test(file.path) or is_run_by(file.path, commands):
-            if not _only_adds_cases(file.old, file.new):
+            # A check may demand the new cases, as a coverage threshold does.
+            if not only_adds_cases(file.old, file.new):
                 originals.put_back.append(undone)
         elif file.path.endswith(".rs") and not file.change.deletes:
             restored = _with_original_rust_tests(file)
@@ -73,27 +62,6 @@ async def originals_of(
     return originals
 
 
-def _only_adds_cases(old: str, new: str) -> bool:
-    """Whether all that is new is whole test cases, and imports of names that the file did not use.
-
-    Such a file is kept, since a check may demand the new cases, as a coverage threshold does.
-    """
-    old_words = set(re.findall(r"\w+", old))
-
-    def drop_new_case(case: re.Match[str]) -> str:
-        return case[0] if case["name"] in old else ""
-
-    def drop_new_import(line: re.Match[str]) -> str:
-        return "" if old_words.isdisjoint(re.findall(r"\w+", line["name"])) else line[0]
-
-    rest = _IMPORT.sub(drop_new_import, _TEST_CASE.sub(drop_new_case, new + "\n"))
-    return rest != new + "\n" and _filled_lines(rest) == _filled_lines(old)
-
-
-def _filled_lines(text: str) -> list[str]:
-    return [line for line in text.splitlines() if line.strip()]
-
-
 def _with_original_rust_tests(file: ChangedFile) -> str | None:
     """The new code with the old test modules, which Rust keeps in the same file.
 
@@ -101,6 +69,6 @@ def _with_original_rust_tests(file: ChangedFile) -> str | None:
     """
     old = "\n".join(_RUST_TESTS.findall(file.old))
     new = "\n".join(_RUST_TESTS.findall(file.new))
-    if not old or old == new or _only_adds_cases(old, new):
+    if not old or old == new or only_adds_cases(old, new):
         return None
     return f"{_RUST_TESTS.sub('', file.new)}\n{old}\n"

@@ -22,6 +22,9 @@ def add_parser(commands: Commands) -> None:
         add = parser.add_argument
         if name == "undo":
             add("id", nargs="?", metavar="ID", help="default: the last merge")
+        elif name == "merge":
+            add("id", nargs="?", metavar="ID", help="its short ID, full ID or name")
+            add("--held", action="store_true", help="accept all held work; the ID is then optional")
         else:
             add("id", metavar="ID", help="its short ID, full ID or name")
         add("--session", metavar="PATH|ID", help="default: this folder's latest")

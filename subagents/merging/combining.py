@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from coordinator.vcs.git import joined
 from coordinator.vcs.paths import is_forbidden
@@ -14,11 +14,15 @@ Candidates: TypeAlias = Mapping[str, Sequence[Work]]
 """What is to be merged, under any key. Each has what a child built on, and then its own work."""
 
 
+HeldCause: TypeAlias = Literal["held", "newly_held", "on_held"]
+"""`newly_held` work goes back to its child once. `on_held` work builds on another's held work."""
+
+
 class MergeRefusal(NamedTuple):
-    cause: RefusalCause | ApprovalReason
+    cause: RefusalCause | ApprovalReason | HeldCause
     paths: list[str]
     detail: str = ""
-    """How the check failed: one line, and then the end of its output."""
+    """How the check failed: one line, and then the end of its output. Or why it is held."""
 
 
 Vet: TypeAlias = Callable[[list[Change]], Awaitable[MergeRefusal | None]]

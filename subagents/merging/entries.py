@@ -13,7 +13,7 @@ from subagents.checks.holds import HoldReason
 from subagents.checks.outcome import CheckOutcome
 
 RefusalCause: TypeAlias = Literal[
-    "conflict", "markers", "check", "ignored", "forbidden", "filtered", "unseen"
+    "conflict", "markers", "check", "ignored", "forbidden", "filtered", "unseen", "secret"
 ]
 ApprovalReason: TypeAlias = Literal["configuration", "uncommitted"]
 

@@ -13,6 +13,7 @@ from subagents.merging.groups import Group
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.own_checks import OwnChecks
 from subagents.merging.saved_work import SavedWork
+from subagents.merging.screening import Screening
 from subagents.merging.selecting import Selection
 from subagents.merging.targets import Applied, Target
 from subagents.merging.trials import NoVerdict, Trials
@@ -32,6 +33,7 @@ class Lander:
         target: Target,
         trials: Trials,
         checks: MergeChecks | None,
+        screening: Screening,
         folder: str,
         command: str,
     ) -> None:
@@ -42,6 +44,7 @@ class Lander:
         self._roster = roster
         self._trials = trials
         self._checks = checks
+        self._screening = screening
         self._folder = folder
         self._command = command
 
@@ -73,7 +76,7 @@ class Lander:
             versions = {key: (key, works[-1].tree) for key, works in candidates.items()}
             refused = {key: culprits[each] for key, each in versions.items() if each in culprits}
             others = {key: works for key, works in candidates.items() if key not in refused}
-            combination, problem = await self.select(others, start, approved, earlier_checks)
+            combination, problem = await self._screened(others, start, approved, earlier_checks)
             refused |= combination.refused
             culprits |= {versions[key]: why for key, why in refused.items() if why.cause == "check"}
 
@@ -97,6 +100,29 @@ class Lander:
             f"Nothing was merged: {moved} changed during the merge {_ATTEMPTS} times in a row, "
             "or cannot be read. Merge again once it rests"
         )
+
+    async def _screened(
+        self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str]
+    ) -> tuple[Combination, str]:
+        """As `select`, but it also refuses the work that is held or adds a secret."""
+        checks = self._checks or MergeChecks()
+        combine = partial(self.target.combine, approved=approved, start=start)
+
+        async def failure_of(others: Candidates) -> str | None:
+            group = Group(others, start, combine)
+            selection = Selection(group, self._trials, checks, self._folder, on_tip=False)
+            return await selection.failure_of(await group.combined(group.keys))
+
+        refused = await self._screening.refusals(candidates, checks.templates)
+        while True:
+            rest = {key: works for key, works in candidates.items() if key not in refused}
+            combination, problem = await self.select(rest, start, approved, earlier)
+            passed = {} if problem else {key: rest[key] for key in combination.accepted}
+            weakening = await self._screening.weakening(passed, checks.templates, failure_of)
+            refused |= combination.refused | weakening
+            if not weakening:
+                combination.refused = refused
+                return combination, problem
 
     async def select(
         self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str] = ()
@@ -127,10 +153,13 @@ class Lander:
             return await group.combined(group.keys), str(problem)
 
     async def note_refusals(self, refused: dict[str, MergeRefusal]) -> None:
-        await self._ledger.append(*(_entry_for(child, why) for child, why in refused.items()))
+        entries = (_entry_for(child, why) for child, why in refused.items())
+        await self._ledger.append(*filter(None, entries))
 
 
-def _entry_for(child: str, refusal: MergeRefusal) -> Entry:
+def _entry_for(child: str, refusal: MergeRefusal) -> Entry | None:
+    if refusal.cause == "held" or refusal.cause == "newly_held" or refusal.cause == "on_held":
+        return None  # the ledger has the reasons already
     if refusal.cause == "configuration" or refusal.cause == "uncommitted":
         return Held(child, refusal.cause, refusal.paths)
     return Refused(child, refusal.cause, refusal.paths, refusal.detail)

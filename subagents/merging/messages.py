@@ -15,7 +15,7 @@ from subagents.state.children import Child, Subagent, children_of
 Skipped: TypeAlias = Literal["not_done", "merged", "discarded", "only_ignored", "unchanged"]
 """Why a merge had nothing to bring of a child."""
 
-CHILD_CAN_FIX = frozenset({"conflict", "markers", "check"})
+CHILD_CAN_FIX = frozenset({"conflict", "markers", "check", "newly_held"})
 _OUTPUT_LINES = 12
 _AGAIN = "then give your complete report on the whole task again."
 _SKIPPED: dict[Skipped, str] = {
@@ -34,13 +34,21 @@ _REFUSALS = {
     "commits are made without filters.",
     "unseen": "it writes {paths} in a submodule, or over files that this partial clone has not "
     "fetched, and a branch cannot take that.",
+    "secret": "it adds one of the user's secrets to {paths}.",
+    "held": "it is held, since it {failure}.",
+    "newly_held": "it is held, since it {failure}.",
+    "on_held": "it builds on the work of {failure}, which is held.",
     "forbidden": "a merge never writes {paths}.",
     "configuration": "it changes hooks, agent configuration or a denied path ({paths}), which the "
     "user has not approved.",
     "uncommitted": "it deletes or reverts the user's uncommitted work in {paths}, which the user "
     "has not approved.",
 }
+_TOOL_ACCEPT = " If its diff is right for the task, merge {id} by that ID to accept it."
 _TOOL_ADVICE = {
+    "held": _TOOL_ACCEPT,
+    "newly_held": _TOOL_ACCEPT,
+    "secret": " Resume {id} to take that out.",
     "conflict": " Resume {id}: its copy is brought up to date and it is asked to resolve them. "
     "Then merge it again.",
     "markers": " Resume {id} to resolve them.",
@@ -54,7 +62,11 @@ _TOOL_ADVICE = {
 }
 _MEND = " Run `subagents retry {id} 'WHAT TO DO'`, then `subagents merge {id}`."
 _TAKE_OUT = " See `subagents diff {id}`; `subagents retry {id} 'WHAT TO DO'` can take that out."
+_ACCEPT = " See `subagents diff {id}`; `subagents merge {id}` accepts it."
 _SHELL_ADVICE = {
+    "held": _ACCEPT,
+    "newly_held": _ACCEPT,
+    "secret": _TAKE_OUT,
     "conflict": _MEND,
     "markers": _MEND,
     "check": _MEND,

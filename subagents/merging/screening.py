@@ -1,7 +1,7 @@
 """The merge queue's last look at work: it must add no secret, and not weaken a merge check.
 
 Most work was judged when its child answered. But a merge check runs only here, it may be given
-after the children have ended, and a merge by name can bring the work of a child that never answered.
+after the children have ended, and a merge by name can bring work that its child never finished.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -155,7 +155,9 @@ class Screening:
                 if work.is_empty or not (holds or work.child in found):
                     continue
                 if work.child == owner:
-                    refused[key] = found.get(owner) or MergeRefusal("held", [], describe_holds(holds))
+                    refused[key] = found.get(owner) or MergeRefusal(
+                        "held", [], describe_holds(holds)
+                    )
                 elif holds:
                     refused[key] = MergeRefusal("on_held", [], self._child_of(work).short_id)
                 else:

@@ -75,6 +75,14 @@ class Selection:
             combination.refused[key] = _refusal(failure, findings)
         return combination
 
+    async def failure_of(self, combination: Combination) -> str | None:
+        """How any combination on the group's start fails the checks. None if it passes."""
+        try:
+            failure = await self._full_failure(combination)
+        except NoVerdict as problem:
+            return str(problem)
+        return describe_failure(failure.outcome) if failure else None
+
     async def _full_failure(self, combination: Combination) -> _Failure | None:
         for template in self._checks.templates if combination.works else ():
             failure = await self._failure(template, full_command(template), combination.after)

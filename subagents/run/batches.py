@@ -28,7 +28,12 @@ _MOST_SHOWN = 50
 
 def result_line(member: Child) -> Json:
     """An item's line in a results file."""
-    line: Json = {"item": member.whole_item, "id": member.id, "status": member.status, "report": None}
+    line: Json = {
+        "item": member.whole_item,
+        "id": member.id,
+        "status": member.status,
+        "report": None,
+    }
     evidence = Evidence()
     if member.run.settled:
         report = read_report(member.run)
@@ -45,9 +50,13 @@ def result_line(member: Child) -> Json:
         "check": verdict_of(member.run.check),
         "files": evidence.get("changed", []),
         "commands_failed": evidence.get("failed", []),
-        "merged": member.merge == "merged",
-        "held": [hold.text for hold in member.holds],
+        **merge_fields(member),
     }
+
+
+def merge_fields(member: Child) -> Json:
+    """The fields of a result line that come from the ledger, and so can change later."""
+    return {"merged": member.merge == "merged", "held": [hold.text for hold in member.holds]}
 
 
 def remarks_on(batch: Batch) -> list[str]:
@@ -141,6 +150,8 @@ def _shown(member: Child, line: Json) -> str:
     """Indented, so that no report can pass for another item's line."""
     text = line["report"] if isinstance(line["report"], str) else dumps(line["report"]).decode()
     facts = ["done", "check passed"] if line["check"] else ["done"]
+    if line["held"]:
+        facts.append("held")
     if line["files"]:
         facts.append(f"changed {one_line(', '.join(line['files']), 300)}")
     return "\n    ".join([f"{_named(member)}: {', '.join(facts)}", *text.splitlines()])

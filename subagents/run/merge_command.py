@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from coordinator import AgentSession
 from coordinator.text import one_line, printable
+from subagents.checks.holds import explain_holds
 from subagents.isolation.lifecycle import Copies
 from subagents.merging import messages
 from subagents.merging.branch_target import BranchTarget
@@ -18,6 +19,7 @@ from subagents.merging.landing import Lander
 from subagents.merging.ledger import Ledger
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.results import MergeResult
+from subagents.merging.screening import Screening
 from subagents.merging.targets import Destination, Target
 from subagents.merging.trials import Trials
 from subagents.run.merge_checks import run_checks_on
@@ -55,6 +57,7 @@ class MergeCommand:
         self._roster = roster
         self._ledger = ledger
         self._run_again = run_again
+        self._screening = Screening(self.saved_work, roster, service.host.secrets, copies.from_top)
         self._lines: list[str] = []
         self._merged: list[Child] = []
         self._resumed: list[Child] = []
@@ -83,7 +86,9 @@ class MergeCommand:
 
     def lander(self, target: Target, trials: Trials, checks: MergeChecks | None) -> Lander:
         folder = self.copies.working_folder
-        return Lander(self.saved_work, self._roster, target, trials, checks, folder, self.id)
+        return Lander(
+            self.saved_work, self._roster, target, trials, checks, self._screening, folder, self.id
+        )
 
     async def send_back(self, child: Child, refusal: MergeRefusal) -> bool:
         """Have a child fix its refused work. Returns whether it finished."""
@@ -103,7 +108,9 @@ class MergeCommand:
             self.say(f"Resume {child.short_id} to have it mended, then merge it again.")
             return False
         self.say(f"Sent {child.label} back, on the new files.")
-        await self._run_again(child, messages.task_after(refusal), self.request.limits or Limits())
+        is_held = refusal.cause == "newly_held"
+        task = explain_holds(child.holds) if is_held else messages.task_after(refusal)
+        await self._run_again(child, task, self.request.limits or Limits())
         self._resumed.append(child)
         if child.status != "done":
             self.say(f"{child.label} is {child.status}: {one_line(child.run.activity, 300)}")

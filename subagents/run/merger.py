@@ -14,6 +14,7 @@ from coordinator.text import one_line, printable
 from subagents.isolation.lifecycle import Copies
 from subagents.merging import messages
 from subagents.merging.approvals import Approved
+from subagents.merging.entries import Accepted
 from subagents.merging.ledger import Ledger
 from subagents.merging.messages import MergeOutcome, Skipped
 from subagents.merging.notices import listed
@@ -78,9 +79,14 @@ class Merger:
     ) -> MergeResult:
         """Land a child's or a batch's work in the user's files, or on its branch."""
         require_settled(subagent)
+        accepted = await self._accept_held(subagent, command.request)
+        if command.request.held == "all":
+            if not accepted:
+                raise UsageError(f"{subagent.label} has no held work that waits for you")
+            leave_out = set(children_of(subagent)).difference(accepted)
         try:
             if isinstance(subagent, Workflow):
-                await self._merge_each(subagent, command)
+                await self._merge_each(subagent, command, leave_out)
             else:
                 await self._merge(subagent, command, set(leave_out), ends_job=ends_job)
         except CoordinatorError:
@@ -91,6 +97,19 @@ class Merger:
         if command.changed:
             self._say_how_to_undo(subagent, command)
         return command.result(summary)
+
+    async def _accept_held(self, subagent: Subagent, request: MergeRequest) -> list[Child]:
+        """Note which held work the request accepts, and return its children."""
+        held, accepted = self._ledger.held, []
+        if request.held == "all":
+            waiting = [c for c in children_of(subagent) if c.unmerged and c.status == "done"]
+            wanted = [child for child in waiting if not held.was_taken_back(child.id)]
+            # Some may have been accepted before, by a merge that did not get to its end.
+            accepted = [child for child in wanted if child.holds or held.is_accepted(child.id)]
+        elif request.held == "named" and isinstance(subagent, Child) and subagent.holds:
+            accepted = [subagent]
+        await self._ledger.append(*(Accepted(child.id) for child in accepted))
+        return accepted
 
     def _say_how_to_undo(self, subagent: Subagent, command: MergeCommand) -> None:
         options = self._service.host.options
@@ -112,9 +131,11 @@ class Merger:
         earlier = [self._roster.by_id[id] for id in dict.fromkeys(landed[::-1]) if id not in own]
         return earlier if earlier and own.isdisjoint(landed) else [subagent, *earlier]
 
-    async def _merge_each(self, workflow: Workflow, command: MergeCommand) -> None:
+    async def _merge_each(
+        self, workflow: Workflow, command: MergeCommand, leave_out: Collection[Child]
+    ) -> None:
         """Merge a workflow's children one by one, since each has its own checks and target."""
-        waiting = [member for member in workflow.members if member.unmerged]
+        waiting = [m for m in workflow.members if m.unmerged and m not in leave_out]
         left = unmerged_line([member for member in waiting if member.status != "done"])
         for member in [member for member in waiting if member.status == "done"]:
             try:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
@@ -27,6 +27,8 @@ class MergeRequest(NamedTuple):
     tell: Callable[[str], None] | None = None
     """Gets each line of the outcome as soon as it is known, for a person at a shell."""
     no_new_failures: bool = False
+    held: Literal["named", "all", "none"] = "named"
+    """The held work that it accepts: that of a child which it names, or a batch's, or none."""
 
 
 class HasOptions(BaseModel):

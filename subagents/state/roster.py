@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from coordinator import Entry, Transcript, Usage, custom_data
+from coordinator import Entry, Transcript, custom_data
 from coordinator.session.metering import count_lost_request
 from coordinator.text import one_line
 from coordinator.transcript.entries import seconds_of
@@ -114,9 +114,10 @@ class Roster(SubagentRegistry):
             listener(usage)
         self._change(child.run)
 
-    def charge_review(self, child: Child, usage: Usage) -> None:
-        child.review_cost += usage["cost"]["total"]
+    def charge_review(self, child: Child, usage: object) -> None:
+        before = child.cost
         self.charge(child, usage)
+        child.review_cost += child.cost - before
 
     def set_location(self, child: Child, location: str) -> None:
         child.location = location

@@ -14,7 +14,7 @@ from coordinator.tools.workspace import CommandResult, ShellCommand
 from coordinator.transcript.usage import known_cost
 from subagents.options import StartRequest
 from subagents.run.planning.planner import Plan
-from subagents.run.request import limits_of, refuse_empty
+from subagents.run.request import MergeRequest, limits_of, refuse_empty
 from subagents.run.service import TOOL
 from subagents.run.team import Team
 from subagents.state import anchors
@@ -132,7 +132,7 @@ class Calls:
             if function == "shell":
                 result: Any = await self._shell(key, **arguments)
             elif function == "merge":
-                result = await self._merge(key, self._member(arguments))
+                result = await self._merge(key, self._member(arguments), held="held" in arguments)
             else:
                 member, result = self._member(arguments), None
                 await self._vet(key, TOOL, {"action": function, "id": member.id})
@@ -143,12 +143,15 @@ class Calls:
             self.journal.save_result(key, result)
         return result
 
-    async def _merge(self, key: str, member: Child) -> Json:
+    async def _merge(self, key: str, member: Child, *, held: bool) -> Json:
+        request = MergeRequest(held="named" if held else "none")
         try:
             await self._vet(key, TOOL, {"action": "merge", "id": member.id})
             while True:
                 await self._let_mend(member)
-                result = await self.team.merge(member)
+                result = await self.team.merge(member, request)
+                if held and result.refused and member.holds:  # only the merge check showed it
+                    result = await self.team.merge(member, request)
                 if member.run.settled:  # the user's typing ends the core's wait for it
                     break
         except UsageError as error:
@@ -245,6 +248,7 @@ def result_of(member: Child) -> Json:
         "error": report.get("error", ""),
         "cost": (cost := known_cost(report["usage"])) and round(cost, 10),
         "files": report["evidence"].get("changed", []),
+        "held": [hold.text for hold in member.holds],
     }
 
 

@@ -29,6 +29,7 @@ class Result:
     error: str  # empty if done
     cost: Any  # USD, or None if a runner has reported none
     files: list[str]  # those that it changed
+    held: list[str]  # how it weakened its check; merge then needs held=True
 
 class Merge:
     ok: bool
@@ -40,7 +41,7 @@ class Output:
     text: str  # stdout and stderr
 
 async def run(task: str, schema: dict[str, Any] | None = None, *, OPTIONS) -> Result: ...
-async def merge(child: Result) -> Merge: ...
+async def merge(child: Result, held: bool = False) -> Merge: ...
 async def diff(child: Result) -> str: ...
 async def discard(child: Result) -> None: ...
 async def shell(command: str, timeout: float = 120) -> Output: ...
@@ -63,6 +64,7 @@ class Result:
     error: str
     cost: object
     files: list
+    held: list
 
 @_dataclass
 class Merge:
@@ -76,10 +78,11 @@ class Output:
     text: str
 
 async def run(task, schema=None, **options):
-    return Result(**await _ask("run", {"task": task, "schema": schema, **options}))
+    return Result(**{"held": [], **await _ask("run", {"task": task, "schema": schema, **options})})
 
-async def merge(child):
-    return Merge(**await _ask("merge", {"id": child.id}))
+async def merge(child, held=False):
+    arguments = {"id": child.id, "held": True} if held else {"id": child.id}
+    return Merge(**await _ask("merge", arguments))
 
 async def diff(child):
     return await _ask("diff", {"id": child.id})

@@ -21,7 +21,7 @@ from subagents.run.request import MergeRequest
 from subagents.settings import SubagentSettings
 from subagents.state.children import Batch, Subagent, children_of, is_isolated
 from subagents.state.entries import NOTICE, read_report
-from subagents.state.roster import saved_roster
+from subagents.state.roster import Roster, saved_roster
 from subagents.tool.client import ProgramClient, with_subagent_tool
 
 
@@ -45,6 +45,8 @@ async def diff(args: argparse.Namespace) -> int:
 
 
 async def change(args: argparse.Namespace) -> int:
+    if args.command == "merge" and not args.id and not args.held:
+        raise UsageError("Give the ID of what to merge, or --held")
     options = options_from(args, os.environ)
     # Here they name what the retried child gets, and not the session's own model.
     own = replace(options, model=None, thinking=None) if args.command == "retry" else options
@@ -63,6 +65,8 @@ async def change(args: argparse.Namespace) -> int:
                 raise UsageError(f"That session worked in {cwd}; run this there")
             roster = client.team.roster
             subagent = roster.find(args.id) if args.id else None
+            if args.command == "merge" and not subagent:
+                subagent = _with_held_work(roster)
             batch = next(iter(roster), None)
             keeps_output = out and out.parent.is_dir() and isinstance(batch, Batch)
             output = None
@@ -79,6 +83,14 @@ async def change(args: argparse.Namespace) -> int:
     return 0 if succeeded else 1
 
 
+def _with_held_work(roster: Roster) -> Subagent:
+    """The latest job, batch or child that has held work to merge."""
+    for started in reversed(roster.started):
+        if any(child.holds and child.unmerged for child in children_of(started)):
+            return started
+    raise UsageError("This session has no held work; give --session for another one")
+
+
 async def _act(
     args: argparse.Namespace, client: ProgramClient, subagent: Subagent | None, job: Job | None
 ) -> tuple[str, bool]:
@@ -92,6 +104,8 @@ async def _act(
         check = args.merge_check or (job.merge_check if job else None)
         tolerant = args.no_new_failures or bool(job and job.flags.get("no_new_failures"))
         request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
+        if args.held:
+            request = request._replace(held="all")
         result = await client.merge(subagent, request)
         return result.text, not result.refused
     write_out(text)

@@ -13,7 +13,7 @@ from coordinator import Json, StorageError, UsageError
 from coordinator.files import atomic_write
 from coordinator.transcript.codec import dumps, loads
 from coordinator.vcs.authors import writing_output
-from subagents.run.batches import result_line
+from subagents.run.batches import merge_fields, result_line
 from subagents.state.children import Child
 
 _LINE_START = b'{"item":'
@@ -41,19 +41,21 @@ def _without_links(path: str, flags: int) -> int:
 
 def _still_holds(result: Json, member: Child) -> bool:
     done = result.get("status") == member.status == "done"
-    done = done and result.get("merged", False) == (member.merge == "merged")
+    saved = {"merged": result.get("merged", False), "held": result.get("held", [])}
+    done = done and saved == merge_fields(member)
     return done and (len(member.runs) == 1 or result == result_line(member))
 
 
 def update_merged(home: Path, path: Path, members: Sequence[Child]) -> None:
-    """Make each line of an existing file say whether its item is merged. It adds no line."""
-    merged = {member.id: member.merge == "merged" for member in members}
+    """Make each line that the file has say whether its item is merged or held."""
+    merged = {member.id: merge_fields(member) for member in members}
 
     def updated(line: bytes) -> bytes:
         with contextlib.suppress(ValueError, LookupError, TypeError):  # `ResultsFile` reports it
             result = loads(line)
-            if result["merged"] != merged[result["id"]]:
-                return dumps(result | {"merged": merged[result["id"]]}) + b"\n"
+            fields = merged[result["id"]]
+            if (result["merged"], result.get("held", [])) != (fields["merged"], fields["held"]):
+                return dumps(result | fields) + b"\n"
         return line
 
     try:

@@ -271,5 +271,11 @@ class _JobRun:
         waiting = batch.spec.isolation and not self._merges and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
-        if unmerged:
-            notify(f"Not merged: {counted(unmerged, 'item')}. Add -c to try again.")
+        held = sum(bool(m.holds) and m.unmerged and m.status == "done" for m in batch.members)
+        if unmerged > held:
+            notify(f"Not merged: {counted(unmerged - held, 'item')}. Add -c to try again.")
+        if held:
+            notify(
+                f"Held: {counted(held, 'item')}. Read each with `subagents diff ID`. Then "
+                "`subagents merge ID` accepts one, and `subagents merge --held` all."
+            )

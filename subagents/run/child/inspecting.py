@@ -79,7 +79,7 @@ class WorkInspector:
     async def leave_out_leftovers(self) -> None:
         """Remove backup files, logs and links into the copy, unless they were asked for."""
         child, workspace = self._child, self._session.workspace
-        folder = self._copies.from_top(".")
+        folder = self._copies.working_folder
         top = os.path.normpath(os.path.join(workspace.root, os.path.relpath(".", folder)))
         found = rules.leftovers_among(self.files, [top, str(self._service.host.home)])
         asked = "\n".join([child.task, child.run.task])

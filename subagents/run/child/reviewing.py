@@ -14,7 +14,7 @@ import anyio
 from coordinator import AgentSession, Entry, Event, Outcome, Transcript, Workspace
 from coordinator.session.loop import LimitKind
 from coordinator.transcript.messages import user_message
-from coordinator.transcript.usage import is_usage, usage_of
+from coordinator.transcript.usage import usage_of
 from subagents.run.planning.toolset import permitted
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child
@@ -118,7 +118,7 @@ class Reviewer:
 
     def _on_entry(self, entry: Entry) -> None:
         usage = usage_of(entry)
-        if is_usage(usage):
+        if usage:
             self._roster.charge_review(self._child, usage)
 
 

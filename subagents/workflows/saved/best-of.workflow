@@ -10,10 +10,10 @@ count = int(args[2]) if len(args) == 3 else 3
 attempts = await asyncio.gather(
     *[run(task, isolation="worktree", check=check, name=f"attempt-{n + 1}") for n in range(count)]
 )
-passed = [attempt for attempt in attempts if attempt.status == "done" and attempt.files]
+passed = [each for each in attempts if each.status == "done" and each.files and not each.held]
 progress(f"{len(passed)} of {count} attempts passed")
 if not passed:
-    causes = [f"{attempt.id}: {attempt.error or 'it changed nothing'}" for attempt in attempts]
+    causes = [f"{a.id}: {a.error or '; '.join(a.held) or 'it changed nothing'}" for a in attempts]
     raise ValueError("\n".join(["No attempt passed.", *causes]))
 
 best, reason = passed[0], "No other attempt passed with other changes."

@@ -80,6 +80,18 @@ async def test_a_marker_may_move_but_not_grow_to_cover_its_file(store):
     assert reasons(await changed(store, widened)) == {"silenced_checker": ["a.py"]}
 
 
+async def test_only_a_new_test_may_have_a_condition(store):
+    old, new = "def test_a():\n    pass\n", "def test_b(\n    x,\n):\n    pass\n"
+    condition = "@pytest.mark.skipif(\n    WINDOWS, reason=''\n)\n"
+    for text, is_held in (
+        (old + condition + new, False),
+        (old + condition.replace("WINDOWS", "True") + new, True),
+        (condition + old + new, True),
+        (condition + new, True),
+    ):
+        assert bool(reasons(await changed(store, {"test_x.py": (old, text)}))) == is_held, text
+
+
 async def test_an_item_may_be_moved_or_rewritten_but_not_deleted(store):
     def code(word, count=20):
         return "".join(f"{word}({n})\n" for n in range(count))
