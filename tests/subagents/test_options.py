@@ -84,6 +84,8 @@ async def test_the_tool_and_mcp_list_what_their_callers_may_set(place):
             (tool,) = (await client.list_tools()).tools
     assert OPTIONS.keys() & tool.input_schema["properties"].keys() == set(set_by(By.MCP))
     assert OPTIONS.keys() - of_tool == {
+        "review",
+        "no_hold",
         "protect",
         "escalate",
         "merge_check",

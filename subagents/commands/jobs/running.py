@@ -203,7 +203,8 @@ class _JobRun:
         if revised == spec:
             return {}
         self._client.team.service.require_key(revised)
-        if done and (revised.check, revised.protect) != (spec.check, spec.protect):
+        judges = (revised.check, revised.protect, revised.review)
+        if done and judges != (spec.check, spec.protect, spec.review):
             self._host.ui.notify(f"Done before, and not checked again: {counted(done, 'item')}.")
         return changes
 
