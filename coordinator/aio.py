@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import math
 import os
+import stat
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from coordinator.errors import UsageError
@@ -87,9 +89,14 @@ class PausableTimeout:
 
 async def read_chunks(descriptor: int) -> AsyncIterator[bytes]:
     """Read a pipe or a file to its end, and stay cancellable meanwhile."""
+    # A plain file never blocks. At its end, macOS's kqueue would never call it readable.
+    is_plain_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
     while True:
-        with contextlib.suppress(OSError):  # a plain file cannot be polled, and never blocks
-            await anyio.wait_readable(descriptor)
+        if is_plain_file:
+            await anyio.lowlevel.checkpoint()
+        else:
+            with contextlib.suppress(OSError):  # /dev/null cannot be polled
+                await anyio.wait_readable(descriptor)
         if not (chunk := os.read(descriptor, 1 << 16)):
             return
         yield chunk

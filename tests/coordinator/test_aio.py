@@ -87,3 +87,13 @@ async def test_background_tasks_end_with_a_block_whose_error_is_not_wrapped():
         async with background_tasks() as tasks:
             tasks.start_soon(anyio.sleep_forever)
             raise KeyError
+
+
+async def test_a_plain_file_is_read_where_its_end_is_never_called_readable(tmp_path, monkeypatch):
+    async def as_kqueue_does_at_the_end(descriptor):
+        pytest.fail("This would wait for ever on macOS")
+
+    monkeypatch.setattr(anyio, "wait_readable", as_kqueue_does_at_the_end)
+    (tmp_path / "prompt.md").write_text("Hello")
+    with open(tmp_path / "prompt.md") as file:
+        assert [chunk async for chunk in read_chunks(file.fileno())] == [b"Hello"]
