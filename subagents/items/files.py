@@ -32,17 +32,18 @@ def parse_items(text: str, name: str, task: str, kind: str | None = None) -> lis
 
     The fields that `task` names tell a table's header from its other rows.
     """
-    if "\0" in text:
-        raise UsageError(f"{name} holds a NUL character; give the items as UTF-8 text")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
     suffix = PurePath(name).suffix.lower()
     kind = kind or _BY_SUFFIX.get(suffix)
+    if "\0" in text:
+        return _nul_terminated(text, name, kind)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if kind in ("csv", "tsv"):
         from subagents.items.tables import parse_table
 
         return [*parse_table(text, name, names_in(task), tabs=kind == "tsv")]
     if kind in ("json", "jsonl"):
-        return clean_items(_json_items(text, name))
+        is_lines = kind == "jsonl" or suffix in (".jsonl", ".ndjson")
+        return clean_items(_json_items(text, name, is_lines=is_lines))
     if kind is None:
         if text.lstrip().startswith(("[", "{")):
             try:
@@ -54,6 +55,18 @@ def parse_items(text: str, name: str, task: str, kind: str | None = None) -> lis
             raise UsageError(f"{name}: YAML is not read, so save it as JSON; {_AS_LINES}")
         _refuse_header(text, name, names_in(task))
     return clean_items(line[0] for line in re.finditer(r"[^\n]+", text))
+
+
+def _nul_terminated(text: str, name: str, kind: str | None) -> list[Item]:
+    """Names as `find -print0` and `git ls-files -z` print them."""
+    *names, rest = text.split("\0")
+    # UTF-16 has a NUL beside each ASCII character.
+    is_utf16 = len(names) > 2 and sum(len(each) < 2 for each in names) > len(names) / 2
+    if kind not in (None, "lines") or rest.strip() or is_utf16 or not all(names):
+        raise UsageError(
+            f"{name} holds a NUL character, but is no list from find -print0; save it as UTF-8 text"
+        )
+    return clean_items(names)
 
 
 def _refuse_header(text: str, name: str, named: list[str]) -> None:
@@ -102,22 +115,25 @@ class _NotJson(UsageError):
     pass
 
 
-def _json_items(text: str, name: str) -> list[object]:
+def _json_items(text: str, name: str, *, is_lines: bool = False) -> list[object]:
     values = list(_json_values(text, name))
     if len(values) != 1:
         return values
     if isinstance(only := values[0], list):
         return only
     # One line of JSON Lines is one record, whatever it holds.
-    whole_file = name.lower().endswith(".json") or "\n" in text.strip()
-    if isinstance(only, dict) and whole_file:
+    if isinstance(only, dict) and not (is_lines and "\n" not in text.strip()):
         lists = [key for key, value in only.items() if isinstance(value, list)]
+        # `jq -c` prints a single match like this. With a list in it, it may be an API's answer.
+        if not lists and "\n" not in text.strip() and not name.lower().endswith(".json"):
+            return values
         if len(only) == len(lists) == 1:
             return list(only[lists[0]])
         key = one_line(lists[0], 40) if lists else ""
         cure = f"take its list out, as with jq .{key}, or " if lists else ""
         raise UsageError(
-            f"{name} holds one JSON object, not a list; {cure}put it in [ ] to make it one item"
+            f"{name} holds one JSON object, not a list; {cure}put it in [ ] to make it one item. "
+            "For one record on each line, pass --items-format jsonl"
         )
     return values
 

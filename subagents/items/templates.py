@@ -105,5 +105,10 @@ def _field(item: Item, name: str) -> object:
         return item
     value: object = item
     for key in name.split("."):
-        value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
+        if isinstance(value, list) and key in map(str, range(len(value))):
+            value = value[int(key)]
+        elif isinstance(value, dict):
+            value = value.get(key, _ABSENT)
+        else:
+            return _ABSENT
     return value

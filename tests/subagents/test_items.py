@@ -55,6 +55,8 @@ def test_each_format_gives_the_same_records(name, text):
         ("a.txt", '[1] "a"x\nitem', ['[1] "a"x', "item"]),
         ("a.tsv", 'a\tb\n"x" y\t007\n', [{"a": '"x" y', "b": "007"}]),
         ("a.tsv", "ITEM,n\na,1\n", [{"item": "a", "n": "1"}]),
+        ("stdin", "./a b.py\0./two\nlines.py\0", ["./a b.py", "./two\nlines.py"]),
+        ("stdin", '{"path": "a"}\n', [{"path": "a"}]),
         ("a.csv", ",a\n0,x\n", [{"column1": "0", "a": "x"}]),
     ],
 )
@@ -83,6 +85,9 @@ def test_other_items(name, text, items):
         ("stdin", "Path;note\na;b\n", "header.*--items-format csv"),
         ("a.yml", "- path: a\n  note: b\n", "YAML is not read"),
         ("a.json", '{"total": 1, "files": ["a"]}', "jq .files"),
+        ("stdin", '{"total_count":2,"items":["a","b"]}\n', "jq .items"),
+        ("a.txt", "a.py\nb.py\n".encode("utf-16-le").decode(), "save it as UTF-8"),
+        ("a.csv", "a.py\0b.py\0", "NUL"),
         ("a.jsonl", '{"a": 1}\n{"a": ', "line 2"),
         pytest.param("a.json", "[" * 99 + "]" * 99, "nested", id="deep"),
         pytest.param("a.json", "[" * 99_999, "nested", id="deeper"),
@@ -111,6 +116,7 @@ def test_fields_fill_a_task_or_a_command():
     assert task_for("Do {item}", {"n": "é"}) == 'Do {"n": "é"}'
     assert task_for("Do {item}", {"item": "a", "n": 1}) == "Do a"
     assert task_for("Do {x}", {"item": "a", "n": 1}) == 'Do {x}\n\nItem: {"item": "a", "n": 1}'
+    assert task_for("{at.1.uri} {at.2}", {"at": [{}, {"uri": "a.py"}]}) == "a.py {at.2}"
     assert task_for("Do {n}", "a") == "Do {n}\n\nItem: a"
     assert fill("pytest {path} ${HOME}", record, shlex.quote) == "pytest 'a b' ${HOME}"
 
