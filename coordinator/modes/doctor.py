@@ -9,26 +9,26 @@ from coordinator.errors import ModelError
 from coordinator.extensions.api import Command
 from coordinator.host import Host
 from coordinator.modes.process import write_out
-from coordinator.resources import context_files
 from coordinator.resources.claude_code.guards import read_settings
+from coordinator.resources.context_files import read_instructions
 from coordinator.resources.discovery import ResourceDiscovery
 from coordinator.resources.folders import project_folders
 from coordinator.resources.mcp import read_servers
 from coordinator.resources.selection import NoKeyFound, choose_model
 from coordinator.resources.system_prompt import prompt_file
 from coordinator.session.dialogs import UI, NoticeLevel
-from coordinator.text import one_line
+from coordinator.text import counted, one_line
 
 _IMPORT = "a context file can import it with @"
 _LIST = "list it under skills or prompts in settings.json"
 _IN_PROJECT = {
-    _IMPORT: (".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/rules"),
+    _IMPORT: (".cursorrules", ".github/copilot-instructions.md"),
     _LIST: (".pi/skills", ".pi/prompts"),
     "copy it to .coordinator/": (".pi/settings.json", ".pi/mcp.json", ".pi/SYSTEM.md"),
     "extensions here are Python files": (".pi/extensions",),
 }
 _IN_HOME = {
-    _IMPORT: (".claude/CLAUDE.md", ".pi/agent/AGENTS.md"),
+    _IMPORT: (".claude/CLAUDE.md", ".claude/rules", ".pi/agent/AGENTS.md"),
     _LIST: (".claude/skills", ".claude/commands", ".pi/agent/skills", ".pi/agent/prompts"),
     "link it into the home's agents/": (".claude/agents", ".pi/agent/agents"),
 }
@@ -57,7 +57,7 @@ async def run_doctor(host: Host) -> int:
             "Settings": [str(path) for path in files if path.is_file()],
             "Trusted folders": list(map(str, host.trusted_folders)),
             "Models": list(_models(host)),
-            "Instructions": list(_instructions(host, found.folders, notices.messages)),
+            "Instructions": list(_instructions(host, found.folders)),
             "Skills": _listed(skill.command for skill in found.skills()),
             "Prompt templates": _listed(_usable(found.templates(), host)),
             "Extensions (not run)": [*map(str, found.extensions()), *installed],
@@ -69,10 +69,25 @@ async def run_doctor(host: Host) -> int:
         for where, keys in config.settings_files.unread():
             skipped.append(f"{where}: unused, unless by an extension file: {', '.join(keys)}")
         report["Skipped"] = list(dict.fromkeys([*skipped, *_other_agents_files(host, report)]))
+        report["Verdict"] = [_verdict(host, len(report["Skipped"]))]
         for heading, lines in report.items():
             shown = (f"  {one_line(host.secrets.redact(line), 2000)}" for line in lines or ["none"])
             write_out("\n".join([heading, *shown]))
     return 0
+
+
+def _verdict(host: Host, skipped: int) -> str:
+    try:
+        model, _ = choose_model(host.models, host.options, host.settings, host.settings_files, None)
+        host.models.require_key(model)
+    except ModelError as error:
+        return f"Not ready. {error}"
+    words = [f"Ready to use {model.ref}; its key was not tried."]
+    if not host.machine.sandboxed:
+        words.append("This system has no sandbox, so agents are not confined.")
+    if skipped:
+        words.append(f"See Skipped above for {counted(skipped, 'thing')} that will not apply.")
+    return " ".join(words)
 
 
 def _listed(commands: Iterable[Command]) -> list[str]:
@@ -113,16 +128,15 @@ def _models(host: Host) -> Iterator[str]:
     yield f"Without a key: {', '.join(n for n in catalog.key_providers() if n not in having)}"
 
 
-def _instructions(host: Host, folders: list[Path], skipped: list[str]) -> Iterator[str]:
+def _instructions(host: Host, folders: list[Path]) -> Iterator[str]:
     for name in ("SYSTEM.md", "APPEND_SYSTEM.md"):
         if prompt_file(name, folders, host.warn):
             yield next(str(folder / name) for folder in folders if (folder / name).is_file())
     if not host.options.context_files:
         return
-    texts = context_files.context_files(host.cwd, host.configuration)
-    yield from (f"{path} ({len(text):,} characters)" for path, text in texts.items())
-    read = {path.resolve() for path in texts}
-    for path in (path for path in texts if path.name in context_files.NAMES):
-        for other in context_files.files_in(path.parent):
-            if not any(map(other.samefile, read)):
-                skipped.append(f"{other}: {path.name} is read instead; it can import @{other.name}")
+    found = read_instructions(host.cwd, host.configuration)
+    for path, text in found.texts.items():
+        yield f"{path} ({len(text):,} characters)"
+    for rule in found.path_rules:
+        if rule.only_for:
+            yield f"{rule.path} (once work reaches {', '.join(rule.only_for.patterns)})"

@@ -35,12 +35,15 @@ class ImportExpander:
         self._seen = seen
         self._room = MAX_IMPORTED
 
-    def read(self, path: Path, depth: int = 0) -> Iterator[tuple[Path, str]]:
-        """The file and then all that it imports, each once."""
+    def read(
+        self, path: Path, text: str | None = None, depth: int = 0
+    ) -> Iterator[tuple[Path, str]]:
+        """The file, or the `text` that stands for it, and then all that it imports, each once."""
         if (real := Path(os.path.realpath(path))) in self._seen:
             return
         try:
-            text = (read_text(path) or "").strip()
+            if text is None:
+                text = (read_text(path) or "").strip()
             if depth > MAX_DEPTH:
                 raise ConfigError(f"{path}: imports go at most {MAX_DEPTH} deep")
             if depth and len(text) > self._room:
@@ -54,7 +57,7 @@ class ImportExpander:
             yield path, text
         for match in _IMPORT.finditer(text) if "@" in text else ():
             if match["path"] and (target := self._target(match["path"], path, real.parent)):
-                yield from self.read(target, depth + 1)
+                yield from self.read(target, depth=depth + 1)
 
     def _target(self, written: str, source: Path, beside: Path) -> Path | None:
         name = written.partition("#")[0].rstrip(".,;:!?)*\0").replace("\\ ", " ")

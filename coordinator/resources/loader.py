@@ -16,7 +16,12 @@ from coordinator.extensions.runner import HookRunner
 from coordinator.redaction import Secrets
 from coordinator.resources import system_prompt as prompts
 from coordinator.resources.configuration import Configuration, TrustWithdrawn
-from coordinator.resources.context_files import context_files, sections, show_nested
+from coordinator.resources.context_files import (
+    Instructions,
+    read_instructions,
+    sections,
+    show_nested,
+)
 from coordinator.resources.discovery import ResourceDiscovery
 from coordinator.resources.selection import SANDBOXED_BASH, choose_tools
 from coordinator.resources.skills import Skill, skills_section
@@ -39,7 +44,7 @@ class _Texts:
     skills: Sequence[Skill] = ()
     skills_section: str = ""
     templates: Sequence[Command] = ()
-    context: dict[Path, dict[Path, str]] = field(default_factory=dict)
+    context: dict[Path, Instructions] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -238,7 +243,7 @@ class ResourceLoader:
             [
                 texts.system or prompts.BASE_PROMPT,
                 texts.appended,
-                *sections(self._context(supplied.cwd)),
+                *sections(self._context(supplied.cwd).texts),
                 reads and texts.skills_section,
                 manual and prompts.manual_section(),
                 *await self._extensions.run(lambda api: api.on_system_prompt, session),
@@ -248,11 +253,11 @@ class ResourceLoader:
         # A thousand siblings then hold one copy of the project's instructions.
         session.requester.system_prompt = sys.intern(self._secrets().redact(prompt))
 
-    def _context(self, cwd: Path) -> dict[Path, str]:
+    def _context(self, cwd: Path) -> Instructions:
         config, known = self._config, self._texts.context
         if config.options.context_files and cwd not in known:
-            known[cwd] = context_files(cwd, config)
-        return known.get(cwd, {})
+            known[cwd] = read_instructions(cwd, config)
+        return known.get(cwd) or Instructions()
 
     def _supply_tools(self, session: AgentSession, supplied: _Supplied) -> None:
         """What an extension or a program added to `session.tools`, or took out, stays so."""
@@ -274,8 +279,8 @@ class ResourceLoader:
             await self.servers_ready()
             await self._catch_up(session)
         if self._config.options.context_files and (supplied := self._sessions.get(session)):
-            in_prompt, redact = self._context(supplied.cwd), self._secrets().redact
-            show_nested(session, in_prompt, self._config, redact, self._warn_once)
+            at_start, redact = self._context(supplied.cwd), self._secrets().redact
+            show_nested(session, at_start, self._config, redact, self._warn_once)
 
     async def _catch_up(self, session: AgentSession) -> None:
         if supplied := self._sessions.get(session):
@@ -305,7 +310,7 @@ class ResourceLoader:
             _listed("skill", [skill.name for skill in texts.skills]),
             _listed("prompt template", [template.name for template in texts.templates]),
             _listed("extension", [api.name for api in self._files]),
-            counted(len(self._context(Path(session.top.workspace.root))), "context file"),
+            counted(len(self._context(Path(session.top.workspace.root)).texts), "context file"),
             texts.system and "SYSTEM.md",
             texts.appended and "APPEND_SYSTEM.md",
             *(str(words or "") for words in said),

@@ -240,13 +240,15 @@ def test_the_doctor_says_what_loads_and_runs_none_of_it(place):
     assert f"docs: {place.cwd}/.claude/agents/docs.md" in parts["Roles"]
     assert re.match("  (Landlock|Seatbelt|none on)", parts["Sandbox"])
     assert "none here" in parts["Private"]
-    for cause in ("broken/SKILL.md", "has the same name", "websearch", "AGENTS.md is read instead"):
+    for cause in ("broken/SKILL.md", "has the same name", "websearch"):
         assert cause in parts["Skipped"]
     for cause in ("/undo is already", "old.md: the setting", "role /", "teme, subagents.maxActve"):
         assert cause in parts["Skipped"]
     unread = re.findall(r"project/(\S+): not read", parts["Skipped"])
-    assert unread == [".claude/rules", ".pi/settings.json"]
+    assert unread == [".pi/settings.json"]
     assert "/undo" not in parts["Prompt"] and "which has no key" in parts["Models"]
+    assert ".claude/rules/a.md" in parts["Instructions"]
+    assert list(parts)[-1] == "Verdict" and "Not ready. No API key" in parts["Verdict"]
 
 
 def test_the_doctor_follows_the_namespaces_setting(place):
