@@ -95,7 +95,7 @@ def _listed(commands: Iterable[Command]) -> list[str]:
 
 
 def _usable(templates: Iterable[Command], host: Host) -> Iterator[Command]:
-    taken = host.commands()
+    taken = {command.name for command in host.extensions.each(lambda api: api.add_command)}
     for template in templates:
         if template.name in taken:
             host.warn(f"Skipped prompt {template.path}: /{template.name} is already a command")

@@ -31,7 +31,8 @@ class _ProgressView:
     def on_event(self, event: Event) -> None:
         if event["type"] == "subagent_update":
             self._children[event["id"]] = event
-        self._activity = activity_of(event) or self._activity
+        open_calls = self._session.history.conversation.open_calls
+        self._activity = activity_of(event, open_calls) or self._activity
 
     def view(self) -> Group:
         statuses = Counter(child["status"] for child in self._children.values())

@@ -93,7 +93,8 @@ def show_nested(
     due = [file for file in (*at_start.path_rules, *nested) if file.applies_to(paths)]
     if not due:
         return
-    seen = {Path(os.path.realpath(path)) for path in (*at_start.texts, *_already_sent(session))}
+    known = [*at_start.texts, *_already_sent(session)]
+    seen = {Path(os.path.realpath(path)) for path in known}
     texts: dict[Path, str] = {}
     scopes = []
     for file in due:
@@ -111,10 +112,10 @@ def show_nested(
         session.add_message(message | {"display": False})
 
 
-def _already_sent(session: AgentSession) -> Iterator[str]:
+def _already_sent(session: AgentSession) -> Iterator[Path]:
     for _, message in build_context(session.transcript.branch):
         if message["role"] == "custom" and message["customType"] == CONTEXT:
-            yield from message["details"]["paths"]
+            yield from map(Path, message["details"]["paths"])
 
 
 def _scope_of(file: InstructionFile, top: Path) -> str:

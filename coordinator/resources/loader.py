@@ -23,6 +23,8 @@ from coordinator.resources.context_files import (
     show_nested,
 )
 from coordinator.resources.discovery import ResourceDiscovery
+from coordinator.resources.init_command import INIT_COMMAND
+from coordinator.resources.plan_mode import add_plan_hooks, plan_command
 from coordinator.resources.selection import SANDBOXED_BASH, choose_tools
 from coordinator.resources.skills import Skill, skills_section
 from coordinator.resources.undo_commands import undo_commands
@@ -94,7 +96,10 @@ class ResourceLoader:
             Command("reload", "Read skills, prompts and extensions again", self._reload)
         )
         api.add_command(Command("mcp", "Show the state of each MCP server", self._show_servers))
-        api.add_command.extend(undo_commands(lambda line: config.ui().notify(line)))
+        api.add_command.extend(undo_commands(lambda: config.ui()))
+        add_plan_hooks(api)
+        self._defaults = [plan_command(lambda: config.ui()), INIT_COMMAND]
+        """The user's own commands of these names take their place."""
 
     @cached_property
     def _web_fetch(self) -> Tool:
@@ -113,6 +118,9 @@ class ResourceLoader:
         commands = {c.name: c for c in self._extensions.each(lambda api: api.add_command)}
         for command in (*self._texts.templates, *(skill.command for skill in self._texts.skills)):
             commands.setdefault(command.name, command)
+        for command in self._defaults:
+            if not any(name.endswith(f":{command.name}") for name in commands):
+                commands.setdefault(command.name, command)
         return commands
 
     def command(self, name: str) -> Command | None:

@@ -6,9 +6,11 @@ from functools import partial
 from coordinator.errors import SessionError, UsageError
 from coordinator.extensions.api import Command
 from coordinator.session.agent import AgentSession
+from coordinator.session.dialogs import UI
 from coordinator.transcript.messages import custom_message
 
-_RESTORED = "coordinator.restored"
+RESTORED = "coordinator.restored"
+"""A message whose first line is for the model. The others say what /undo or /redo did."""
 
 
 def require_rest(session: AgentSession, purpose: str) -> None:
@@ -16,22 +18,21 @@ def require_rest(session: AgentSession, purpose: str) -> None:
         raise SessionError(f"Agents are at work; wait for them, or stop them before {purpose}")
 
 
-async def restore_files(
-    session: AgentSession, notify: Callable[[str], None], *, back: bool = True
-) -> None:
+async def restore_files(session: AgentSession, ui: UI, *, back: bool = True) -> None:
     """Undo or redo one prompt's changes, and tell the user and the model."""
     name = "undo" if back else "redo"
     require_rest(session, f"/{name}")
     undone = await session.checkpoints.step(session.workspace.root, session.transcript, back=back)
     if not undone:
         raise SessionError(f"There is nothing to {name} in this session")
-    for line in undone.lines:
-        notify(line)
+    if not ui.shows_transcript:
+        for line in undone.lines:
+            ui.notify(line)
     told = [
         f"[The user ran /{name}. Read these files again before you change them.]",
         *undone.lines,
     ]
-    message = custom_message(_RESTORED, "\n".join(told))
+    message = custom_message(RESTORED, "\n".join(told))
     message["display"] = False
     session.add_message(message, at_boundary=True)
     if not undone.complete:
@@ -41,11 +42,11 @@ async def restore_files(
         )
 
 
-def undo_commands(notify: Callable[[str], None]) -> list[Command]:
+def undo_commands(ui: Callable[[], UI]) -> list[Command]:
     async def run(back: bool, session: AgentSession, argument: str) -> None:
         if argument.strip():
             raise UsageError("/undo and /redo take no argument; repeat one to go further")
-        await restore_files(session, notify, back=back)
+        await restore_files(session, ui(), back=back)
 
     return [
         Command("undo", "Take back the last prompt's changes to files", partial(run, True)),

@@ -1,12 +1,14 @@
 """A session does one thing at a time: a run, a compaction or a move to another branch."""
 
+from collections.abc import Mapping
+
 import anyio
 
 from coordinator.aio import Notifier
 from coordinator.errors import SessionError
 from coordinator.session.events import Event
 from coordinator.text import one_line
-from coordinator.transcript.messages import Json
+from coordinator.transcript.messages import Json, ToolCall
 
 
 class Activity:
@@ -53,13 +55,20 @@ def describe_call(name: str, arguments: Json, width: int = 120) -> str:
     return one_line(" ".join([name, *values]), width)
 
 
-def activity_of(event: Event) -> str | None:
-    """What a session is doing after this event, or None if the event does not change that."""
+def activity_of(event: Event, open_calls: Mapping[str, ToolCall] | None = None) -> str | None:
+    """What a session is doing after this event, or None if the event does not change that.
+
+    `open_calls` are its calls that have no result yet, by ID.
+    """
     match event["type"]:
         case "turn_start" | "compaction_end" | "auto_retry_attempt":
             return "thinking"
         case "tool_execution_start":
             return describe_call(event["toolName"], event["args"])
+        case "tool_execution_end" if open_calls:
+            for call in open_calls.values():
+                if call["id"] != event["toolCallId"]:
+                    return describe_call(call["name"], call["arguments"])
         case "compaction_start":
             return "compacting"
         case "auto_retry_start":

@@ -29,6 +29,7 @@ from coordinator.session.requester import Requester
 from coordinator.session.retry import Retrier
 from coordinator.session.run import run_to_end
 from coordinator.session.services import Services
+from coordinator.tools.foreground import ForegroundWorkspace
 from coordinator.tools.workspace import OnUpdate, ToolResult, Workspace, text_result
 from coordinator.transcript.messages import (
     ImageContent,
@@ -261,6 +262,11 @@ class AgentSession:
     ) -> None:
         """End the run as `limited`, after one more turn in which the model can only answer."""
         self._wrap_up.request(Limit(kind, reason), closing_turn=closing_turn)
+
+    @property
+    def planning(self) -> bool:
+        """Whether plan mode is on, in which it and its children may change nothing."""
+        return isinstance(self.workspace, ForegroundWorkspace) and self.workspace.readonly
 
     def spend_again(self) -> None:
         """The user asks for more work, which ends a stop such as that after a storage error."""

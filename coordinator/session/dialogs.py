@@ -14,6 +14,8 @@ class UI:
 
     interactive = False
     """Somebody can answer."""
+    shows_transcript = False
+    """It shows what is saved, such as an /undo, which then needs no notice."""
 
     async def confirm(self, title: str, message: str = "") -> bool:
         return False

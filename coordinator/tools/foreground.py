@@ -29,6 +29,7 @@ _NO_SANDBOX = (
     "This system has no sandbox, so the agent can change and read all that you can. "
     'Set "sandbox": false in settings.json to hide this notice.'
 )
+_ONLY_IN_SANDBOX = "This call was not run: in plan mode, no command runs without the sandbox."
 
 
 class Consent(Protocol):
@@ -54,6 +55,9 @@ class ForegroundWorkspace:
         self._unconfined = machine.workspace(root, scratch)
         self.for_user = machine.workspace(root, scratch, for_user=True)
         """For the commands that the user types."""
+        self.readonly = False
+        """Plan mode is on, so commands are confined as a read-only child's are."""
+        self._for_planning = machine.workspace(root, scratch / "plan", Confinement(readonly=True))
         self._commands = 0
         """How many confined commands are running."""
         self._consented = 0
@@ -86,6 +90,10 @@ class ForegroundWorkspace:
     async def call(
         self, tool: str, arguments: Json, on_update: OnUpdate | None = None
     ) -> ToolResult:
+        if self.readonly and tool == "bash":
+            if _reason_in(arguments) or not self._machine.sandboxed:
+                return text_result(_ONLY_IN_SANDBOX, is_error=True)
+            return await self._for_planning.call(tool, arguments, on_update)
         if not self._is_confined:
             return await self._unconfined.call(tool, arguments, on_update)
         try:
@@ -198,12 +206,16 @@ class ForegroundWorkspace:
         return f"{names} and {len(paths) - 10} more" if len(paths) > 10 else names
 
     async def run_command(self, command: ShellCommand) -> CommandResult:
+        if self.readonly:
+            if not self._machine.sandboxed:
+                raise UsageError(_ONLY_IN_SANDBOX)
+            return await self._for_planning.run_command(command)
         workspace = self._confined if self._is_confined else self._unconfined
         return await workspace.run_command(command)
 
     @property
     def _all(self) -> tuple[LocalWorkspace, ...]:
-        return self._confined, self._unconfined, self.for_user
+        return self._confined, self._unconfined, self.for_user, self._for_planning
 
     async def end_background_jobs(self) -> int:
         return sum([await workspace.end_background_jobs() for workspace in self._all])

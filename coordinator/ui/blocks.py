@@ -13,11 +13,13 @@ from textual.strip import Strip
 
 from coordinator.errors import describe
 from coordinator.host import Host
+from coordinator.resources.undo_commands import RESTORED
 from coordinator.text import counted, last_state, printable
 from coordinator.transcript.context import message_of
 from coordinator.transcript.entries import Entry
-from coordinator.transcript.messages import AssistantMessage, BashExecutionMessage, text_of
+from coordinator.transcript.messages import AssistantMessage, BashExecutionMessage, Json, text_of
 from coordinator.transcript.usage import format_tokens
+from coordinator.ui.notes import gist_of_notice
 from coordinator.ui.prose import markdown, split_settled
 from coordinator.ui.renderables import (
     UNFOLD_KEY,
@@ -28,6 +30,8 @@ from coordinator.ui.renderables import (
     plain,
     with_key,
 )
+from coordinator.undo.checkpoints import CHANGED
+from coordinator.undo.wording import listed
 
 Renderer: TypeAlias = Callable[[Entry, bool], RenderableType | None]
 # An unclosed tag matches to the end, and so is not searched for again from each later one.
@@ -230,11 +234,20 @@ def without_files(text: str) -> str:
     return _ATTACHED.sub(lambda file: "" if file[2] is None else file[0], text).strip()
 
 
+def _changed_files(data: Json, look: Look) -> RenderableType:
+    """The files that changed while a command ran."""
+    text = f"Changed {listed(data['files'], 1000 if look.tools else 8)}"
+    if data.get("overlapping"):
+        text += " (another agent was at work too)"
+    return Gutter(plain(text, "cyan"), "±", "cyan")
+
+
 class EntryBlock(Block):
     """Any entry that is not a reply, a tool's result or a shell command."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
+        self.joined = entry.get("customType") == CHANGED
 
     def source(self) -> str:
         return words_in(self.entry)
@@ -242,6 +255,8 @@ class EntryBlock(Block):
     def render(self, look: Look) -> RenderableType | None:
         if own := look.from_extension(self.entry):
             return own
+        if self.entry.get("customType") == CHANGED:
+            return _changed_files(self.entry["data"], look)
         if (message := message_of(self.entry)) is None:
             return None
         if message["role"] == "user":
@@ -252,7 +267,12 @@ class EntryBlock(Block):
             files = (file[1] for file in _ATTACHED.finditer(text) if file[2] is None)
             parts += [plain(f"Attached {name}", "dim") for name in files]
             return Gutter(Group(*filter(None, parts)), "▌", "blue", "▌")
+        if message["role"] == "custom" and message["customType"] == RESTORED:
+            return notice(text_of(message["content"]).partition("\n")[2]).body
         if message["role"] == "custom" and message.get("display"):
+            gist = gist_of_notice(text_of(message["content"]))
+            if gist and not look.tools:
+                return notice(with_key(gist)).body
             shown, hidden = folded(text_of(message["content"]), None if look.tools else 5)
             return Gutter(excerpt(plain(shown, "dim"), hidden), "·", "dim")
         if summary := self.entry.get("summary"):

@@ -11,10 +11,12 @@ from rich.text import Text
 from coordinator.extensions.api import RelatedReport
 from coordinator.session.activity import describe_call
 from coordinator.text import counted, last_state, one_line
+from coordinator.transcript.context import UNKNOWN_OUTCOME
 from coordinator.transcript.entries import Entry
 from coordinator.transcript.messages import Json, ToolCall, ToolResultMessage, text_of
 from coordinator.ui.blocks import Block, Look, words_in
 from coordinator.ui.diffs import file_diff
+from coordinator.ui.notes import first_sentence, with_short_notes
 from coordinator.ui.prose import code
 from coordinator.ui.renderables import (
     Gutter,
@@ -140,6 +142,8 @@ class CallBlock(Block):
                 return own
             if self._diff:
                 return file_diff(self._diff, None if look.tools else _DIFF_LINES)
+            if failed and not look.tools:
+                text = first_sentence(text) if text == UNKNOWN_OUTCOME else with_short_notes(text)
         most = None if look.tools else _OUTPUT_LINES
         if self.call["name"] == "bash":
             shown, hidden = folded(last_state(text, colours=True), most, tail=True)

@@ -16,12 +16,13 @@ from coordinator.undo.wording import shown
 from coordinator.vcs.write_journal import journal_path
 
 if TYPE_CHECKING:
+    from coordinator.undo.diffs import AgentsDiff
     from coordinator.undo.journal import PromptChanges
     from coordinator.undo.recorder import Recorder
     from coordinator.vcs.writer import Receipt
 
 CHANGED = "coordinator.changed"
-"""An entry of a child's: the `files` that changed during a call, and the `overlapping` ones."""
+"""An entry with the `files` that changed during a call, and the `overlapping` ones."""
 
 
 class PlannedRestore(NamedTuple):
@@ -154,8 +155,9 @@ class Checkpoints:
             # Without its session, the command that removed it could not be undone.
             owner.rewrite_if_removed()
             agent.rewrite_if_removed()
-            # A `write` or an `edit` names its file in the child's transcript already.
-            if watch.changed and agent is not owner and (files is None or covers):
+            # A `write` or an `edit` names its file in the transcript already, and a report names
+            # those of a merge by the foreground agent.
+            if watch.changed and (files is None or (covers and agent is not owner)):
                 _note_changed_files(agent, watch.changed, recorder.top, os.path.realpath(cwd))
 
     async def finish_cut_off_write(self, cwd: Path) -> None:
@@ -174,8 +176,20 @@ class Checkpoints:
         """How many times `undo` must run for the files to be as they were before that entry."""
         earlier = {entry["id"] for entry in owner.path_to(entry_id)[:-1]} | {""}
         self.own_files.add_session(owner.path)
-        prompts = (await self._recorder(cwd, owner.id).prompts(owner.id))[::-1]
+        steps = await self._recorder(cwd, owner.id).steps(owner.id)
+        prompts = [step.prompt for step in reversed(steps)]
         return next((n for n, prompt in enumerate(prompts) if prompt in earlier), len(prompts))
+
+    async def diff(self, cwd: str, owner: Transcript, *, only_last: bool) -> "AgentsDiff":
+        """What agents have changed and `/undo` has not taken back."""
+        from coordinator.undo.diffs import AgentsDiff, diff_of
+
+        recorder = self._recorder(cwd, owner.id)
+        self.own_files.add_session(owner.path)
+        steps = await recorder.steps(owner.id)
+        if not steps:
+            return AgentsDiff()
+        return await diff_of(steps[-1:] if only_last else steps, recorder.storage.store)
 
     async def step(self, cwd: str, owner: Transcript, *, back: bool) -> UndoResult | None:
         """Undo or redo the changes of one prompt. None if there are none."""

@@ -167,13 +167,13 @@ class Recorder:
                 result.git = moves(step.git, git_position(self.top)) if step.git else []
             return step.prompt, result
 
-    async def prompts(self, session: str) -> list[str]:
-        """The prompts whose changes can be undone, oldest first."""
+    async def steps(self, session: str) -> list[PromptChanges]:
+        """Each prompt's changes that can be undone, oldest first."""
         if not self.storage.folder.exists():
             return []
         async with self._turn:
             await self._open(session)
-            return [step.prompt for step in self.storage.journal(session).steps()[0]]
+            return self.storage.journal(session).steps()[0]
 
     def close(self) -> None:
         self._crash_notes.close()

@@ -43,7 +43,7 @@ class Owner:
 
     @property
     def readonly(self) -> bool:
-        return bool(self.spec and self.spec.readonly)
+        return self.session.planning or bool(self.spec and self.spec.readonly)
 
     @property
     def in_copy(self) -> bool:

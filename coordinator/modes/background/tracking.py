@@ -209,7 +209,8 @@ class TrackedWork:
         if event["type"] == "turn_end":
             self._activity = ""
         elif event["type"] != "subagent_update":
-            self._activity = activity_of(event) or self._activity
+            open_calls = self._session.history.conversation.open_calls
+            self._activity = activity_of(event, open_calls) or self._activity
         elif event["status"] in ("running", "asking") and event["activity"]:
             self._children[event["id"]] = event
         else:

@@ -50,12 +50,16 @@ async def model(context: AppContext, typed: str) -> None:
         await _offer_ways(context, "No API key found. Where is the model?", demo=False)
     else:
         listed = [current, *available] if current and current not in available else available
-        if chosen := await context.choose("Model", listed, _model_label, current):
+        title = "Model, with its context and its price per million tokens"
+        if chosen := await context.choose(title, listed, _model_label, current):
             _use_model(context, chosen)
 
 
 def _model_label(model: Model) -> Text:
-    return Text.assemble(one_line(model.ref), (f"  {format_tokens(model.context_window)}", "dim"))
+    rates = model.price and model.price.at(0)
+    price = f"${rates.input:g} in, ${rates.output:g} out" if rates else "price unknown"
+    facts = f"  {format_tokens(model.context_window)} · {price}"
+    return Text.assemble(one_line(model.ref), (facts, "dim"))
 
 
 async def cycle_model(context: AppContext) -> None:

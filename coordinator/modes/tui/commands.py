@@ -12,6 +12,7 @@ from coordinator.errors import SessionError, UsageError
 from coordinator.host import Host
 from coordinator.modes.stopping import wait_for_flight
 from coordinator.modes.tui import choices, navigation
+from coordinator.modes.tui.changes import show_diff
 from coordinator.modes.tui.context import AppContext
 from coordinator.modes.tui.detaching import detach
 from coordinator.modes.tui.facts import cost_facts, session_facts, status_facts
@@ -167,6 +168,7 @@ COMMANDS = {
     ),
     "cost": AppCommand("Show what was spent, and what is left", partial(_facts, cost_facts), True),
     "status": AppCommand("Show the model, folder and session", partial(_facts, status_facts), True),
+    "diff": AppCommand("Show what agents have changed; /diff last for one prompt", show_diff, True),
     "search": AppCommand("Search the conversation", _search, True),
     "name": AppCommand("Name this session", _name),
     "copy": AppCommand("Copy the last answer", _copy),

@@ -108,8 +108,8 @@ class Controller:
             await work
         except Exception as error:
             self.ui.notify(describe(error), "error")
-            command = _COMMAND.fullmatch(typed)
-            if typed and not (command and command[1] in app_commands(self.host)):
+            # The next command would be typed onto a failed one, and both sent as a prompt.
+            if typed and not _COMMAND.fullmatch(typed):
                 self.app.editor.put_back(typed)
         self.presenter.refresh()
         self._bind_commands()
@@ -130,7 +130,7 @@ class Controller:
                     prompt = sender.with_files(session, expanded, text)
                     sender.send(session, prompt, text, follow_up=follow_up)
         else:
-            raise UsageError(f"Unknown command /{command[1]}; /help lists them")
+            raise UsageError(f"Unknown command /{command[1]}; /help lists them, and Up recalls it")
 
     def _bind(self) -> None:
         app, context, spawn = self.app, self.context, self.host.spawn

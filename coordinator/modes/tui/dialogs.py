@@ -19,6 +19,7 @@ _PAUSE_SECONDS = 1.0
 
 class AppUI(UI):
     interactive = True
+    shows_transcript = True
 
     def __init__(self, app: CoordinatorApp) -> None:
         self._app = app

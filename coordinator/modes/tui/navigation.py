@@ -94,7 +94,7 @@ async def branch(context: AppContext, typed: str) -> None:
         await _go_to(context, entry, summarize=False)
     if way == ways[1] and entry not in session.transcript.branch:
         for _ in range(steps):
-            await restore_files(session, context.ui.notify)
+            await restore_files(session, context.ui)
 
 
 async def fork(context: AppContext, typed: str) -> None:

@@ -109,7 +109,7 @@ class SessionPresenter(SessionSwitcher):
         if not app.view.feed.leads_to(session.transcript):
             self.redraw()
         app.view.feed.on_event(session.transcript, event)
-        doing = activity_of(event) or self._doing
+        doing = activity_of(event, session.history.conversation.open_calls) or self._doing
         if event["type"] == "message_update":
             stream = event["assistantMessageEvent"]
             if stream["type"] == "text_start":

@@ -102,6 +102,8 @@ class Footer(SessionLines):
     def draw(self, session: AgentSession) -> list[Text]:
         width, model = self.columns, session.model
         facts = Text.assemble((f" · {session.thinking}", "dim"))
+        if session.planning:
+            facts.append(" · ", "dim").append("plan mode", "yellow")
         if model:
             share = session.context_tokens / model.context_window
             style = "red" if share > 0.9 else "yellow" if share > 0.7 else "dim"

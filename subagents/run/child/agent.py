@@ -268,6 +268,7 @@ class ChildAgent:
 
     def _on_event(self, event: Event) -> None:
         self._limits.on_event(event)
+        open_calls = self.session.history.conversation.open_calls if self.session else None
         if event["type"] == "tool_execution_end":
             self._ran_commands |= event["toolName"] == "bash"
             details = event["result"].get("details", {})
@@ -275,9 +276,9 @@ class ChildAgent:
                 self._warn(flag)
             if refused := details.get("refused"):
                 self._service.warn_once(refused)
-        elif event["type"] == "turn_start" and self._run.activity:
+        if event["type"] == "turn_start" and self._run.activity:
             pass  # a bare "thinking" says less than the call or the progress note before it
-        elif activity := activity_of(event):
+        elif activity := activity_of(event, open_calls):
             self._roster.set_activity(self._run, activity, _delay_of(event))
 
 

@@ -18,11 +18,13 @@ def echo(request):
 
 async def test_choices_persist(place):
     models = [{"id": name, "reasoning": True} for name in ("one", "two")]
+    models[1]["cost"] = {"input": 1.5, "output": 6, "cacheRead": 0, "cacheWrite": 0}
     lab = {"baseUrl": "http://127.0.0.1:9", "api": "openai-completions", "apiKey": "dummy"}
     place.write(place.home / "models.json", {"providers": {"lab": lab | {"models": models}}})
     async with open_app(place, models=["lab/*", "openai/gpt-5.5"]) as user:  # one has no key
         await user.see("lab/one · medium")
         user.send("/model")
+        await user.see("lab/two", "$1.5 in, $6 out")
         await user.answer("Type to filter", "two")
         await user.see("lab/two · medium")
         await user.press("ctrl+p")
@@ -161,6 +163,9 @@ async def test_extension_commands_complete_and_unknown_ones_are_not_sent(place):
         await user.see("/greet", "/subagents", "Shift+Tab")
         user.send("/nope x")
         await user.see("Unknown command /nope")
+        user.send("/other")
+        await user.see("Unknown command /other", without=["re: /nope"])
+        await user.press("up", "up")
         assert user.app.editor.text == "/nope x"
 
 
