@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from coordinator.session.agent import AgentSession
 
 _STDIN_NOTICE_SECONDS = 2
+_EXAMPLES = """\
+coordinator --demo
+coordinator -c
+coordinator -p @src/app.py 'Explain this file'
+git diff | coordinator -p 'Review this change' --max-cost 1"""
 
 
 def build_parser() -> Parser:
@@ -25,6 +30,7 @@ def build_parser() -> Parser:
         usage="coordinator [options] [@file ...] [message ...]",
         description="A coding agent that hands work to child agents. With no -p it opens the app.",
     )
+    parser.set_examples(_EXAMPLES)
     parser.add_argument("messages", nargs="*", help="prompts, sent in turn; @file attaches a file")
     parser.add_argument("--version", action="store_true", help="print the version")
 

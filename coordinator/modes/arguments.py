@@ -2,7 +2,8 @@
 
 import argparse
 import math
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +17,22 @@ if TYPE_CHECKING:
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+        self._examples = ""
+
+    def set_examples(self, lines: str) -> None:
+        """Commands for the end of `--help`, where they stay in sight and are not wrapped."""
+        self._examples = lines
+
+    def hide(self, flags: Collection[str]) -> None:
+        """Leave shared flags that do nothing here out of `--help`. They are still accepted."""
+        for action in self._actions:
+            if any(flag in flags for flag in action.option_strings):
+                action.help = argparse.SUPPRESS
+
+    def format_help(self) -> str:
+        if not self._examples:
+            return super().format_help()
+        return f"{super().format_help()}\nexamples:\n{textwrap.indent(self._examples, '  ')}\n"
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {one_line(message, 500)}; see {self.prog} --help\n")
@@ -58,7 +75,9 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
     add("-ne", "--no-extensions", action="store_true", help="skip the extensions folders")
     add("-ns", "--no-skills", action="store_true", help="look for no skills")
     add("-np", "--no-prompt-templates", action="store_true", help="look for no templates")
-    add("-nc", "--no-context-files", action="store_true", help="skip AGENTS.md and CLAUDE.md")
+    add(
+        "-nc", "--no-context-files", action="store_true", help="skip AGENTS.md, CLAUDE.md and rules"
+    )
     add("--no-mcp", action="store_true", help="start no MCP server")
 
 
