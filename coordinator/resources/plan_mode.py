@@ -7,9 +7,8 @@ message on the branch says whether the mode is on, also after a restart.
 from collections.abc import Callable
 
 from coordinator.extensions.api import Command, Extension
-from coordinator.resources.selection import is_builtin
 from coordinator.resources.undo_commands import require_rest
-from coordinator.session.agent import AgentSession, Call
+from coordinator.session.agent import AgentSession
 from coordinator.session.dialogs import UI
 from coordinator.tools.foreground import ForegroundWorkspace
 from coordinator.transcript.context import message_of
@@ -23,13 +22,11 @@ _BEGUN = (
     "Only the user can end this mode, with /plan off."
 )
 _ENDED = "[System notice] The user has turned plan mode off. You may change files again."
-_REFUSED = "Plan mode is on, so nothing may be changed. Put this step in your plan."
 
 
 def add_plan_hooks(api: Extension) -> None:
     api.on_session_start(_follow_transcript)
     api.on_branch(_follow_transcript)
-    api.on_tool_call(_veto)
     api.on_compaction(_reminder)
 
 
@@ -57,22 +54,13 @@ def plan_command(ui: Callable[[], UI]) -> Command:
 async def _follow_transcript(session: AgentSession) -> None:
     if not isinstance(session.workspace, ForegroundWorkspace):
         return
-    session.workspace.readonly = False
+    is_on = False
     for entry in reversed(session.transcript.branch):
         message = message_of(entry)
         if message and message["role"] == "custom" and message["customType"] == _PLAN_MODE:
-            session.workspace.readonly = message["details"]["on"]
+            is_on = message["details"]["on"]
             break
-
-
-async def _veto(call: Call) -> str | None:
-    if not call.session.planning:
-        return None
-    tool = call.session.tools[call.name]
-    runs_in_sandbox = tool.name == "bash" and is_builtin(tool)
-    if tool.readonly or tool.changes == "nothing" or runs_in_sandbox:
-        return None
-    return _REFUSED
+    await session.workspace.set_readonly(is_on)
 
 
 async def _reminder(session: AgentSession) -> str | None:

@@ -75,6 +75,11 @@ class Tool(ToolSpec):
     changes: Literal["anything", "workspace", "path", "nothing"] = "anything"
     """Which files a checkpoint must watch during a call, unless the tool is `readonly`."""
 
+    @property
+    def can_run_readonly(self) -> bool:
+        """It changes no file itself, or only through a workspace, which can refuse that."""
+        return self.readonly or self.changes in ("nothing", "workspace")
+
 
 class Hooks(Protocol):
     """Where extensions take part in a session."""
@@ -393,6 +398,8 @@ class AgentSession:
             raise UsageError(f"There is no tool {call.name!r}. Your tools: {names}")
         if unreadable := block.get("argumentsError"):
             raise UsageError(f"This call was not run: {unreadable}")
+        if self.planning and not tool.can_run_readonly:
+            raise UsageError("Plan mode is on, so this call was not run")
         drain = self._services.providers.drain
         if reason := await admit(drain, self.transcript, call.id, partial(self._hooks.veto, call)):
             return text_result(reason, is_error=True)

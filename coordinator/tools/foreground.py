@@ -55,9 +55,8 @@ class ForegroundWorkspace:
         self._unconfined = machine.workspace(root, scratch)
         self.for_user = machine.workspace(root, scratch, for_user=True)
         """For the commands that the user types."""
-        self.readonly = False
-        """Plan mode is on, so commands are confined as a read-only child's are."""
-        self._for_planning = machine.workspace(root, scratch / "plan", Confinement(readonly=True))
+        self._readonly: LocalWorkspace | None = None
+        """While plan mode is on, commands run here, confined as a read-only child's are."""
         self._commands = 0
         """How many confined commands are running."""
         self._consented = 0
@@ -67,6 +66,19 @@ class ForegroundWorkspace:
     @property
     def root(self) -> str:
         return self._unconfined.root
+
+    @property
+    def readonly(self) -> bool:
+        return self._readonly is not None
+
+    async def set_readonly(self, wanted: bool) -> None:
+        """Turning it off ends the read-only commands' jobs, and throws away what they wrote."""
+        if wanted and not self._readonly:
+            root, scratch = Path(self.root), self._scratch / "plan"
+            self._readonly = self._machine.workspace(root, scratch, Confinement(readonly=True))
+        elif self._readonly and not wanted:
+            ended, self._readonly = self._readonly, None
+            await ended.close()
 
     @cached_property
     def _is_confined(self) -> bool:
@@ -90,10 +102,10 @@ class ForegroundWorkspace:
     async def call(
         self, tool: str, arguments: Json, on_update: OnUpdate | None = None
     ) -> ToolResult:
-        if self.readonly and tool == "bash":
+        if self._readonly and tool not in READ_ONLY_TOOLS:
             if _reason_in(arguments) or not self._machine.sandboxed:
                 return text_result(_ONLY_IN_SANDBOX, is_error=True)
-            return await self._for_planning.call(tool, arguments, on_update)
+            return await self._readonly.call(tool, arguments, on_update)
         if not self._is_confined:
             return await self._unconfined.call(tool, arguments, on_update)
         try:
@@ -206,16 +218,17 @@ class ForegroundWorkspace:
         return f"{names} and {len(paths) - 10} more" if len(paths) > 10 else names
 
     async def run_command(self, command: ShellCommand) -> CommandResult:
-        if self.readonly:
+        if self._readonly:
             if not self._machine.sandboxed:
                 raise UsageError(_ONLY_IN_SANDBOX)
-            return await self._for_planning.run_command(command)
+            return await self._readonly.run_command(command)
         workspace = self._confined if self._is_confined else self._unconfined
         return await workspace.run_command(command)
 
     @property
-    def _all(self) -> tuple[LocalWorkspace, ...]:
-        return self._confined, self._unconfined, self.for_user, self._for_planning
+    def _all(self) -> list[LocalWorkspace]:
+        workspaces = (self._confined, self._unconfined, self.for_user, self._readonly)
+        return [workspace for workspace in workspaces if workspace]
 
     async def end_background_jobs(self) -> int:
         return sum([await workspace.end_background_jobs() for workspace in self._all])

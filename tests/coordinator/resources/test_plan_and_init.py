@@ -12,7 +12,7 @@ async def test_plan_mode_lets_no_agent_change_a_file_until_the_user_ends_it(plac
     async with place.session(cast) as session:
         await session.prompt(await session.host.expand(session, "/plan the move"))
         said = conversation_text(session)
-    for words in ("the move", "the content", "Put this step in your plan", "without the sandbox"):
+    for words in ("the move", "the content", "Plan mode is on, so", "without the sandbox"):
         assert words in said
     assert "the content" in cast.requests["kid"][-1]
     async with place.session(Watched(), session.transcript.path, sandbox=False) as again:
@@ -21,7 +21,9 @@ async def test_plan_mode_lets_no_agent_change_a_file_until_the_user_ends_it(plac
         assert [path.name for path in place.cwd.iterdir()] == ["a.txt"]
         assert await again.host.expand(again, "/plan") is None
         await again.call_tool(*write)
-        assert (place.cwd / "new.txt").exists()
+        await again.host.expand(again, "/plan")
+        listed = await again.call_tool("bash", {"command": "ls"})
+        assert text_of(listed["content"]).split() == ["a.txt", "new.txt"]
 
 
 async def test_init_asks_for_a_draft_and_the_users_own_commands_come_first(place):
