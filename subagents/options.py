@@ -15,14 +15,11 @@ from typing import (
     Literal,
     NamedTuple,
     Required,
-    TypeAlias,
     TypedDict,
     get_args,
 )
 
 from coordinator import Json, ThinkingLevel
-
-IsolationKind: TypeAlias = Literal["worktree", "cluster"]
 
 
 class By(Flag):
@@ -168,12 +165,12 @@ class StartOptions(RetryOptions, total=False):
         ),
     ]
     isolation: Annotated[
-        IsolationKind,
+        Literal["worktree", "cluster", "none"],
         Option(
-            "work in a private copy, to merge later",
+            "work in a private copy, to merge later; with none, a batch works in your folder",
             By.ANYONE,
             flag="--isolation",
-            hint="Work in a private copy, to merge later",
+            hint="Private copy, to merge later. Batches merge theirs unless you set this",
         ),
     ]
     after: Annotated[

@@ -23,8 +23,19 @@ def add_parser(commands: Commands) -> None:
     add("--items", metavar="FILE", help="lines, or .json, .jsonl, .csv or .tsv; - is stdin")
     formats = ("lines", "json", "jsonl", "csv", "tsv")
     add("--items-format", choices=formats, help="where the file's name does not tell")
-    add("--out", type=Path, metavar="FILE", help="gets one line of JSON for each item")
-    add("-c", "--continue", dest="again", action="store_true", help="finish the job for --out")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="gets one line of JSON for each item; by default, a file beside the job's session",
+    )
+    add(
+        "-c",
+        "--continue",
+        dest="again",
+        action="store_true",
+        help="finish the job for --out, or else this folder's last",
+    )
     add("--merge", action="store_true", help="work in worktrees, then apply the changes")
     after = "the field of a record that names the items which must land before it starts"
     add("--after", dest="after_field", metavar="FIELD", help=after)

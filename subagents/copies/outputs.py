@@ -1,6 +1,7 @@
 """The ignored files that a child wrote on purpose. No merge brings them, so they are kept."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterable
 from functools import cache
@@ -11,6 +12,8 @@ from coordinator.disk import remove
 from coordinator.generated import is_by_product, is_generated
 from coordinator.vcs.paths import parents_of
 from subagents.copies.files import copy_file, is_folder, walk
+
+_PACKAGE_MANIFEST = re.compile(r"\.dist-info/METADATA$|node_modules/[^.].*/package\.json$")
 
 
 def named_by(calls: Iterable[tuple[str, Json]], root: str, subfolder: str) -> set[str]:
@@ -45,6 +48,11 @@ def keep(files: Path, written: Iterable[str], named: Collection[str], folder: Pa
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(files / path, folder / path)
     return paths
+
+
+def has_packages(written: Iterable[str]) -> bool:
+    """Whether these ignored files show that a Python or Node package was installed."""
+    return any(map(_PACKAGE_MANIFEST.search, written))
 
 
 def put_back(folder: Path, files: Path, tracked: Collection[str]) -> None:

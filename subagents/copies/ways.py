@@ -1,6 +1,6 @@
 """What a private copy is made from, and what every way of making one provides."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -48,6 +48,9 @@ class Copy(Protocol):
 
     async def save(self) -> str:
         """Put the present files into the store, and return their tree. Commands may be running."""
+
+    def ignored_written(self) -> Iterable[str]:
+        """After the last `save`: the ignored files that were written."""
 
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         """After the last `save`: `outputs.keep` for the ignored files that were written."""

@@ -34,6 +34,16 @@ if TYPE_CHECKING:
 _NOTICE = "subagents.caught_up"
 
 
+class Start(NamedTuple):
+    """Where a run starts from."""
+
+    saved_work: SavedWork
+    snapshot: Snapshot
+    saved: Saved
+    is_users_files: bool
+    """If so, the child can read those until it needs a copy."""
+
+
 class _OpenCopy(NamedTuple):
     saved_work: SavedWork
     named_files: Callable[[], set[str]]
@@ -83,18 +93,16 @@ class Copies:
     def saved_work(self, ledger: Ledger) -> SavedWork:
         return SavedWork(self._storage, ledger, self.repository.top)
 
-    async def open(
+    async def begin(
         self,
         ledger: Ledger,
         child: Child,
         after: Sequence[Child],
         transcript: Transcript,
         session: Path,
-        locate: Callable[[str], None],
-    ) -> tuple[Copy, Workspace]:
-        """`transcript` is the child's, and `session` is the one that can merge its work."""
-        storage, kind = self._storage, child.spec.isolation or "worktree"
-        readonly, saved_work = child.spec.readonly, self.saved_work(ledger)
+    ) -> Start:
+        """Fix the files that a run starts from. `session` is the one that can merge its work."""
+        saved_work = self.saved_work(ledger)
         await self._release(child.id)  # if its last run failed to begin
         asked = self.repository.snapshots_begun
         async with self.repository.locked():
@@ -103,9 +111,25 @@ class Copies:
             saved, notice = await starting_point(
                 self.repository, saved_work, snapshot, child, after, session
             )
-            storage.child_folder(child.id).mkdir(exist_ok=True)
         self._tell(transcript, notice)
         self._ledgers[child.id] = ledger
+        has_kept_files = self._storage.kept_folder(child.id).exists()
+        return Start(
+            saved_work, snapshot, saved, saved.work.tree == snapshot.tree and not has_kept_files
+        )
+
+    async def open(
+        self, start: Start, child: Child, transcript: Transcript, locate: Callable[[str], None]
+    ) -> tuple[Copy, Workspace]:
+        """Make the child's copy."""
+        storage, kind, readonly = (
+            self._storage,
+            child.spec.isolation or "worktree",
+            child.spec.readonly,
+        )
+        saved_work, snapshot, saved, _ = start
+        ledger = saved_work.ledger
+        storage.child_folder(child.id).mkdir(exist_ok=True)
         try:
             plan = await self._plan(snapshot, saved.work.tree, saved.head)
             if child.spec.branch:
@@ -256,29 +280,35 @@ class Copies:
         """Among the children that this process has given a copy."""
         return sum(bool(ledger.unmerged_work(child)) for child, ledger in self._ledgers.items())
 
-    async def _release(self, child: str, root: str = "") -> list[str]:
-        """Save a child's changes and give up its copy. Returns the ignored files among them."""
+    async def _release(self, child: str, root: str = "") -> tuple[list[str], bool]:
+        """Save a child's changes and give up its copy.
+
+        Returns the ignored files that are kept, and whether it had installed packages.
+        """
         storage = self._storage
         async with storage.child_lock(child):
             copy = storage.in_use.pop(child, None)
             if not copy:
-                return []
+                return [], False
             saved_work, named_files = self._open_copies.pop(child)
             saved = False
             try:
                 await saved_work.save(child, await copy.save(), root)
+                installed = outputs.has_packages(copy.ignored_written())
                 kept = await copy.keep(storage.kept_folder(child), named_files())
                 saved = True
             finally:
                 await copy.release(saved=saved)
-            return kept
+            return kept, installed
 
     async def after_run(
         self, ledger: Ledger, child: Child, root: str, locate: Callable[[str], None]
     ) -> Evidence:
         """Save a child's work, and say what it is. `root` is where its workspace was."""
         saved_work, flags = self.saved_work(ledger), []
-        kept = await self._release(child.id, root)
+        kept, installed = await self._release(child.id, root)
+        if installed and child.spec.merges_itself:
+            flags.append(notices.INSTALLED)
         if kept:
             flags.append(notices.kept(self._storage.kept_folder(child.id), kept))
         if child.spec.branch:
@@ -291,9 +321,14 @@ class Copies:
         last = ledger.latest(child.id)
         if last and last.left_out:
             flags.append(notices.left_out(last.left_out))
+        evidence: Evidence = {"flags": flags} if flags else {}
         if last and last.work == ledger.unmerged_work(child.id):
-            return await self._evidence(last, flags)
-        return {"flags": flags} if flags else {}
+            evidence = await self._evidence(last, flags)
+        if kept:
+            evidence["keptIgnored"] = len(kept)
+        if installed:
+            evidence["installedPackages"] = True
+        return evidence
 
     async def _evidence(self, saved: Saved, flags: list[str]) -> Evidence:
         work = saved.work

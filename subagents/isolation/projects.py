@@ -8,6 +8,7 @@ import anyio
 
 from coordinator import Host, UsageError
 from coordinator.text import counted
+from coordinator.undo.coverage import covered_folder
 from subagents.copies.overlay.mounts import best_way
 from subagents.copies.ways import Way
 from subagents.isolation.lifecycle import Copies
@@ -39,6 +40,15 @@ class Projects:
             from subagents.copies.cluster.connection import check_settings
 
             check_settings(self._settings.cluster)
+
+    def covers(self, root: str) -> bool:
+        """Whether the repository around `root` is its project, and does not ignore it.
+
+        One that holds the user's whole home, as for dotfiles, is not.
+        """
+        folder = Path(root).resolve()
+        top, user_home = top_of(folder), self._host.options.user_home
+        return not user_home.is_relative_to(top) and covered_folder(folder, user_home) == top
 
     async def copies(self, root: str) -> Copies:
         """Those of the children whose owner works in `root`."""

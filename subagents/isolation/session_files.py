@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from coordinator.transcript.store import folder_of
+from subagents.state.entries import RESULTS
 
 _ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHILD = re.compile(rf"{_ID}\.jsonl")
+_RESULT_START = b'{"item":'
 _OUTPUT = re.compile(r"[0-9a-f]{8}\.(log|txt|sh)")
 
 
@@ -23,8 +25,9 @@ def remove_session(path: Path) -> None:
         if _CHILD.fullmatch(child.name) and _is_child(child):
             for report in folder.glob(f"{child.stem}.report-*.md"):
                 report.unlink()
-            (folder_of(child) / "results.jsonl").unlink(missing_ok=True)
             remove_session(child)
+    if _is_results(folder / RESULTS):
+        (folder / RESULTS).unlink()
     for emptied in (folder / "scratch", folder):
         with suppress(OSError):
             emptied.rmdir()
@@ -33,6 +36,13 @@ def remove_session(path: Path) -> None:
 
 def _files_in(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*") if path.is_file() and not path.is_symlink()]
+
+
+def _is_results(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_RESULT_START)) in (_RESULT_START, b"")
 
 
 def _is_child(path: Path) -> bool:

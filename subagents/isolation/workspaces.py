@@ -48,6 +48,14 @@ class Workspaces:
             )
         self._projects.check(owner.workspace.root, kind)
 
+    def can_isolate(self, owner: AgentSession) -> bool:
+        """Whether its children could have private copies of the folder that it works in."""
+        try:
+            self.check(owner, "worktree")
+        except UsageError:
+            return False
+        return self._projects.covers(owner.workspace.root)
+
     async def copies(self, owner: AgentSession) -> "Copies":
         return await self._projects.copies(owner.workspace.root)
 
@@ -76,9 +84,20 @@ class Workspaces:
 
             session, copies = owner.top.transcript.path, await self.copies(owner)
             ledger = self.ledger(owner)
-            opening = partial(copies.open, ledger, child, earlier, transcript, session, locate)
-            deferred = DeferredWorkspace(opening, str(child.folder / "copy"))
-            may_wait = _is_used_up(budget) and not child.spec.runner
+            begin = partial(copies.begin, ledger, child, earlier, transcript, session)
+            start = await begin() if child.spec.merges_itself and not child.spec.runner else None
+
+            async def opening() -> tuple["Copy", Workspace]:
+                return await copies.open(start or await begin(), child, transcript, locate)
+
+            reader = None
+            if start and start.is_users_files:
+                confinement = self._settings.confinement(readonly=True)
+                reader = self._host.machine.workspace(
+                    Path(folder), child.folder / "scratch", confinement
+                )
+            deferred = DeferredWorkspace(opening, str(child.folder / "copy"), reader)
+            may_wait = reader or (_is_used_up(budget) and not child.spec.runner)
             workspace = deferred if may_wait else await deferred.opened()
             self._private[workspace] = deferred.copy
             self._own.add(child.id)

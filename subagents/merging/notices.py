@@ -6,6 +6,7 @@ from pathlib import Path
 from coordinator.text import one_line
 
 MOST_LISTED = 20
+INSTALLED = "it installed packages in its private copy, which no merge brings"
 DISCARDED = "[System notice] Your earlier changes were discarded, and your copy has none of them."
 
 

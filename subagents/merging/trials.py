@@ -34,7 +34,8 @@ class Verdict(NamedTuple):
     @property
     def comparable(self) -> bool:
         """Whether its findings are all that is wrong, so that another run's can be compared."""
-        return self.passed or (self.findings.complete and bool(self.findings.items))
+        findings = self.findings
+        return self.passed or (bool(findings.items) and findings.complete and not findings.capped)
 
 
 class Trials:

@@ -20,10 +20,11 @@ from subagents.state.children import (
     RunResult,
     Workflow,
 )
-from subagents.state.entries import read_report
+from subagents.state.entries import RESULTS, read_report
 
 _LISTED_FAILURES = 20
 _MOST_SHOWN = 50
+_NAMED = 3
 
 
 def result_line(member: Child) -> Json:
@@ -71,6 +72,8 @@ def remarks_on(batch: Batch) -> list[str]:
     if batch.spec.review:
         reviews = format_dollars(sum(member.review_cost for member in batch.members))
         lines.append(f"Reviews by {batch.spec.review}: {reviews} of the cost")
+
+    lines += _not_brought(batch)
     if batch.spec.escalate:
         tried, done, cost = Counter[str](), Counter[str](), defaultdict[str, float](float)
         for member in batch.members:
@@ -86,6 +89,19 @@ def remarks_on(batch: Batch) -> list[str]:
             f"{m}: {done[m]} of {n} done, {format_dollars(cost[m])}" for m, n in tried.items()
         ]
     return lines
+
+
+def _not_brought(batch: Batch) -> list[str]:
+    """What stayed in private copies that nobody asked for, and the way to do without those."""
+    done = [m for m in batch.members if m.status == "done" and batch.spec.merges_itself]
+    left = [member for member in done if member.run.left_in_copy or member.merge == "unmerged"]
+    if not left:
+        return []
+    return [
+        f"No merge brings ignored files, installed packages or changes that need your consent. "
+        f"{counted(len(left), 'item')} left some: {', '.join(map(_named, left[:_NAMED]))}"
+        f"{', …' if left[_NAMED:] else '.'} With --isolation none, children work in your folder."
+    ]
 
 
 async def result_of(batch: Batch, blocked: str | None, room: int) -> RunResult | None:
@@ -110,7 +126,7 @@ async def summarize(batch: Batch, room: int = 0) -> str:
 
     That shows the items' own reports as far as they fit in `room` characters.
     """
-    path, failures, reports = batch.folder / "results.jsonl", [], list[str]()
+    path, failures, reports = batch.folder / RESULTS, [], list[str]()
 
     def line_of(member: Child) -> str:
         line = result_line(member)
@@ -124,7 +140,7 @@ async def summarize(batch: Batch, room: int = 0) -> str:
     lines = [progress_of(batch), *remarks_on(batch), *failures[:_LISTED_FAILURES]]
     if failures:
         lines.append(f"resume on this batch retries the {len(failures)} that are not done.")
-    if batch.spec.isolation and not batch.spec.readonly:
+    if batch.spec.isolation and not batch.spec.readonly and not batch.spec.merges_itself:
         lines.append("The changes are in private copies; merge applies those of the done items.")
     where = f"Each item's report is a line of {path}"
     fitting = _fitting(reports, room - len("\n".join([*lines, where])))

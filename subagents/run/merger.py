@@ -26,7 +26,15 @@ from subagents.run.merge_command import MergeCommand, RunAgain
 from subagents.run.planning.planner import Planner
 from subagents.run.request import MergeRequest
 from subagents.run.service import Service
-from subagents.state.children import Child, Subagent, Testing, Workflow, batch_of, children_of
+from subagents.state.children import (
+    Batch,
+    Child,
+    Subagent,
+    Testing,
+    Workflow,
+    batch_of,
+    children_of,
+)
 from subagents.state.roster import Roster
 
 _UNDO_HERE = (
@@ -110,6 +118,17 @@ class Merger:
             accepted = [subagent]
         await self._ledger.append(*(Accepted(child.id) for child in accepted))
         return accepted
+
+    async def merge_at_end(self, batch: Batch) -> str:
+        """Merge the `done` items of a batch that is about to report. Returns what to say."""
+        command = await self.command(MergeRequest(resolve=True))
+        others = {m for m in batch.members if not m.unmerged or m.status != "done"}
+        try:
+            await self._merge(batch, command, others, ends_job=False)
+        except CoordinatorError as error:
+            command.say(f"{error}. Merge {batch.short_id} to try again.")
+        await self._ledger.forget_verdicts()
+        return command.text
 
     def _say_how_to_undo(self, subagent: Subagent, command: MergeCommand) -> None:
         options = self._service.host.options

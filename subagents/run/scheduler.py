@@ -4,7 +4,7 @@ It calls the parts, and they return results. None of them calls it back.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import anyio
@@ -37,8 +37,15 @@ from subagents.state.roster import Roster
 
 class Scheduler:
     def __init__(
-        self, service: Service, owner: Owner, roster: Roster, dependencies: Dependencies
+        self,
+        service: Service,
+        owner: Owner,
+        roster: Roster,
+        dependencies: Dependencies,
+        merge_batch: Callable[[Batch], Awaitable[str]],
     ) -> None:
+        """`merge_batch` merges a batch whose items have ended, and says what happened."""
+        self._merge_batch = merge_batch
         self.executions: dict[Run, Execution] = {}
         """A batch's member gets one only when its turn is near."""
         self.items_left = math.inf
@@ -159,7 +166,12 @@ class Scheduler:
         await self._launch_members(execution, subagent)
         await self.until_settled(subagent.members)
         room = self._service.settings.max_report_characters
-        return await batches.result_of(subagent, execution.blocked, room)
+        merged = ""
+        is_over = all(member.run.settled for member in subagent.members)
+        if subagent.spec.merges_itself and is_over and not self.item_order:  # a job has its tip
+            merged = await self._merge_batch(subagent)
+        result = await batches.result_of(subagent, execution.blocked, room)
+        return result._replace(text=f"{merged}\n{result.text}".strip()) if result else None
 
     async def _work_as_child(self, execution: Execution, child: Child) -> RunResult | None:
         self._service.check_can_run(self._owner, child.spec)

@@ -24,6 +24,7 @@ from subagents.run.service import Owner, Service
 from subagents.state import anchors
 from subagents.state.children import (
     Author,
+    Batch,
     Child,
     Limits,
     Run,
@@ -62,7 +63,9 @@ class Team:
         self._dependencies = Dependencies(roster, session.history.conversation.open_calls.values())
         self.merging: list[Subagent] = []
         self.planner = Planner(service, self._owner)
-        self.scheduler = Scheduler(service, self._owner, roster, self._dependencies)
+        self.scheduler = Scheduler(
+            service, self._owner, roster, self._dependencies, self._merge_at_end
+        )
         self.delivery = Delivery(session, roster, service.settings, service.host)
         observers = [roster.observe, self.delivery.observe, self._dependencies.observe]
         session.transcript.listeners += observers
@@ -231,6 +234,11 @@ class Team:
             return await self.merger.merge(subagent, await self.merger.command(request))
         finally:
             self.merging.remove(subagent)
+
+    async def _merge_at_end(self, batch: Batch) -> str:
+        if not any(member.unmerged and member.status == "done" for member in batch.members):
+            return ""
+        return await self.merger.merge_at_end(batch)
 
     async def discard(self, subagent: Subagent) -> str:
         """Drop its unmerged changes for good, and say what was dropped."""

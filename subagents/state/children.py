@@ -77,6 +77,10 @@ class Evidence(TypedDict, total=False):
     told: list[str]
     flags: list[str]
     diffstat: str
+    keptIgnored: int
+    """How many files that git ignores it wrote in its private copy. No merge brings them."""
+    installedPackages: bool
+    """It did so in its private copy."""
 
 
 class Escalation(TypedDict):
@@ -171,6 +175,8 @@ class Run:
     """Its latest. While the run is unfinished, a failure is one that the child is mending."""
     needs_no_change: bool = False
     """From its report."""
+    left_in_copy: bool = False
+    """It wrote ignored files or installed packages in its private copy."""
     left_failing: Sequence[str] = ()
     """The commands that it left failing, unless a check has passed since."""
     unsaved: Report | None = None
@@ -188,6 +194,7 @@ class Run:
     def take_outcome(self, report: Report) -> None:
         self.reason = report.get("reason")
         self.check = report.get("check")
+        self.left_in_copy = bool(report["evidence"].keys() & {"keptIgnored", "installedPackages"})
         self.needs_no_change = report.get("needsNoChange", False)
         if not self.check or self.check["status"] != "passed":
             self.left_failing = report["evidence"].get("leftFailing", ())

@@ -1,10 +1,11 @@
 """What a child is: its model, tools and checks. The owner's transcript saves this as JSON."""
 
 from dataclasses import dataclass, fields
+from typing import Literal, TypeAlias
 
 from coordinator import Json, ThinkingLevel
-from subagents.options import IsolationKind as IsolationKind
 
+IsolationKind: TypeAlias = Literal["worktree", "cluster"]
 RUNNER = "runner"
 """The provider in the spec of work that needs no model of ours."""
 
@@ -28,6 +29,10 @@ class Spec:
     instructions: str | None = None
     readonly: bool = False
     isolation: IsolationKind | None = None
+    stays_in_folder: bool = False
+    """Its isolation was given as `none`, so a check brings it no private copy either."""
+    merges_itself: bool = False
+    """A batch whose private copies nobody asked for. Its `done` items are merged when it ends."""
     fork: bool = False
     schema: Json | None = None
     after: tuple[str, ...] = ()

@@ -54,7 +54,7 @@ async def change(args: argparse.Namespace) -> int:
         path = session_path(host, args.session)
         with ExitStack() as stack:
             job = load_job(path) or Job({}, session=path)
-            if out := job.out:
+            if out := job.results:
                 stack.enter_context(claim_output(host, out))
                 host.checkpoints.own_files.add(out)
             if args.command in ("merge", "retry"):  # both can run commands and children

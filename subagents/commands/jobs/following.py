@@ -47,10 +47,10 @@ class OutputFollower:
             self._timer.cancel()
         self._timer, team, began = None, self._team, time.thread_time()
         job = job_in(team.session.transcript)
-        if job and job.out:
-            team.host.checkpoints.own_files.add(job.out)
+        if job and job.results:
+            team.host.checkpoints.own_files.add(job.results)
             try:
-                update_merged(team.host.home, job.out, children_of(team.roster.started[0]))
+                update_merged(team.host.home, job.results, children_of(team.roster.started[0]))
             except CoordinatorError as error:
                 team.host.warn(str(error))
         self._rests_until = time.monotonic() + _REST * (time.thread_time() - began)

@@ -13,10 +13,11 @@ from coordinator import UI, Host, Json, Transcript, UsageError, custom_data
 from coordinator.modes.arguments import options_from
 from coordinator.modes.background.records import claim
 from coordinator.modes.spending import limit_spending
+from coordinator.transcript.store import folder_of
 from subagents.commands import host_for_folder
 from subagents.items.templates import Item
 from subagents.options import FOR_RETRY, By, set_by
-from subagents.state.entries import ANCHOR, last_data
+from subagents.state.entries import ANCHOR, RESULTS, last_data
 from subagents.tool.client import ProgramClient, with_subagent_tool
 
 TOOL_FLAGS = ("tools", "exclude_tools", "no_builtin_tools")
@@ -53,8 +54,22 @@ class Job:
 
     @property
     def out(self) -> Path | None:
-        """The output file, by which a `run` is known. A workflow has none."""
+        """The output file that the user named. A workflow has none."""
         return Path(self.flags["out"]) if "out" in self.flags else None
+
+    @property
+    def results(self) -> Path | None:
+        """Where a `run` writes its lines: `out`, or else its session's folder once it has begun."""
+        if self.out or not self.items or not self.session:
+            return self.out
+        return folder_of(self.session) / RESULTS
+
+    @property
+    def name(self) -> str:
+        """For a message about it."""
+        if self.out:
+            return f"job for {self.out}"
+        return "job" if self.items else "workflow"
 
     @property
     def merge_check(self) -> str | list[str] | None:
@@ -71,9 +86,8 @@ class Job:
         The extension is not loaded unasked, because a child may have changed its file.
         """
         if self.extensions and not given:
-            what = f"The job for {self.out}" if self.out else "That workflow"
             flags = shlex.join(word for path in self.extensions for word in ("-e", path))
-            raise UsageError(f"{what} ran with {flags}; give that again")
+            raise UsageError(f"The {self.name} ran with {flags}; give that again")
 
     def make_host(self, args: argparse.Namespace) -> Host:
         """A host for its children, which have no parent model."""

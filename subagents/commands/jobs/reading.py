@@ -32,9 +32,9 @@ async def read_job(args: argparse.Namespace) -> Job:
     if saved:
         _refuse_changes(saved, command)
         return saved.continued_by(command)
-    if not (args.task and args.items and args.out):
+    if not (args.task and args.items):
         missing = f"No such job was started in {Path.cwd()}; a" if args.again else "A"
-        raise UsageError(f"{missing} new job needs TASK, --items and --out")
+        raise UsageError(f"{missing} new job needs TASK and --items")
     if not command.items:
         raise UsageError(f"{source} holds no items")
     implied: Json = {}
@@ -63,14 +63,15 @@ def _own_flags(args: argparse.Namespace) -> Json:
 async def _find(args: argparse.Namespace, command: Job) -> Job | None:
     """This folder's newest job with this output; if none is named, with this task, or any."""
     for job in await saved_jobs(args, JOB_PROGRAM):
-        if job.out == command.out or (not command.out and args.task in (None, job.flags["task"])):
+        has_the_task = args.task in (None, job.flags["task"])
+        if job.out == command.out if command.out else has_the_task:
             return job
     return None
 
 
 def _refuse_changes(saved: Job, command: Job) -> None:
     """Refuse a `-c` that asks for something else than the job does."""
-    cure = "or give another --out to start a new job"
+    cure = "or start a new job without -c"
     # With --model, --provider only says where that model is.
     changeable = (*_CHANGEABLE, "provider") if "model" in command.flags else _CHANGEABLE
     for name, value in command.flags.items():
@@ -83,13 +84,14 @@ def _refuse_changes(saved: Job, command: Job) -> None:
             )
             was = "not given" if before is None else repr(one_line(str(before), 100))
             raise UsageError(
-                f"-c cannot change {flag}, which for {saved.out} was {was}; leave it out, {cure}"
+                f"-c cannot change {flag}, which for the {saved.name} was {was}; "
+                f"leave it out, {cure}"
             )
     # Fewer are fine: a search for what is left to do finds less each time.
     if added := Counter(map(text_of, command.items)) - Counter(map(text_of, saved.items)):
         first = one_line(next(iter(added)), 100)
         raise UsageError(
-            f"-c cannot add items, such as {first!r}, to the job for {saved.out}; "
+            f"-c cannot add items, such as {first!r}, to the {saved.name}; "
             f"leave --items out, {cure}"
         )
 

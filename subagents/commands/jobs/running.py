@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from coordinator import CoordinatorError, Host, StorageError, UsageError
+from coordinator.files import make_private_folder
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.session.callers import ProgramCaller
 from coordinator.text import counted, one_line
@@ -26,7 +27,7 @@ from subagents.run.batches import remarks_on
 from subagents.run.item_order import ItemOrder
 from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
 from subagents.state.children import Batch, Child, Subagent, children_of
-from subagents.state.entries import JOB_PROGRAM, read_report
+from subagents.state.entries import JOB_PROGRAM, RESULTS, read_report
 from subagents.tool.client import ProgramClient
 
 if TYPE_CHECKING:  # loaded only for a job with a target
@@ -38,11 +39,12 @@ _PROGRAM = ProgramCaller()
 
 async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> int:
     """The exit code: 0 if every item, or `at_most` more, are done and, where asked for, merged."""
-    out = Path(job.flags["out"])
     with ExitStack() as claim:
-        claim.enter_context(claim_output(host, out))
-        check_path(out, fresh=job.session is None)
+        if job.out:
+            claim.enter_context(claim_output(host, job.out))
+            check_path(job.out, fresh=job.session is None)
         client = await job.open(host, JOB_PROGRAM)
+        out = job.out or client.team.session.transcript.folder / RESULTS
         # Whoever hears of the end, as the notify command does, may continue the job at once.
         return await _JobRun(client, job, out, at_most).run(bar, claim.close)
 
@@ -61,7 +63,6 @@ class _JobRun:
         self._roster = client.team.roster
         self._job = job
         self._out = out
-        self._merges = bool(job.flags.get("merge"))
         self._options = {name: job.flags[name] for name in set_by(By.CLI) if name in job.flags}
         self._limits = {name: self._options[name] for name in LIMITS if name in self._options}
         self._scheduler = self._client.team.scheduler
@@ -77,6 +78,8 @@ class _JobRun:
         self._total = int(min(len(self._job.items), kept + self._scheduler.items_left))
         await self._prepare_landing(earlier)
         batch = await self._batch(earlier)
+        if not self._job.out:
+            make_private_folder(self._out.parent)
         output = ResultsFile(self._host.home, self._out, batch.members)
         work = TrackedWork(
             self._host,
@@ -133,22 +136,20 @@ class _JobRun:
             self._host.models.require_key(self._session.require_model())
         fields = self._options | {"task": job.flags["task"], "items": job.items}
         request = self._client.parse_start(fields)
-        if self._merges:
+        if job.flags.get("merge"):
             request["must_change"] = True
         return request
 
     async def _prepare_landing(self, batch: Subagent | None) -> None:
         """For a job with a target: refuse mistakes, and take the baseline, before any request."""
         job, team = self._job, self._client.team
-        if not self._merges:
+        spec = batch.spec if batch else team.planner.plan(self._start_request(), _PROGRAM).spec
+        if not job.flags.get("merge") and not spec.merges_itself:
             if "after_field" in job.flags:
                 raise UsageError("--after waits for work to land, so add --merge or --branch")
             return
-        spec = batch.spec if batch else team.planner.plan(self._start_request(), _PROGRAM).spec
         if not spec.isolation:
-            raise UsageError(
-                f"The job for {self._out} works in this folder, so it has nothing to merge"
-            )
+            raise UsageError(f"The {job.name} works in this folder, so it has nothing to merge")
         if spec.branch and not batch:
             await team.check_branch(spec, job.flags["task"], job.items)
         order = ItemOrder(*read_dependencies(job.items, job.flags.get("after_field")))
@@ -169,7 +170,9 @@ class _JobRun:
         job, session, client = self._job, self._session, self._client
         job.save(session.transcript)
         if batch is None:
-            session.set_name(f"Job for {self._out.name}")
+            session.set_name(
+                f"Job for {job.out.name}" if job.out else one_line(job.flags["task"], 60)
+            )
             batch = await client.start(self._start_request())
         assert isinstance(batch, Batch)
         return batch
@@ -245,7 +248,7 @@ class _JobRun:
         lines += forecast(tried, left, at_once, self._session)
         for line in [*remarks_on(batch), f"{lines[0]} Results: {self._out}", *lines[1:]]:
             notify(line)
-        notify(f"Add -c to run the rest{', and then merge' * self._merges}.")
+        notify(f"Add -c to run the rest{', and then merge' * bool(self._landing)}.")
         return WorkEnd("limited", " ".join(lines), int(bool(failed)))
 
     def _list_failures(self, members: Sequence[Child]) -> None:
@@ -269,7 +272,7 @@ class _JobRun:
             budget = self._session.budget
             how = "-c and a higher --max-cost" if budget.reached and budget.cap else "-c"
             notify(f"Add {how} to retry {counted(len(left), 'item')}.")
-        waiting = batch.spec.isolation and not self._merges and not batch.spec.readonly
+        waiting = batch.spec.isolation and not self._landing and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
         held = sum(bool(m.holds) and m.unmerged and m.status == "done" for m in batch.members)

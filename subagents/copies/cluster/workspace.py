@@ -228,6 +228,9 @@ class RemoteWorkspace:
     async def save(self) -> str:
         return self._plan.tree
 
+    def ignored_written(self) -> list[str]:
+        return list(self._kept)
+
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         # A worker's names are not to be trusted.
         paths = sorted(p for p in self._kept if {"", ".", ".."}.isdisjoint(p.split("/")))

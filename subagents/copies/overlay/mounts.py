@@ -253,6 +253,9 @@ class _OverlayCopy:
     async def save(self) -> str:
         return await self._upper.save()
 
+    def ignored_written(self) -> list[str]:
+        return self._upper.ignored_written()
+
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         def replace_kept() -> list[str]:
             remove(folder)  # what it held was put back, and is kept again if it still exists

@@ -147,6 +147,10 @@ class Upper:
         paths = {*self._lower.rules, *(p for p in present if os.path.basename(p) == RULES)}
         return self._lower._replace(tree=self.tree.name, rules=self.rules(paths, removed, present))
 
+    def ignored_written(self) -> list[str]:
+        """After `save`."""
+        return [*self._ignored, *walk(self.folder / "large")]
+
     def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         """After `save`. It moves files out, so the overlay is of no further use."""
         brought, large = self._lower.brought, self.folder / "large"

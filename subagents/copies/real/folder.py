@@ -254,9 +254,12 @@ class RealCopy:
             self._saved = changed, tree or self.plan.tree, [*ignored, *brought]
         return self._saved[1]
 
-    async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
+    def ignored_written(self) -> list[str]:
         changed, _, ignored = self._saved
-        written = [path for path in ignored if changed[path] != self._ready.get(path)]
+        return [path for path in ignored if changed[path] != self._ready.get(path)]
+
+    async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
+        written = self.ignored_written()
         self._last = self._seen
         if folder.exists():  # what it held was put back, and is among these if it still exists
             await self._on_disk(remove, folder)

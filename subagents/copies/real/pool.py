@@ -100,6 +100,9 @@ class _Loan:
     async def save(self) -> str:
         return await self._copy.save()
 
+    def ignored_written(self) -> list[str]:
+        return self._copy.ignored_written()
+
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         return await self._copy.keep(folder, named)
 

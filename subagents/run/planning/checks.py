@@ -38,7 +38,7 @@ def choose_check(
 
 def needs_copy_for_checks(spec: Spec, service: Service, owner: Owner, *, batch: bool) -> bool:
     """Whether the child gets a private copy that was not asked for."""
-    wanted = spec.protect or (batch and spec.check)
+    wanted = spec.protect or (batch and spec.check and not spec.stays_in_folder)
     if spec.isolation or not wanted or not may_write(spec):
         return False
     try:

@@ -65,6 +65,8 @@ class Planner:
         require_fields(request["task"], items or ())
         if wanted.get("check") or wanted.get("protect") or self._service.settings.check:
             spec = self._with_checks(spec, wanted, role, items)
+        if items and self._gets_default_copies(spec):
+            spec = replace(spec, isolation="worktree", merges_itself=True)
         limits = limits_of(wanted)
         if runner:
             caps = [cap.name for cap in self._session.account.caps]
@@ -76,6 +78,23 @@ class Planner:
         plan = Plan(request["task"], spec, limits, items)
         self._add_review(plan, request.get("review"))
         return self._with_needs(plan, model, "model" in request, request.get("escalate"))
+
+    def _gets_default_copies(self, spec: Spec) -> bool:
+        """Whether a batch gets private copies unasked, so that no half edit reaches the user."""
+        from subagents.run.planning.checks import may_write
+
+        if spec.isolation or spec.stays_in_folder or spec.check or not may_write(spec):
+            return False
+        pool, isolated = (
+            self._service.tools_for_children(self._owner),
+            replace(spec, isolation="worktree"),
+        )
+        # A tool that acts on the user's folder by itself would be of no use in a copy.
+        if not all(
+            permitted(pool[name], isolated, self._owner) for name in spec.tools if name in pool
+        ):
+            return False
+        return self._service.workspaces.can_isolate(self._session)
 
     def revise(self, saved: Spec, changes: RetryOptions, items: list[Item] | None) -> Plan:
         """A later run's spec, by the rules of a start. Its task is the caller's to give."""
@@ -254,6 +273,10 @@ class Planner:
     def _new_spec(self, spec: Spec, wanted: StartRequest, role: Role) -> Spec:
         """Add the options to a spec that has only its model, and check those of a start."""
         spec = self._with_options(spec, wanted, role)
+        if wanted.get("isolation") == "none":
+            if spec.merge_check or spec.branch or spec.onto or wanted.get("protect"):
+                raise UsageError("A merge check, a branch and protect all need a private copy")
+            spec = replace(spec, isolation=None, stays_in_folder=True)
         spec = replace(
             spec,
             name=" ".join((spec.name or "").split())[:_MAX_NAME] or None,
