@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -120,12 +121,15 @@ class SessionDirectory:
 
     def latest(self, *, programs: bool = False) -> Path | None:
         """The newest conversation; with `programs`, or the newest session that a program drives."""
+        return next(self.recent(programs=programs), None)
+
+    def recent(self, *, programs: bool = False) -> Iterator[Path]:
+        """The conversations, newest first; with `programs`, also the sessions of programs."""
         for summary in map(summarize, self.paths()):
             # A shared `--session-dir` also holds the sessions of other working folders.
             here = self.root or summary.cwd in ("", str(self.cwd)) or not Path(summary.cwd).is_dir()
             if here and (programs or not summary.program):
-                return summary.path
-        return None
+                yield summary.path
 
     def find(self, reference: str) -> Path:
         """The file for a path, an ID or the start of an ID. A path need not exist yet."""

@@ -20,13 +20,24 @@ def add_folder_arguments(parser: Parser) -> None:
     add("--approve", action=argparse.BooleanOptionalAction, help="trust the project for this run")
 
 
-def session_path(host: "Host", reference: str | None) -> Path:
-    from coordinator import SessionError
+def add_id_arguments(parser: Parser, *, required: bool) -> None:
+    """Add `ids` and `--session`, which `finding.find_ids` looks up."""
+    about = "the ID of a session, job, batch or child, a name, or an item's text"
+    parser.add_argument("ids", nargs="+" if required else "*", metavar="ID", help=about)
+    parser.add_argument("--session", metavar="PATH|ID", help="look only in this session")
 
-    path = host.directory.find(reference) if reference else host.directory.latest(programs=True)
-    if path is None:
-        raise SessionError(f"No session has been saved for {host.cwd}")
-    return path
+
+def add_state_argument(parser: Parser) -> None:
+    states = ("queued", "running", "asking", "interrupted", "done", "failed", "stopped", "limited")
+    states_of_work = ("unmerged", "held", "refused", "landed", "merged", "discarded")
+    parser.add_argument(
+        "--state",
+        action="append",
+        default=[],
+        choices=(*states, *states_of_work),
+        metavar="STATE",
+        help=f"only children that are {', '.join((*states, *states_of_work))}; repeatable",
+    )
 
 
 def host_for_folder(args: argparse.Namespace, ui: "UI | None" = None) -> "Host":

@@ -13,7 +13,7 @@ def add_parser(commands: Commands) -> None:
     stop = commands.add_parser("stop", help="end a job, once its replies in flight have arrived")
     stop.add_argument("--now", action="store_true", help="do not wait for them")
     for command in (attach, stop):
-        about = "the start of its ID, or its output file; default: this folder's newest"
+        about = "any of its IDs or items, or its output file; default: this folder's newest"
         command.add_argument("id", nargs="?", metavar="ID", help=about)
         command.add_argument("--session", metavar="PATH|ID", help="the same, by its session")
         command.set_defaults(run=_run)
@@ -26,7 +26,7 @@ async def _run(args: argparse.Namespace) -> int:
     home = Options().home
     if args.command == "jobs":
         return records.print_jobs(home, as_json=args.json)
-    record = records.find(home, args.id or args.session)
+    record = await records.find_by_any_id(home, args.id or args.session)
     if args.command == "attach":
         return await following.attach(home, record)
     return await following.stop(home, record, now=args.now)

@@ -3,15 +3,15 @@
 import argparse
 
 from coordinator.modes.arguments import add_host_arguments
-from subagents.commands import Commands, add_folder_arguments
+from subagents.commands import Commands, add_folder_arguments, add_id_arguments, add_state_argument
 from subagents.commands.flags import add_option_flags
 from subagents.options import FOR_MERGE, FOR_RETRY
 
 _ABOUT = {
-    "diff": "show a child's or a batch's unmerged changes",
+    "diff": "show what children changed, merged or not",
     "merge": "test unmerged changes, and apply them to your files",
     "discard": "drop unmerged changes for good",
-    "undo": "take back merged changes, which are then unmerged again",
+    "undo": "take back merged changes, or with no ID the last merge",
     "retry": "give a child another run, or a batch's failures",
 }
 
@@ -20,19 +20,15 @@ def add_parser(commands: Commands) -> None:
     for name, about in _ABOUT.items():
         parser = commands.add_parser(name, help=about, description=about)
         add = parser.add_argument
-        if name == "undo":
-            add("id", nargs="?", metavar="ID", help="default: the last merge")
-        elif name == "merge":
-            add("id", nargs="?", metavar="ID", help="its short ID, full ID or name")
-            add("--held", action="store_true", help="accept all held work; the ID is then optional")
-        else:
-            add("id", metavar="ID", help="its short ID, full ID or name")
-        add("--session", metavar="PATH|ID", help="default: this folder's latest")
+        add_id_arguments(parser, required=name not in ("undo", "merge"))
         if name == "retry":
-            add("message", nargs="?", metavar="MESSAGE", help="what it should do differently")
+            add("-m", "--message", help="what to do differently; it may also follow the IDs")
             add_option_flags(parser, FOR_RETRY)
         elif name == "merge":
+            add("--held", action="store_true", help="accept all held work; the ID is then optional")
             add_option_flags(parser, FOR_MERGE)
+        elif name == "diff":
+            add_state_argument(parser)
         (add_folder_arguments if name == "diff" else add_host_arguments)(parser)
         parser.set_defaults(run=_run)
 

@@ -1,44 +1,40 @@
 """`subagents list` and `subagents show`."""
 
 import argparse
-from typing import TYPE_CHECKING
 
-from subagents.commands import Commands, add_folder_arguments, host_for_folder, session_path
-
-if TYPE_CHECKING:
-    from subagents.state.roster import Roster
+from subagents.commands import (
+    Commands,
+    add_folder_arguments,
+    add_id_arguments,
+    add_state_argument,
+    host_for_folder,
+)
 
 
 def add_parser(commands: Commands) -> None:
     listing = commands.add_parser("list", help="a session's children and their cost")
     listing.add_argument("--json", action="store_true", help="print one JSON object")
-    show = commands.add_parser("show", help="one child's transcript")
-    show.add_argument("id", help="its short ID, full ID or name")
+    add_state_argument(listing)
+    show = commands.add_parser("show", help="a child's transcript")
     for command in (listing, show):
-        command.add_argument("--session", metavar="PATH|ID", help="default: this folder's latest")
+        add_id_arguments(command, required=command is show)
         add_folder_arguments(command)
         command.set_defaults(run=_run)
 
 
 async def _run(args: argparse.Namespace) -> int:
     from coordinator.modes.process import write_out
-    from subagents.commands.children.printing import list_as_json, list_as_text, show_child
-
-    roster = await _saved_roster(args)
-    if args.command == "show":
-        write_out(show_child(roster.find(args.id)))
-    else:
-        write_out(list_as_json(roster) if args.json else list_as_text(roster))
-    return 0
-
-
-async def _saved_roster(args: argparse.Namespace) -> "Roster":
-    from subagents.migration.opening import read_session
-    from subagents.state.roster import load_roster
+    from subagents.commands.children import printing
+    from subagents.commands.finding import find_ids
 
     async with host_for_folder(args) as host:
-        roster = load_roster(session_path(host, args.session))
-        await read_session(host, roster)
-        for problem in filter(None, [roster.transcript.damage, *roster.damage]):
-            host.warn(problem)
-    return roster
+        for found in find_ids(host, args.ids, args.session):
+            roster, _ = await found.read(host)
+            if args.command == "show":
+                shown = map(printing.show_child, found.subagents(roster))
+                write_out("\n\n".join(shown) or "No subagents.")
+            else:
+                rows = printing.rows_to_list(roster, found, args.state)
+                as_list = printing.list_as_json if args.json else printing.list_as_text
+                write_out(as_list(roster, rows))
+    return 0

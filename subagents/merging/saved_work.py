@@ -1,6 +1,7 @@
 """Saves the work of one session's children: trees in the store, and entries in the ledger."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Literal
 
 from coordinator import UsageError
 from coordinator.disk import replace_file
+from coordinator.text import one_line
 from subagents.merging.entries import Discarded, Saved, Work, new_id
 from subagents.merging.ledger import Ledger
 from subagents.merging.storage import CopyStorage
-from subagents.state.children import Subagent, children_of
+from subagents.state.children import Child, Subagent, children_of
 
 
 class SavedWork:
@@ -71,16 +73,36 @@ class SavedWork:
             )
         return works
 
+    def merged(self, child: str) -> list[Work]:
+        """A child's changes that are in the user's files or on a branch, the oldest first."""
+        landings = reversed(self.ledger.landings_of([child]))
+        return [work for landing in landings for work in landing.works_of[child]]
+
     async def diff(self, subagent: Subagent) -> str:
-        """The changes that a merge would bring. Each work but the child's own has a heading."""
+        """The changes that a merge would bring."""
+        return await self.diff_of(children_of(subagent), alone=isinstance(subagent, Child))
+
+    async def diff_of(
+        self, children: Sequence[Child], *, alone: bool, with_merged: bool = False
+    ) -> str:
+        """These children's changes, each under a heading.
+
+        If one child is shown `alone`, its own finished and unmerged work needs no heading.
+        """
         parts: list[str] = []
-        for child in children_of(subagent):
-            for work in await self.pending(child.id):
+        for child in children:
+            merged = self.merged(child.id) if with_merged else []
+            for work in [*merged, *await self.pending(child.id)]:
                 if work.is_empty:
                     continue
-                if parts or work.child != subagent.id:
-                    parts.append(f"# {work.label}\n")
-                parts.append(await self._store.diff(work.base, work.tree))
+                is_own = work.child == child.id
+                marks = _marks(child, is_merged=work in merged) if is_own else []
+                if parts or marks or not (alone and is_own):
+                    parts.append(_heading(work, child.item if is_own else None, marks))
+                if self.ledger.is_pruned(work):
+                    parts.append("# `subagents prune` has removed this diff.\n")
+                else:
+                    parts.append(await self._store.diff(work.base, work.tree))
         return "".join(parts)
 
     async def write_patch(self, child: str) -> Path | None:
@@ -103,3 +125,24 @@ class SavedWork:
         self.storage.patch_path(child).unlink(missing_ok=True)
         with suppress(OSError):
             self.storage.child_folder(child).rmdir()
+
+
+def _marks(child: Child, *, is_merged: bool) -> list[str]:
+    """What sets a child's work apart from finished work that only waits for a merge."""
+    if is_merged:
+        return ["merged"]
+    marks: list[str] = [] if child.status == "done" else [child.status]
+    if child.merge in ("refused", "landed"):
+        marks.append(child.merge)
+    if child.holds:
+        marks.append("held")
+    return marks
+
+
+def _heading(work: Work, item: str | None, marks: Sequence[str]) -> str:
+    heading = f"# {one_line(work.label)}"
+    if item:
+        heading += f": {one_line(item, 100)}"
+    if marks:
+        heading += f" ({', '.join(marks)})"
+    return f"{heading}\n"

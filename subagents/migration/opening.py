@@ -33,6 +33,7 @@ def show_saved_states(roster: Roster, ledger: Ledger) -> None:
     states = {child: mark.state for child, mark in old_marks(roster.transcript).items()}
     states |= {child: ledger.state_of(child) for child in ledger.children}
     roster.set_merge_states(states)
+    roster.set_holds({child: ledger.held.of(child) for child in ledger.held.children})
 
 
 async def read_session(host: Host, roster: Roster) -> Ledger:

@@ -1,9 +1,9 @@
 """Which children and runs a session has, by the anchors in its transcript."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from coordinator import Json, Transcript, UsageError
+from coordinator import Entry, Json, Transcript, UsageError, custom_data
 from subagents.items.templates import item_text
 from subagents.state import entries
 from subagents.state.children import Batch, Child, Limits, Run, Subagent, Workflow, batch_of
@@ -41,6 +41,13 @@ class SubagentRegistry:
 
     def find(self, reference: str) -> Subagent:
         """By short ID, full ID or name."""
+        subagent = self.lookup(reference)
+        if not subagent:
+            raise UsageError(f"Unknown subagent session: {reference.strip()}")
+        return subagent
+
+    def lookup(self, reference: str) -> Subagent | None:
+        """As `find`, but None if nothing has that ID or name."""
         reference = reference.strip()
         if child := self._by_short.get(reference) or self.by_id.get(reference):
             return child
@@ -48,11 +55,18 @@ class SubagentRegistry:
         if len(named) == 1:
             return named[0]
         if not named:
-            raise UsageError(f"Unknown subagent session: {reference}")
+            return None
         candidates = ", ".join(f"{child.short_id} ({child.status})" for child in named[:20])
         raise UsageError(f"{len(named)} subagents are named {reference}; use an id: {candidates}")
 
-    def add_anchor(self, data: Anchor, entry_id: str) -> None:
+    def observe_anchor(self, entry: Entry) -> bool:
+        """Take in one of the owner's entries if it is an anchor. Returns whether it is."""
+        data = custom_data(entry, entries.ANCHOR)
+        if data:
+            self._add_anchor(cast(Anchor, data), entry["id"])
+        return bool(data)
+
+    def _add_anchor(self, data: Anchor, entry_id: str) -> None:
         call = tuple(data.get("call", ()))
         if data["owner"] != self.transcript.id:
             self.inherited, self.by_call[call] = True, None

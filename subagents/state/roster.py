@@ -28,7 +28,7 @@ from subagents.state.children import (
     Testing,
     Workflow,
 )
-from subagents.state.entries import Access, Anchor
+from subagents.state.entries import Access
 from subagents.state.registry import SubagentRegistry
 
 _PROGRESS_LINES = 50
@@ -155,9 +155,9 @@ class Roster(SubagentRegistry):
 
     def observe(self, entry: Entry) -> None:
         """Take in one of the owner's entries."""
-        if data := custom_data(entry, entries.ANCHOR):
-            self.add_anchor(cast(Anchor, data), entry["id"])
-        elif data := custom_data(entry, entries.NOTE):
+        if self.observe_anchor(entry):
+            return
+        if data := custom_data(entry, entries.NOTE):
             note = Note(id=entry["id"], text=data["text"], by=data["by"])
             if isinstance(to := self.by_id.get(data["child"]), Child):
                 to.inbox.append(note)

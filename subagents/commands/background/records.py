@@ -1,17 +1,31 @@
 """Lists the jobs and detached sessions, and finds the one that a command line means."""
 
+import os
 import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator import Options, SessionError, Spending, UsageError
+from coordinator import Host, Options, SessionError, Spending, UsageError
 from coordinator.modes.background.records import JobRecord, list_jobs
 from coordinator.modes.process import write_out
 from coordinator.text import counted, format_duration, one_line, table
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.usage import format_cost, format_dollars, known_cost
+from subagents.commands.finding import UnknownId, find_ids
 from subagents.state.roster import load_roster
+
+
+async def find_by_any_id(home: Path, reference: str | None) -> JobRecord:
+    """As `find`. The ID of a job's batch or child, or one of its items, also stands for it."""
+    try:
+        return find(home, reference)
+    except SessionError:
+        if reference:
+            async with Host(Options(cwd=Path.cwd(), env=os.environ)) as host:
+                with suppress(UnknownId):
+                    return find(home, str(find_ids(host, [reference])[0].session))
+        raise
 
 
 def find(home: Path, reference: str | None) -> JobRecord:

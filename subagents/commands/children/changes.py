@@ -1,86 +1,136 @@
-"""Acts on one child's work from a shell. A job's output file follows."""
+"""Acts on children's work from a shell. A job's output file follows."""
 
 import argparse
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
-from coordinator import Host, Transcript, UsageError, custom_message
+from coordinator import Host, UsageError, custom_message
 from coordinator.modes.arguments import options_from
 from coordinator.modes.process import write_out
 from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
-from subagents.commands import host_for_folder, session_path
+from subagents.commands import host_for_folder
+from subagents.commands.children.printing import in_states
+from subagents.commands.finding import Found, UnknownId, find_ids
 from subagents.commands.flags import options_in
 from subagents.commands.jobs.job import Job, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile
 from subagents.isolation.projects import Projects
-from subagents.migration.opening import read_session
+from subagents.merging.notices import listed
 from subagents.options import FOR_RETRY
 from subagents.run.request import MergeRequest
 from subagents.settings import SubagentSettings
-from subagents.state.children import Batch, Subagent, children_of, is_isolated
+from subagents.state.children import Batch, Child, Subagent, children_of, is_isolated
 from subagents.state.entries import NOTICE, read_report
-from subagents.state.roster import Roster, saved_roster
+from subagents.state.roster import Roster
 from subagents.tool.client import ProgramClient, with_subagent_tool
+
+_STATES_TO_ACT_ON = {
+    "merge": ["unmerged"],
+    "discard": ["unmerged"],
+    "undo": ["merged", "landed"],
+    "retry": ["failed", "stopped", "limited", "interrupted"],
+}
+
+
+class _Outcome(NamedTuple):
+    text: str
+    succeeded: bool
 
 
 async def diff(args: argparse.Namespace) -> int:
     """It does not open the session, so it works while that runs."""
     async with host_for_folder(args) as host:
-        transcript = Transcript.load(session_path(host, args.session))
-        roster = saved_roster(transcript)
-        subagent = roster.find(args.id)
-        if not is_isolated(subagent):
-            raise UsageError(f"Subagent {subagent.label} worked in your folder; see `git diff`")
-        ledger = await read_session(host, roster)
         projects = Projects(host, host.settings_files.read(SubagentSettings, "subagents"))
-        copies = await projects.copies(transcript.header["cwd"])
-        text = host.secrets.redact(await copies.saved_work(ledger).diff(subagent))
-        if text:
-            write_out(text.removesuffix("\n"))
-        else:
-            host.ui.notify(f"{one_line(subagent.label)} has no unmerged changes.")
+        sessions = find_ids(host, args.ids, args.session)
+        for found in sessions:
+            roster, ledger = await found.read(host)
+            named = found.subagents(roster)
+            labels = one_line(listed([each.label for each in named])) if named else "That session"
+            if named and not any(map(is_isolated, named)):
+                raise UsageError(f"Subagent {labels} worked in your folder; see `git diff`")
+            copies = await projects.copies(roster.transcript.header["cwd"])
+            children = in_states(found.children(roster), args.state)
+            alone = len(sessions) == 1 and len(named) == 1 and isinstance(named[0], Child)
+            text = await copies.saved_work(ledger).diff_of(children, alone=alone, with_merged=True)
+            if text:
+                write_out(host.secrets.redact(text).removesuffix("\n"))
+            else:
+                host.ui.notify(f"No changes to show: {labels}.")
     return 0
 
 
 async def change(args: argparse.Namespace) -> int:
-    if args.command == "merge" and not args.id and not args.held:
+    if args.command == "merge" and not args.ids and not args.held:
         raise UsageError("Give the ID of what to merge, or --held")
     options = options_from(args, os.environ)
     # Here they name what the retried child gets, and not the session's own model.
     own = replace(options, model=None, thinking=None) if args.command == "retry" else options
     async with Host(with_subagent_tool(own)) as host:
-        path = session_path(host, args.session)
-        with ExitStack() as stack:
-            job = load_job(path) or Job({}, session=path)
-            if out := job.results:
-                stack.enter_context(claim_output(host, out))
-                host.checkpoints.own_files.add(out)
-            if args.command in ("merge", "retry"):  # both can run commands and children
-                job.require_extensions(args.extension)
-            client = await job.open(host)
-            session = client.team.session
-            if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
-                raise UsageError(f"That session worked in {cwd}; run this there")
-            roster = client.team.roster
-            subagent = roster.find(args.id) if args.id else None
-            if args.command == "merge" and not subagent:
-                subagent = _with_held_work(roster)
-            batch = next(iter(roster), None)
-            keeps_output = out and out.parent.is_dir() and isinstance(batch, Batch)
-            output = None
-            if out and batch and keeps_output:
-                output = ResultsFile(host.home, out, children_of(batch))
+        if args.command == "retry":
+            _take_message_from_ids(host, args)
+        sessions = find_ids(host, args.ids, args.session)
+        succeeded = [await _change_session(host, args, found) for found in sessions]
+    return 0 if all(succeeded) else 1
+
+
+def _take_message_from_ids(host: Host, args: argparse.Namespace) -> None:
+    """In `retry ID... MESSAGE`, the last argument is the message unless it names something."""
+    last = args.ids[-1]
+    # After several IDs, a single word is more likely a mistyped ID than a message.
+    may_be_message = len(args.ids) == 2 or (len(args.ids) > 2 and len(last.split()) > 1)
+    if may_be_message and args.message is None:
+        try:
+            find_ids(host, [last], args.session)
+        except UnknownId:
+            args.message = args.ids.pop()
+
+
+async def _change_session(host: Host, args: argparse.Namespace, found: Found) -> bool:
+    """Act on what was named in one session. Returns whether all of it succeeded."""
+    with ExitStack() as stack:
+        job = load_job(found.session) or Job({}, session=found.session)
+        if out := job.results:
+            stack.enter_context(claim_output(host, out))
+            host.checkpoints.own_files.add(out)
+        if args.command in ("merge", "retry"):  # both can run commands and children
+            job.require_extensions(args.extension)
+        client = await job.open(host)
+        session = client.team.session
+        if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
+            raise UsageError(f"That session worked in {cwd}; run this there")
+        roster = client.team.roster
+        batch = next(iter(roster), None)
+        if out and out.parent.is_dir() and isinstance(batch, Batch):
             try:
-                text, succeeded = await _act(args, client, subagent, job)
-            finally:
-                if output:
-                    output.finish()
-            if "program" not in session.transcript.header:
-                notice = f"[System notice] The user ran `subagents {args.command}`:\n{text}"
-                session.add_message(custom_message(NOTICE, notice), at_boundary=True)
-    return 0 if succeeded else 1
+                stack.callback(ResultsFile(host.home, out, children_of(batch)).finish)
+            except UsageError:  # such as when a later job has been given the same file
+                host.warn(f"{out} has lines that this job did not write, so it is left as it is")
+        outcomes = await _act(args, client, found, job)
+        if "program" not in session.transcript.header:
+            text = "\n".join(outcome.text for outcome in outcomes)
+            notice = f"[System notice] The user ran `subagents {args.command}`:\n{text}"
+            session.add_message(custom_message(NOTICE, notice), at_boundary=True)
+    return all(outcome.succeeded for outcome in outcomes)
+
+
+def _chosen(args: argparse.Namespace, roster: Roster, found: Found) -> list[Subagent]:
+    """What to act on. A session's ID stands for those of its subagents that the command fits."""
+    if not args.ids:
+        return [_with_held_work(roster)]
+    named = found.subagents(roster)
+    if found.ids or len(named) == 1:
+        return named
+    states = _STATES_TO_ACT_ON[args.command]
+    if args.command == "merge":
+        named = [each for each in named if isinstance(each, Batch) or each.status == "done"]
+        states = ["held"] if args.held else states
+    fitting = [each for each in named if in_states(children_of(each), states)]
+    if not fitting:
+        raise UsageError(f"That session has nothing to {args.command}")
+    return fitting[::-1] if args.command == "undo" else fitting
 
 
 def _with_held_work(roster: Roster) -> Subagent:
@@ -92,30 +142,49 @@ def _with_held_work(roster: Roster) -> Subagent:
 
 
 async def _act(
-    args: argparse.Namespace, client: ProgramClient, subagent: Subagent | None, job: Job | None
-) -> tuple[str, bool]:
-    if subagent is None or args.command == "undo":
-        text, succeeded = await client.undo(subagent), True
-    elif args.command == "discard":
-        text, succeeded = await client.discard(subagent), True
-    elif args.command == "retry":
-        text, succeeded = await _retry(args, client, subagent)
-    else:
-        check = args.merge_check or (job.merge_check if job else None)
-        tolerant = args.no_new_failures or bool(job and job.flags.get("no_new_failures"))
-        request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
-        if args.held:
-            request = request._replace(held="all")
-        result = await client.merge(subagent, request)
-        return result.text, not result.refused
+    args: argparse.Namespace, client: ProgramClient, found: Found, job: Job
+) -> list[_Outcome]:
+    if args.command == "undo" and not args.ids:
+        return [_told(await client.undo(None))]
+    chosen, outcomes, retried = _chosen(args, client.team.roster, found), [], []
+    for subagent in chosen:
+        try:
+            if args.command == "undo":
+                outcomes.append(_told(await client.undo(subagent)))
+            elif args.command == "discard":
+                outcomes.append(_told(await client.discard(subagent)))
+            elif args.command == "merge":
+                outcomes.append(await _merge(args, client, subagent, job, by_name=bool(found.ids)))
+            else:
+                await client.resume(subagent, args.message, **options_in(args, FOR_RETRY))
+                retried.append(subagent)
+        except UsageError as error:
+            if len(chosen) == 1 and len(args.ids) <= 1:
+                raise
+            outcomes.append(_told(f"{one_line(subagent.label)}: {error}", succeeded=False))
+    return outcomes + [await _await_retry(client, subagent) for subagent in retried]
+
+
+def _told(text: str, *, succeeded: bool = True) -> _Outcome:
     write_out(text)
-    return text, succeeded
+    return _Outcome(text, succeeded)
 
 
-async def _retry(
-    args: argparse.Namespace, client: ProgramClient, subagent: Subagent
-) -> tuple[str, bool]:
-    await client.resume(subagent, args.message, **options_in(args, FOR_RETRY))
+async def _merge(
+    args: argparse.Namespace, client: ProgramClient, subagent: Subagent, job: Job, *, by_name: bool
+) -> _Outcome:
+    check = args.merge_check or job.merge_check
+    tolerant = args.no_new_failures or bool(job.flags.get("no_new_failures"))
+    request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
+    if args.held:
+        request = request._replace(held="all")
+    elif not by_name:
+        request = request._replace(held="none")
+    result = await client.merge(subagent, request)
+    return _Outcome(result.text, not result.refused)
+
+
+async def _await_retry(client: ProgramClient, subagent: Subagent) -> _Outcome:
     await client.wait(subagent)
     report = read_report(subagent.run)
     cost = format_cost(client.team.session.spending.combined)
@@ -123,4 +192,4 @@ async def _retry(
     lines.append(f"{one_line(subagent.label)} is {subagent.status}. The session's cost: {cost}.")
     if any(child.unmerged and child.status == "done" for child in children_of(subagent)):
         lines.append(f"`subagents merge {subagent.short_id}` applies its changes.")
-    return "\n".join(filter(None, lines)), subagent.status == "done"
+    return _told("\n".join(filter(None, lines)), succeeded=subagent.status == "done")

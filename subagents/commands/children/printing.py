@@ -1,6 +1,7 @@
 """`subagents list` and `subagents show`. They only read, so they work while a session runs."""
 
 import time
+from collections.abc import Collection, Sequence
 
 from coordinator import Json, Spending, Transcript, text_of
 from coordinator.text import format_duration, one_line, table
@@ -9,6 +10,7 @@ from coordinator.transcript.context import message_of
 from coordinator.transcript.messages import tool_calls
 from coordinator.transcript.store import holds_entries
 from coordinator.transcript.usage import format_cost, format_tokens
+from subagents.commands.finding import Found
 from subagents.reports.unmerged import merge_of
 from subagents.state.children import Batch, Child, Subagent, Workflow
 from subagents.state.entries import report_in
@@ -29,10 +31,34 @@ def _as_json(child: Child) -> Json:
     }
 
 
-def list_as_json(roster: Roster) -> str:
+def in_states(children: Sequence[Child], states: Collection[str]) -> list[Child]:
+    """The children that are in any of these states. All of them, if no state is given."""
+    return [child for child in children if not states or not _states_of(child).isdisjoint(states)]
+
+
+def _states_of(child: Child) -> set[str]:
+    states: set[str] = {child.status}
+    if child.run.settled:
+        states.add(child.merge)
+    if child.unmerged:
+        states.add("unmerged")
+    if child.unmerged and child.holds:
+        states.add("held")
+    return states
+
+
+def rows_to_list(roster: Roster, found: Found, states: Collection[str]) -> Sequence[Subagent]:
+    """What was named, with each batch's members. With `states`, only the children in those."""
+    if states:
+        return in_states(found.children(roster), states)
+    wanted = {*found.subagents(roster), *found.children(roster)}
+    return [subagent for subagent in roster if subagent in wanted]
+
+
+def list_as_json(roster: Roster, listed: Sequence[Subagent]) -> str:
     spending = Spending(roster.transcript.usage, roster.usage)
     usage = {"own": spending.own, "children": spending.children, "combined": spending.combined}
-    children = [_as_json(child) for child in roster.children]
+    children = [_as_json(child) for child in listed if isinstance(child, Child)]
     return dumps({"session": roster.transcript.id, "usage": usage, "children": children}).decode()
 
 
@@ -41,9 +67,9 @@ def _status(subagent: Subagent) -> str:
     return subagent.status + (f" ({', '.join(notes)})" if notes else "")
 
 
-def list_as_text(roster: Roster) -> str:
+def list_as_text(roster: Roster, listed: Sequence[Subagent]) -> str:
     now, rows = time.time(), [["ID", "NAME", "STATUS", "MODEL", "TIME", "TOKENS", "COST", "TASK"]]
-    for child in roster:
+    for child in listed:
         kind = "workflow" if isinstance(child, Workflow) else "batch"
         prefix = f"{kind} of {len(child.members)}: " if isinstance(child, Batch) else ""
         rows.append(
@@ -63,7 +89,7 @@ def list_as_text(roster: Roster) -> str:
         f"Cost: own {format_cost(spending.own)}, children {format_cost(spending.children)}, "
         f"combined {format_cost(spending.combined)}"
     )
-    body = table(rows) if roster.by_id else "No subagents."
+    body = table(rows) if listed else "No subagents."
     return f"Session {roster.transcript.id}\n{body}\n{costs}"
 
 

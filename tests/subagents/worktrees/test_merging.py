@@ -149,7 +149,9 @@ async def test_a_batch_says_what_merged_and_what_did_not(place):
     async with place.session(cast) as session:
         await must(session, "start", task="{item}", name="b", items=items, isolation="worktree")
         shown = await team_of(session).diff(child(session, "b"))
-        assert "# b-1\n" in shown and "# b-3\n" in shown and "b-4" not in shown
+        assert (
+            "# b-1: one\n" in shown and "# b-5: broken (failed)\n" in shown and "b-4" not in shown
+        )
         text, failed = await act(session, "merge", id="b")
     assert failed
     assert "Merged 2 of 5 items: b-1, b-3." in text
