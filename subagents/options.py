@@ -113,6 +113,15 @@ class RetryOptions(TypedDict, total=False):
             flag="--no-hold",
         ),
     ]
+    note: Annotated[
+        str,
+        Option(
+            "guidance for each item that is not done; it adds to earlier notes",
+            By.CLI | By.PYTHON,
+            flag="--note TEXT",
+            never_empty=True,
+        ),
+    ]
     escalate: Annotated[
         str,
         Option(
@@ -229,6 +238,9 @@ class StartRequest(StartOptions, total=False):
     """They make it a batch."""
     must_change: bool
     """Set by a job that was given a target: see `Spec.must_change`."""
+    fix: str
+    fixes_tests: bool
+    """Both are set by `subagents fix`: see `Spec`."""
     schema: Annotated[
         Json,
         Option(
@@ -251,7 +263,7 @@ class StartRequest(StartOptions, total=False):
 _DECLARED = {
     name: get_args(annotation)
     for name, annotation in StartRequest.__annotations__.items()
-    if name not in ("task", "items", "must_change")  # they describe the work itself
+    if get_args(annotation)[1:] and isinstance(get_args(annotation)[1], Option)
 }
 TYPES: dict[str, Any] = {name: kind for name, (kind, _) in _DECLARED.items()}
 OPTIONS: dict[str, Option] = {name: option for name, (_, option) in _DECLARED.items()}

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from coordinator.modes.arguments import add_host_arguments
+from coordinator.modes.arguments import Parser, add_host_arguments
 from subagents.commands import Commands
 from subagents.commands.flags import add_job_flags, add_option_flags, count
 from subagents.options import OPTIONS
@@ -23,6 +23,15 @@ def add_parser(commands: Commands) -> None:
     add("--items", metavar="FILE", help="lines, or .json, .jsonl, .csv or .tsv; - is stdin")
     formats = ("lines", "json", "jsonl", "csv", "tsv")
     add("--items-format", choices=formats, help="where the file's name does not tell")
+    after = "the field of a record that names the items which must land before it starts"
+    add("--after", dest="after_field", metavar="FIELD", help=after)
+    add_shared_arguments(parser)
+    parser.set_defaults(fix=None)
+
+
+def add_shared_arguments(parser: Parser) -> None:
+    """Add the flags that `run` and `fix` both take."""
+    add = parser.add_argument
     add(
         "--out",
         type=Path,
@@ -37,8 +46,7 @@ def add_parser(commands: Commands) -> None:
         help="finish the job for --out, or else this folder's last",
     )
     add("--merge", action="store_true", help="work in worktrees, then apply the changes")
-    after = "the field of a record that names the items which must land before it starts"
-    add("--after", dest="after_field", metavar="FIELD", help=after)
+    add("--dry-run", action="store_true", help="show what would happen, and spend nothing")
     add("--limit", type=count, metavar="N", help="run only N items, and forecast the rest")
     add_job_flags(parser)
     add_option_flags(parser, tuple(OPTIONS))
@@ -53,4 +61,4 @@ async def _run(args: argparse.Namespace) -> int:
     job = await read_job(args)
     async with job.make_host(args) as host:
         bar = sys.stderr.isatty() and not args.detach
-        return await run_job(host, job, at_most=args.limit, bar=bar)
+        return await run_job(host, job, at_most=args.limit, bar=bar, dry_run=args.dry_run)

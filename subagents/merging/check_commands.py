@@ -17,6 +17,8 @@ class MergeChecks(NamedTuple):
     """Each is judged by itself. With none, each child's own check runs on the combined work."""
     no_new_failures: bool = False
     """A check may fail, as long as the work adds no finding to those that it had before."""
+    fix: str = ""
+    """The command of `subagents fix`, with which the work must make progress."""
 
 
 def full_command(template: str) -> str:

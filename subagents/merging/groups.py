@@ -20,6 +20,12 @@ class Group:
         self._combine = combine
         self._combined: dict[tuple[str, ...], Combination] = {}
 
+    def only(self, keys: Sequence[str]) -> "Group":
+        """The group of these candidates, in this order."""
+        part = Group({key: self._candidates[key] for key in keys}, self.start, self._combine)
+        part._combined = self._combined
+        return part
+
     async def combined(self, keys: Sequence[str]) -> Combination:
         chosen = tuple(keys)
         if chosen not in self._combined:

@@ -6,12 +6,13 @@ from functools import partial
 from coordinator import CoordinatorError
 from coordinator.vcs.writer import FilesMoved
 from subagents.merging.approvals import Approved
-from subagents.merging.check_commands import MergeChecks
+from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.combining import Candidates, Combination, MergeRefusal
 from subagents.merging.entries import Entry, Held, Refused, Work
 from subagents.merging.groups import Group
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.own_checks import OwnChecks
+from subagents.merging.progress import ProgressSelection
 from subagents.merging.saved_work import SavedWork
 from subagents.merging.screening import Screening
 from subagents.merging.selecting import Selection
@@ -134,12 +135,10 @@ class Lander:
         try:
             if not candidates or not self._checks:
                 return await group.combined(group.keys), ""
-            if self._checks.templates:
-                on_tip = self.target.is_tip
-                selection = Selection(
-                    group, self._trials, self._checks, self._folder, on_tip=on_tip
-                )
-                return await selection.choose(), ""
+            if self._must_make_progress(candidates):
+                return await self._choose_progress(group, candidates), ""
+            if self._checks.templates or self._checks.fix:
+                return await self._pass_merge_checks(group), ""
             works = [work for each in candidates.values() for work in each]
             members = (self._roster.by_id[work.child] for work in works)
             own = {
@@ -151,6 +150,27 @@ class Lander:
             return await checks.choose(), ""
         except NoVerdict as problem:
             return await group.combined(group.keys), str(problem)
+
+    async def _pass_merge_checks(self, group: Group) -> Combination:
+        assert self._checks
+        on_tip = self.target.is_tip
+        return await Selection(
+            group, self._trials, self._checks, self._folder, on_tip=on_tip
+        ).choose()
+
+    def _must_make_progress(self, candidates: Candidates) -> bool:
+        """A tip is not judged again at delivery: each of its steps was progress in its turn."""
+        works = (work for each in candidates.values() for work in each)
+        is_delivery = not self.target.is_tip and any(map(self._ledger.has_been_on_tip, works))
+        return bool(self._checks and self._checks.fix) and not is_delivery
+
+    async def _choose_progress(self, group: Group, candidates: Candidates) -> Combination:
+        assert self._checks
+        owners = {key: self._roster.by_id[works[-1].child] for key, works in candidates.items()}
+        items = {key: each.item or "" for key, each in owners.items() if isinstance(each, Child)}
+        command = full_command(self._checks.fix)
+        selection = ProgressSelection(group, self._trials, command, items, self._folder)
+        return await selection.choose(self._pass_merge_checks)
 
     async def note_refusals(self, refused: dict[str, MergeRefusal]) -> None:
         entries = (_entry_for(child, why) for child, why in refused.items())

@@ -61,6 +61,7 @@ class MergeQueue:
         self._failures: Counter[Child] = Counter()
         self._conflicts: Counter[Child] = Counter()
         self._closed = False
+        self._has_ended = False
         self._error: Exception | None = None
         self._changed = Notifier()
 
@@ -77,8 +78,19 @@ class MergeQueue:
         self._closed = True
         self._changed.notify()
 
+    async def until_idle(self) -> None:
+        """Wait until all work that was added has landed or was given up, or `run` has ended."""
+        await self._changed.wait_for(lambda: not self._members or self._has_ended)
+
     async def run(self) -> None:
         """Until it is closed and empty, or meets a `problem`."""
+        try:
+            await self._run()
+        finally:
+            self._has_ended = True
+            self._changed.notify()
+
+    async def _run(self) -> None:
         async with background_tasks() as tasks:
             while not self.problem:
                 if self._error:
@@ -202,6 +214,7 @@ class MergeQueue:
 
     def _leave(self, child: Child, *, refused: bool) -> None:
         self._members.discard(child)
+        del self._failures[child]  # its work of a later round has its own retries
         if refused:
             self.given_up.add(child.run)
         self._hooks.on_left(child)

@@ -1,7 +1,7 @@
 """Decides when each item of a job may start, for `--after FIELD`."""
 
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from coordinator.aio import Notifier
 from subagents.state.children import Child, Run
@@ -17,11 +17,13 @@ class ItemOrder:
         self._members: Sequence[Child] = ()
         self._may_still_land: Callable[[Child], bool] = lambda child: False
         self._is_open = False
-        self._stopped = False
+        self.stopped = False
         self._ready: deque[Run] = deque()
         self._awaited: dict[Run, set[Child]] = {}
         self._dependents: dict[Child, list[Run]] = defaultdict(list)
         self._changed = Notifier()
+        self.next_round: Callable[[], Awaitable[bool]] | None = None
+        """Is called when all items have ended. Returns whether it has given any another run."""
 
     def open(self, members: Sequence[Child], may_still_land: Callable[[Child], bool]) -> None:
         self._members, self._may_still_land, self._is_open = members, may_still_land, True
@@ -29,7 +31,7 @@ class ItemOrder:
 
     def stop(self) -> None:
         """No further item starts."""
-        self._stopped = True
+        self.stopped = True
         self._changed.notify()
 
     def finished(self, child: Child) -> None:
@@ -43,7 +45,8 @@ class ItemOrder:
 
     def sorted(self, members: Sequence[Child]) -> list[Child]:
         """Each after those that it needs, so that `--limit` takes items that can start."""
-        return [members[position] for position in self._order]
+        added_later = members[len(self._order) :]
+        return [*(members[position] for position in self._order), *added_later]
 
     async def each_ready(self, runs: Sequence[Run]) -> AsyncIterator[Run]:
         while not self._is_open:
@@ -58,7 +61,7 @@ class ItemOrder:
                 self._ready.append(run)
             for child in awaited:
                 self._dependents[child].append(run)
-        while (self._ready or self._awaited) and not self._stopped:
+        while (self._ready or self._awaited) and not self.stopped:
             if self._ready:
                 yield self._ready.popleft()
             else:

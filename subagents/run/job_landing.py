@@ -12,13 +12,13 @@ from coordinator.session.callers import ProgramCaller
 from coordinator.text import counted
 from subagents.merging.approvals import Approved
 from subagents.merging.baseline import BaselineFailed, run_baseline
-from subagents.merging.check_commands import MergeChecks
 from subagents.merging.entries import Based, Work
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.queue import MergeQueue, QueueHooks
 from subagents.merging.results import MergeResult
 from subagents.merging.targets import Applied
 from subagents.merging.tips import TipTarget, new_base, same_base
+from subagents.run.fix_rounds import FixRounds
 from subagents.run.item_order import ItemOrder
 from subagents.run.merge_command import MergeCommand
 from subagents.run.service import TOOL
@@ -42,6 +42,9 @@ class JobLanding:
         """The checks that fail on the base with nothing to compare. Only the end is tested."""
         self._delivered: list[Work] = []
         self._moves_branch = bool(spec.branch)
+        self.fix = FixRounds(team, command, spec) if spec.fix else None
+        self.baseline: list[str] = []
+        """For a person: how each command did before any work."""
 
     @property
     def problem(self) -> str:
@@ -53,12 +56,16 @@ class JobLanding:
         command, tell = self.command, self.command.request.tell
         destination = command.destination_for(self._spec, batch_id)
         self._base = await new_base(command.copies.repository, self._ledger, batch_id, destination)
-        if not self._checks.templates:
-            return
-        await self._team.planner.require_checks_allowed()
         tip = self._ledger.tip_of(batch_id)
         base = self._base or (tip.base if tip else None)
         assert base
+        if self._checks.templates or self.fix:
+            await self._team.planner.require_checks_allowed()
+        if self.fix:
+            await self.fix.prepare(batch_id, tip.tree if tip and not self._base else base.tree)
+            self.baseline.append(f"`{self.fix.command}` reports {self.fix.count()}.")
+        if not self._checks.templates or (self.fix and self.fix.is_clean):
+            return
         if tell:
             tell("Running the merge check before any work.")
         trials = command.trials_for(self._spec, batch_id)
@@ -69,6 +76,7 @@ class JobLanding:
             await self._ledger.forget_verdicts()
             raise
         for template, verdict in verdicts.items():
+            self.baseline.append(f"`{template}` {'passes' if verdict.passed else 'fails'}.")
             if not verdict.comparable:
                 self._provisional.add(template)
                 self._moves_branch = False
@@ -105,6 +113,8 @@ class JobLanding:
             if member.status == "done":
                 self._take(member)
         roster.on_change.append(on_change)
+        if self.fix:
+            self._order.next_round = self._next_round
         self._order.open(batch.members, lambda child: child.run.unfinished or child in queue)
         try:
             async with background_tasks() as tasks:
@@ -120,10 +130,24 @@ class JobLanding:
 
     async def deliver(self) -> MergeResult:
         """Put the finished tip where the user sees it."""
-        if self._spec.branch and self._batch.checked and not self._checks.templates:
+        has_only_own_checks = self._batch.checked and not self._checks.templates and not self.fix
+        if self._spec.branch and has_only_own_checks:
             await self._revert_what_broke_a_check()
         given_up = [member for member in self._batch.members if member.run in self._queue.given_up]
-        return await self._team.merger.merge(self._batch, self.command, given_up, ends_job=True)
+        if self.fix:
+            await self.fix.look_at(await self._tip.present_tree())
+        result = await self._team.merger.merge(self._batch, self.command, given_up, ends_job=True)
+        if self.fix:
+            await self.fix.look_at(await self._destination.present_tree())
+            await self._ledger.forget_verdicts()
+        return result
+
+    async def _next_round(self) -> bool:
+        assert self.fix
+        await self._queue.until_idle()
+        if self.problem or self._order.stopped:
+            return False
+        return await self.fix.begin_round(self._batch, await self._tip.present_tree())
 
     async def _revert_what_broke_a_check(self) -> None:
         """Each group has passed only its own checks, and the finished branch must pass them all.
@@ -153,12 +177,12 @@ class JobLanding:
         if self._base:
             await self._ledger.append(replace(self._base, batch=batch.id))
         copies, trials = command.copies, command.trials_for(spec, batch.id)
-        tip = TipTarget(
+        tip = self._tip = TipTarget(
             copies.repository, self._ledger, copies.approvals, batch.id, self._destination
         )
         templates = tuple(each for each in self._checks.templates if each not in self._provisional)
-        checks = MergeChecks(templates, self._checks.no_new_failures)
-        is_tested = bool(templates) if self._checks.templates else batch.checked
+        checks = self._checks._replace(templates=templates)
+        is_tested = bool(templates or self.fix) if self._checks.templates else batch.checked
         self._on_tip = command.lander(tip, trials, checks if is_tested else None)
         self._on_branch = command.lander(self._destination, trials, checks if is_tested else None)
         hooks = QueueHooks(self._land, self._report, command.send_back, self._order.finished)
@@ -181,6 +205,8 @@ class JobLanding:
     async def _land(self, group: Sequence[Child]) -> MergeOutcome:
         async with self._team.merger.turn(self._batch, len(group)):
             outcome = await self._on_tip.land(group, Approved())
+            if outcome.works and self.fix:
+                await self.fix.look_at(await self._tip.present_tree())
             if outcome.works and self._moves_branch:
                 await self._move_branch()
         return outcome

@@ -66,7 +66,7 @@ class MergeCommand:
     def checks_for(self, spec: Spec) -> MergeChecks:
         given = self.request.check or spec.merge_check or self._service.settings.merge_check
         tolerant = self.request.no_new_failures or spec.no_new_failures
-        return MergeChecks(merge_commands(given), tolerant)
+        return MergeChecks(merge_commands(given), tolerant, spec.fix or "")
 
     @property
     def retries(self) -> int:

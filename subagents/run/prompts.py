@@ -35,6 +35,25 @@ CHECKED = (
     "After your report, this check runs in your working directory. You are done only if it passes, "
     "so run it first, and make it pass by doing the task, never by weakening it:\n{command}"
 )
+FINDINGS = "[System notice] The command reports {count} in {file}:"
+FINDINGS_BEFORE_CHANGES = (
+    "[System notice] Your copy still has your earlier changes, which have not landed. Without "
+    "them, the command reports {count} in {file}:"
+)
+FIX_FILE = (
+    "Fix their causes. Other agents are fixing the other files, so change one of those only where "
+    "the cause is there. Do not silence a finding, delete needed code or loosen the configuration."
+)
+FIX_TESTS = (
+    "Find out why these tests fail, and fix the cause, which is usually in the code under test. Do "
+    "not skip, delete or weaken a test."
+)
+FIX_CHECKED = (
+    "After your report, this check runs in your working directory:\n{command}\nIt need not pass. "
+    "Your work counts if this file has fewer findings, and so has the project. Fix all that you "
+    "can, and leave those that only another agent's work can fix."
+)
+NOTE = "Guidance from the user:\n{note}"
 PROTECTED = "Change, add or remove no file that matches these patterns, or you fail: {globs}"
 _CHECK_FAILED = (
     "[System notice] Your report was not accepted. {{failure}}\n\nMend the cause, and give your "

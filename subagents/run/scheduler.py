@@ -163,8 +163,7 @@ class Scheduler:
         if isinstance(subagent, Workflow):
             return await self._service.run_script(self._session, subagent, file, self._caps.of(run))
         execution.first_results = FirstResults(subagent)
-        await self._launch_members(execution, subagent)
-        await self.until_settled(subagent.members)
+        await self._run_rounds(execution, subagent)
         room = self._service.settings.max_report_characters
         merged = ""
         is_over = all(member.run.settled for member in subagent.members)
@@ -189,6 +188,15 @@ class Scheduler:
             with suppress(UsageError):
                 needed = await self._dependencies.of(child)
         return await execution.answer(child, self._caps.of(run), needed, inputs)
+
+    async def _run_rounds(self, execution: Execution, batch: Batch) -> None:
+        """Most batches have one round. That of a fix goes on while something is left."""
+        order = self.item_order
+        while True:
+            await self._launch_members(execution, batch)
+            await self.until_settled(batch.members)
+            if execution.blocked or not (order and order.next_round and await order.next_round()):
+                return
 
     async def _launch_members(self, execution: Execution, batch: Batch) -> None:
         """Only enough to keep the slots full, since each one costs a task."""

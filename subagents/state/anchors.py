@@ -107,12 +107,25 @@ def save_next_run(
     if isinstance(batch, Workflow) and batch.run.unfinished:
         anchor["workflow"] = batch.id  # so it is under that one's cap, and in its one report
     if isinstance(subagent, Batch) and not isinstance(subagent, Workflow):
-        if not (left := [member for member in subagent.members if member.status != "done"]):
+        left = [member for member in subagent.members if member.status != "done"]
+        if not left and not subagent.spec.fix:  # whose rounds find out what is left
             label = subagent.label
             raise UsageError(f"Every item of batch {label} is done; resume one by its own id")
         ended = {m for m in left if m.run.settled and (only is None or m in only)}
         _list_retried(anchor, subagent, ended, specs or {})
     _save(roster, anchor, limits, call)
+
+
+def save_round(
+    roster: Roster, batch: Batch, task: str, spec: Spec, again: Sequence[Child], new: Sequence[Item]
+) -> None:
+    """Give the members `again` a run with `task`, and add a member for each of the `new` items."""
+    members = [MemberAnchor(child=m.id, run=m.run.number + 1, spent=m.cost) for m in again]
+    members += [MemberAnchor(child=str(uuid.uuid4()), run=1, item=item) for item in new]
+    data = entries.Round(
+        owner=roster.transcript.id, batch=batch.id, task=task, spec=spec.to_json(), members=members
+    )
+    roster.transcript.append_custom(entries.ROUND, dict(data))
 
 
 def _anchor(roster: Roster, id: str, number: int, task: str | None, by: Author) -> Anchor:

@@ -15,6 +15,7 @@ from coordinator.transcript.usage import empty_usage, is_usage
 from subagents.state.children import Author, Ending, EndReason, Limits, Report, Run, Script
 
 ANCHOR = "subagents.run"
+ROUND = "subagents.round"
 SCRIPT = "subagents.script"
 NOTE = "subagents.message"
 REOPENED = "subagents.reopened"
@@ -23,6 +24,7 @@ NOTICE = "subagents.notice"
 RUN_START = "subagents.run_start"
 RUN_END = "subagents.run_end"
 INPUTS = "subagents.inputs"
+FINDINGS = "subagents.findings"
 INVALID = "subagents.invalid"
 CHECK_FAILED = "subagents.check_failed"
 CHECK_OUTPUTS = "subagents.check_outputs"
@@ -57,6 +59,17 @@ class MemberAnchor(TypedDict):
     spec: NotRequired[Json]
     """Only where a change makes it differ from the batch's new one."""
     spent: NotRequired[float]
+
+
+class Round(TypedDict):
+    """Further runs of a batch's members, and new members, within the batch's present run."""
+
+    owner: str
+    batch: str
+    task: str
+    """For the members that have run before."""
+    spec: Json
+    members: list[MemberAnchor]
 
 
 class UnbegunMembers(TypedDict):

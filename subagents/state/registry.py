@@ -92,6 +92,20 @@ class SubagentRegistry:
         if isinstance(subagent, Batch):
             self._add_runs_of_members(subagent, data)
 
+    def add_round(self, data: entries.Round, entry_id: str) -> None:
+        batch = self.by_id.get(data["batch"])
+        if data["owner"] != self.transcript.id or not isinstance(batch, Batch):
+            return
+        spec, limits = Spec.from_json(data["spec"]), batch.run.limits.copy()
+        limits.pop("maxCost", None)  # it bounds the batch as a whole
+        for listed in data["members"]:
+            member = self._member(batch, listed)
+            task = data["task"] if member.runs else batch.runs[0].template
+            run = Run(member, listed["run"], task, entry_id, "parent", batch.run.reply_id, limits)
+            run.batch_run, run.has_item, run.spent_before = batch.run, True, listed.get("spent", 0)
+            member.spec = spec
+            member.runs.append(run)
+
     def _add_runs_of_members(self, batch: Batch, data: Anchor) -> None:
         run, limits = batch.run, batch.run.limits.copy()
         limits.pop("maxCost", None)  # it bounds the batch as a whole

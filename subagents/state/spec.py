@@ -44,6 +44,12 @@ class Spec:
     """The model that must approve its diff, as `provider/id` and perhaps `:thinking`."""
     must_change: bool = False
     """It fails if it changes nothing, unless it confirms that nothing needs to change."""
+    fix: str | None = None
+    """The command whose findings it fixes. Its item is a file, and its check passes on progress."""
+    fixes_tests: bool = False
+    """Some of those findings are failing tests, so it has no right to change its item's file."""
+    note: str | None = None
+    """The user's guidance, which follows the task of each run."""
     escalate: str | None = None
     """The model for a fresh attempt, as `provider/id`."""
     escalate_thinking: ThinkingLevel | None = None

@@ -1,8 +1,14 @@
 """A `subagents run` whose children run the commands in their items, for tests and benchmarks."""
 
+import io
 import json
+import os
 import re
+import sys
+from contextlib import chdir, redirect_stderr
+from unittest.mock import patch
 
+import subagents.cli
 from tests.support.model_server import Reply
 
 TASK = "Item: {item}\nFirst: {first}\nAgain: {again}"
@@ -28,6 +34,21 @@ def run_own_command(request):
 def job_arguments(place, items):
     path = place.write(place.root / "items.jsonl", "".join(f"{json.dumps(i)}\n" for i in items))
     return ["run", TASK, "--items", str(path), "--out", str(place.root / "out.jsonl")]
+
+
+def run_in_process(place, *arguments, code=0):
+    """Run the `subagents` command, check its exit code, and return all that it printed."""
+    errors = io.TextIOWrapper(io.BytesIO(), write_through=True)
+    with (
+        patch.object(os, "environ", place.env),
+        patch.multiple(sys, argv=["subagents", *map(str, arguments)], stdin=None, stdout=errors),
+        chdir(place.cwd),
+        redirect_stderr(errors),
+    ):
+        ended = subagents.cli.main()
+    said = errors.buffer.getvalue().decode()
+    assert ended == code, said
+    return said
 
 
 def ledger_entries(place, kind):

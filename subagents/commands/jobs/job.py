@@ -72,6 +72,11 @@ class Job:
         return "job" if self.items else "workflow"
 
     @property
+    def fix(self) -> str | None:
+        """The command of a `subagents fix`."""
+        return self.flags.get("fix")
+
+    @property
     def merge_check(self) -> str | list[str] | None:
         return self.flags.get("merge_check")
 

@@ -73,6 +73,8 @@ class ResultsFile:
     def __init__(self, home: Path, path: Path, members: Sequence[Child]) -> None:
         self._home = home
         self._path = path
+        self._growing = members
+        """A fix adds members as it goes."""
         self._members = {member.id: member for member in members}
         self._written = self._rewrite(None)
 
@@ -89,6 +91,7 @@ class ResultsFile:
                 raise _failure(self._path, error) from error
 
     def finish(self) -> None:
+        self._members = {member.id: member for member in self._growing}
         self._rewrite([member.id for member in self._members.values() if member.run.settled])
 
     def _rewrite(self, ids: list[str] | None) -> set[str]:

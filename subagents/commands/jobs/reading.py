@@ -20,10 +20,13 @@ from subagents.state.entries import JOB_PROGRAM
 
 _CHANGEABLE = (*RETRY_FLAGS, *LOADING_FLAGS, *FOR_MERGE, "merge", "max_active")
 """The flags that `-c` may give another value."""
+_POSITIONAL = {"task": "the task", "fix": "the command"}
 
 
 async def read_job(args: argparse.Namespace) -> Job:
     command = Job.from_command(args, _own_flags(args))
+    if args.command == "fix":
+        return await _read_fix(args, command)
     text = await _read_items(args.items) if args.items else ""
     source = "stdin" if args.items == "-" else args.items or ""
     saved = await _find(args, command) if args.again else None
@@ -45,12 +48,26 @@ async def read_job(args: argparse.Namespace) -> Job:
     return replace(command, flags=implied | command.flags)
 
 
+async def _read_fix(args: argparse.Namespace, command: Job) -> Job:
+    """Its items are found later, by running its command."""
+    if args.again:
+        for saved in await saved_jobs(args, JOB_PROGRAM):
+            is_same = saved.out == command.out if command.out else args.fix in (None, saved.fix)
+            if saved.fix and is_same:
+                _refuse_changes(saved, command)
+                return saved.continued_by(command)
+    if args.fix is None:
+        missing = f"No such fix was started in {Path.cwd()}; a" if args.again else "A"
+        raise UsageError(f"{missing} new fix needs CMD, such as 'mypy src'")
+    return replace(command, flags=command.flags | {"fix": args.fix, "merge": True})
+
+
 def _own_flags(args: argparse.Namespace) -> Json:
     if args.out == Path("-"):
         raise UsageError("--out must be a regular file, so that -c can complete it")
     flags = options_in(args, tuple(OPTIONS))
     flags |= {"task": args.task, "merge": args.merge, "provider": args.provider}
-    flags["after_field"] = args.after_field
+    flags |= {"after_field": args.after_field, "fix": args.fix}
     if args.out:
         flags["out"] = str(args.out.resolve())
     if args.schema:
@@ -63,6 +80,8 @@ def _own_flags(args: argparse.Namespace) -> Json:
 async def _find(args: argparse.Namespace, command: Job) -> Job | None:
     """This folder's newest job with this output; if none is named, with this task, or any."""
     for job in await saved_jobs(args, JOB_PROGRAM):
+        if job.fix:
+            continue
         has_the_task = args.task in (None, job.flags["task"])
         if job.out == command.out if command.out else has_the_task:
             return job
@@ -77,11 +96,7 @@ def _refuse_changes(saved: Job, command: Job) -> None:
     for name, value in command.flags.items():
         before = saved.flags.get(name)
         if name not in changeable and value != before:
-            flag = (
-                "the task"
-                if name == "task"
-                else f"--{name.removesuffix('_field').replace('_', '-')}"
-            )
+            flag = _POSITIONAL.get(name) or f"--{name.removesuffix('_field').replace('_', '-')}"
             was = "not given" if before is None else repr(one_line(str(before), 100))
             raise UsageError(
                 f"-c cannot change {flag}, which for the {saved.name} was {was}; "

@@ -14,13 +14,14 @@ from coordinator import CoordinatorError, Host, StorageError, UsageError
 from coordinator.files import make_private_folder
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.session.callers import ProgramCaller
-from coordinator.text import counted, one_line
+from coordinator.text import counted, one_line, printable
 from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
 from subagents.items.dependencies import read_dependencies
+from subagents.items.templates import Item
 from subagents.options import By, RetryOptions, StartRequest, set_by
 from subagents.reports.cards import progress_of
 from subagents.run.batches import remarks_on
@@ -31,13 +32,16 @@ from subagents.state.entries import JOB_PROGRAM, RESULTS, read_report
 from subagents.tool.client import ProgramClient
 
 if TYPE_CHECKING:  # loaded only for a job with a target
+    from subagents.run.fix_rounds import FixRounds
     from subagents.run.job_landing import JobLanding
 
 _LISTED_FAILURES = 10
 _PROGRAM = ProgramCaller()
 
 
-async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> int:
+async def run_job(
+    host: Host, job: Job, *, at_most: int | None, bar: bool, dry_run: bool = False
+) -> int:
     """The exit code: 0 if every item, or `at_most` more, are done and, where asked for, merged."""
     with ExitStack() as claim:
         if job.out:
@@ -45,6 +49,8 @@ async def run_job(host: Host, job: Job, *, at_most: int | None, bar: bool) -> in
             check_path(job.out, fresh=job.session is None)
         client = await job.open(host, JOB_PROGRAM)
         out = job.out or client.team.session.transcript.folder / RESULTS
+        if dry_run:
+            return await _JobRun(client, job, out, at_most).preview()
         # Whoever hears of the end, as the notify command does, may continue the job at once.
         return await _JobRun(client, job, out, at_most).run(bar, claim.close)
 
@@ -75,8 +81,13 @@ class _JobRun:
         earlier = next(iter(self._roster), None)
         changes = self._changes(earlier) if earlier else {}
         kept = _count_kept(earlier, revised=bool(changes)) if earlier else 0
-        self._total = int(min(len(self._job.items), kept + self._scheduler.items_left))
+        if not earlier:
+            self._require_key()
         await self._prepare_landing(earlier)
+        if self._fix and self._fix.is_clean and not earlier:
+            self._host.ui.notify("It passes, so there is nothing to fix.")
+            return 0
+        self._total = int(min(len(self._items(earlier)), kept + self._scheduler.items_left))
         batch = await self._batch(earlier)
         if not self._job.out:
             make_private_folder(self._out.parent)
@@ -91,6 +102,41 @@ class _JobRun:
         )
         finish = partial(self._finish, batch, changes, output, bar)
         return await work.run(finish, on_closed=on_closed)
+
+    async def preview(self) -> int:
+        """Take the baseline, and print what the job would do."""
+        from subagents.run.job_preview import describe_job, first_tasks
+
+        team, earlier = self._client.team, next(iter(self._roster), None)
+        await self._prepare_landing(earlier)
+        await team.ledger.forget_verdicts()
+        if earlier:
+            task, spec = earlier.runs[0].template, earlier.spec
+            spec = team.planner.revise(spec, changes_of(self._options), self._items(earlier)).spec
+            items = [m.whole_item or "" for m in children_of(earlier) if m.status != "done"]
+        else:
+            plan = team.planner.plan(self._start_request(), _PROGRAM)
+            task, spec, items = plan.task, plan.spec, plan.items or []
+        if self._fix:
+            items = [*self._fix.files]
+        items = items[: int(min(len(items), self._scheduler.items_left))]
+        budget, baseline = self._session.budget, self._landing.baseline if self._landing else []
+        cap = budget.cap or self._host.settings.default_max_cost
+        lines = describe_job(spec, items, baseline, cap, lands=self._merges)
+        if spec.note:
+            lines.append(f"Note: {spec.note}")
+        lines += first_tasks(task, items, self._fix.findings_by_file(10) if self._fix else {})
+        print(printable(self._host.secrets.redact("\n".join([*lines, "Nothing was spent."]))))
+        return 0
+
+    @property
+    def _fix(self) -> "FixRounds | None":
+        return self._landing.fix if self._landing else None
+
+    def _items(self, batch: Subagent | None) -> list[Item]:
+        if batch:
+            return [member.whole_item or "" for member in children_of(batch)]
+        return [*(self._fix.files if self._fix else self._job.items)]
 
     async def _finish(
         self, batch: Batch, changes: RetryOptions, output: ResultsFile, bar: bool
@@ -121,7 +167,10 @@ class _JobRun:
             tell_of_interruption(self._host, self._session, "Add -c to finish the job.")
             raise
         self._summarize(batch, unmerged)
-        if not unmerged and all(member.status == "done" for member in batch.members):
+        succeeded = not unmerged and all(member.status == "done" for member in batch.members)
+        if self._fix:
+            succeeded = self._fix.is_clean
+        if succeeded:
             return WorkEnd("done", progress_of(batch), 0)
         left = f"; {unmerged:,} not merged" if unmerged else ""
         state: Literal["limited", "failed"] = (
@@ -129,11 +178,20 @@ class _JobRun:
         )
         return WorkEnd(state, progress_of(batch) + left)
 
-    def _start_request(self) -> StartRequest:
+    def _require_key(self) -> None:
         job = self._job
         by_role = "agent" in job.flags and "model" not in job.flags  # it may name the model
         if not by_role and "runner" not in job.flags:
             self._host.models.require_key(self._session.require_model())
+
+    def _start_request(self) -> StartRequest:
+        job = self._job
+        if job.fix is not None:
+            from subagents.run.fix_rounds import as_fix
+
+            given = self._client.parse_start(self._options | {"task": job.flags.get("task")})
+            fix = as_fix(job.fix, given)
+            return self._fix.with_items(fix) if self._fix and self._fix.files else fix
         fields = self._options | {"task": job.flags["task"], "items": job.items}
         request = self._client.parse_start(fields)
         if job.flags.get("merge"):
@@ -171,7 +229,7 @@ class _JobRun:
         job.save(session.transcript)
         if batch is None:
             session.set_name(
-                f"Job for {job.out.name}" if job.out else one_line(job.flags["task"], 60)
+                f"Job for {job.out.name}" if job.out else one_line(job.fix or job.flags["task"], 60)
             )
             batch = await client.start(self._start_request())
         assert isinstance(batch, Batch)
@@ -190,7 +248,10 @@ class _JobRun:
 
         # What went wrong before gets another run, but only once the interrupted one has ended.
         retry = any(member.run.settled and member.status != "done" for member in batch.members)
+        retry = retry or bool(self._fix and batch.run.settled)
         await collect()
+        if self._fix and self._fix.is_clean:
+            return
         if retry and retries and self._scheduler.items_left and batch.run.settled:
             await client.resume(batch, **self._limits)
             await collect()
@@ -200,7 +261,7 @@ class _JobRun:
         A mistake shows now, while there is a terminal to show it."""
         changes, planner, spec = changes_of(self._options), self._client.team.planner, batch.spec
         done = sum(member.status == "done" for member in children_of(batch))
-        if not changes or done == len(self._job.items):
+        if not changes or (done == len(self._job.items) and not spec.fix):
             return {}
         revised = planner.revise(spec, changes, list(self._job.items)).spec
         if revised == spec:
@@ -223,7 +284,7 @@ class _JobRun:
     def _bar(self, batch: Batch) -> AbstractContextManager[None]:
         from subagents.commands.jobs.progress import show_bar
 
-        return show_bar(self._host, self._session, batch, self._total)
+        return show_bar(self._host, self._session, batch, self._total, self._fix)
 
     @property
     def _cost(self) -> str:
@@ -245,6 +306,8 @@ class _JobRun:
         done, left = len(tried) - len(failed), sum(m.status != "done" for m in batch.members)
         self._list_failures(failed)
         lines = [f"Ran {counted(len(tried), 'item')}: {done:,} done. Cost: {self._cost}."]
+        if self._fix:
+            lines.append(f"Left on the tip: {self._fix.count()}.")
         lines += forecast(tried, left, at_once, self._session)
         for line in [*remarks_on(batch), f"{lines[0]} Results: {self._out}", *lines[1:]]:
             notify(line)
@@ -260,12 +323,16 @@ class _JobRun:
     def _summarize(self, batch: Batch, unmerged: int) -> None:
         notify = self._host.ui.notify
         left = [member for member in batch.members if member.status != "done"]
+        if self._fix and self._fix.is_clean:
+            left = []  # other items' work has fixed their files
         blocked = read_report(batch.run).get("error") if left else None
         if blocked:
             notify(blocked)
         else:
             self._list_failures(left)
         for line in remarks_on(batch):
+            notify(line)
+        for line in self._fix.describe_end() if self._fix else ():
             notify(line)
         notify(f"{progress_of(batch)}. Cost: {self._cost}. Results: {self._out}")
         if left:

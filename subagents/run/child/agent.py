@@ -104,6 +104,12 @@ class ChildAgent:
             self.outages = OutageWatcher(session, self._limits.clock)
         if failure := self._given_up(session):  # a crash came before its report
             return failure
+        if self.child.spec.fix:
+            from subagents.run.child.fixing import FixingChild
+
+            fixing = FixingChild(self._service, self._owner.session, self.child)
+            if nothing_left := await fixing.begin(session):
+                return nothing_left
         if question:
             await self.mailbox.ask(question)
         # A run that a crash cut off after its answer keeps that answer; its messages start another.

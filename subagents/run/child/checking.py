@@ -11,7 +11,7 @@ from coordinator import AgentSession, CoordinatorError, Workspace
 from coordinator.errors import describe
 from coordinator.text import one_line
 from coordinator.tools.workspace import ShellCommand
-from subagents.checks.command import run_check, unrunnable
+from subagents.checks.command import run_check, run_check_for_findings, unrunnable
 from subagents.checks.outcome import CheckOutcome
 from subagents.checks.slots import met_another_check
 from subagents.copies.index import update_index
@@ -56,10 +56,25 @@ class CheckRunner:
         service, child, session = self._service, self.child, self.session
         command = child.check_command or ""
         self._show("waiting to be checked")
+        if child.spec.fix:
+            return await self._judge_progress(workspace, command, alone=alone)
         async with service.core_for(child.spec.isolation, alone=alone):
             self._show(f"checking: {command}")
             async with session.checkpoint() if session.in_place else nullcontext():
                 return await run_check(workspace, command, service.settings.check_timeout)
+
+    async def _judge_progress(
+        self, workspace: Workspace, command: str, *, alone: bool
+    ) -> CheckOutcome:
+        from subagents.merging.trials import Verdict
+        from subagents.run.child.fixing import FixingChild
+
+        service, owner = self._service, self.session.owner
+        assert owner
+        async with service.core_for(self.child.spec.isolation, alone=alone):
+            self._show(f"checking: {command}")
+            after = await run_check_for_findings(workspace, command, service.settings.check_timeout)
+        return await FixingChild(service, owner, self.child).judge(Verdict(*after))
 
 
 class CheckInCopy:

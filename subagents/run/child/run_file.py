@@ -54,7 +54,9 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
     if needs_task:
         parts = [prompts.FORKED] if first and spec.fork else []
         parts.append(task)
-        if spec.check and isinstance(run.subagent, Child):
+        if spec.note:
+            parts.append(prompts.NOTE.format(note=spec.note))
+        if spec.check and not spec.fix and isinstance(run.subagent, Child):
             parts.append(prompts.CHECKED.format(command=run.subagent.check_command))
         if spec.protect:
             parts.append(prompts.PROTECTED.format(globs=", ".join(spec.protect)))

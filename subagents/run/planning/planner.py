@@ -305,6 +305,9 @@ class Planner:
         for name, value in wanted.items():
             if hasattr(spec, name) and name not in _WORKED_OUT:
                 values[name] = tuple(value) if isinstance(value, list) else value
+        if spec.note and "note" in wanted:
+            is_known = f"\n{wanted['note']}\n" in f"\n{spec.note}\n"
+            values["note"] = spec.note if is_known else f"{spec.note}\n{wanted['note']}"
         if "tools" in wanted:
             values["asked_tools"] = tuple(wanted["tools"])
         if self._owner.readonly:

@@ -1,25 +1,26 @@
 """A job's items land on its tip as they finish, and the tip is delivered to the user."""
 
-import io
 import json
-import os
 import random
 import signal
-import sys
 from collections import Counter
-from contextlib import chdir, redirect_stderr
 from graphlib import TopologicalSorter
-from unittest.mock import patch
 
 import pytest
 
-import subagents.cli
 from subagents.items.dependencies import read_dependencies
 from subagents.run import merge_checks
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer
 from tests.support.repositories import commit, git
-from tests.support.scripted_job import checks_run, item, job_arguments, name_in, run_own_command
+from tests.support.scripted_job import (
+    checks_run,
+    item,
+    job_arguments,
+    name_in,
+    run_in_process,
+    run_own_command,
+)
 
 # It names each file that says "bad", as a linter would.
 LINT = "! grep -Hns bad *.py | sed 's/:bad.*/: error: Bad  [misc]/' | grep ."
@@ -41,19 +42,7 @@ class Job:
         return run_own_command(request)
 
     def command(self, *arguments, code=0):
-        errors = io.TextIOWrapper(io.BytesIO(), write_through=True)
-        with (
-            patch.object(os, "environ", self.place.env),
-            patch.multiple(
-                sys, argv=["subagents", *map(str, arguments)], stdin=None, stdout=errors
-            ),
-            chdir(self.place.cwd),
-            redirect_stderr(errors),
-        ):
-            ended = subagents.cli.main()
-        said = errors.buffer.getvalue().decode()
-        assert ended == code, said
-        return said
+        return run_in_process(self.place, *arguments, code=code)
 
     def run(self, items, *flags, code=0):
         return self.command(*job_arguments(self.place, items), *flags, code=code)

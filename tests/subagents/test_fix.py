@@ -1,0 +1,159 @@
+"""`subagents fix`: items from a command's findings, progress as the check, and rounds."""
+
+import json
+
+import pytest
+
+from subagents.checks.findings.model import Finding, Findings
+from subagents.checks.findings.progress import setback_of
+from tests.support.default_model import make_default
+from tests.support.model_server import ModelServer
+from tests.support.repositories import commit, git
+from tests.support.scripted_fix import LINT, LINTER, Fixers
+from tests.support.scripted_job import checks_run, item, job_arguments, run_in_process
+
+
+@pytest.fixture
+def fixers(place):
+    fixers = Fixers()
+    with ModelServer(fixers) as server:
+        make_default(server, place.home)
+        place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
+        yield fixers
+
+
+def project(place, **files):
+    commit(place, {"lint": LINTER} | {f"{name}.py": text for name, text in files.items()})
+
+
+def fix(place, *arguments, code=0):
+    return run_in_process(place, "fix", *arguments, "--out", place.root / "out.jsonl", code=code)
+
+
+def results(place):
+    lines = map(json.loads, (place.root / "out.jsonl").read_text().splitlines())
+    return {line["item"]: line for line in lines}
+
+
+def fixes_one(file):
+    return f"sed -i '0,/^bad/s//good/' {file}"
+
+
+def test_rounds_go_on_until_the_command_passes(place, fixers):
+    project(place, a="bad 1\nbad 2\nbad 3\n", b="bad 4\n", c="bad 5\n", d="fine\n")
+    # The first answer exposes a finding in d.py, and fixes c.py before its turn.
+    first = "sed -i 1,2s/bad/good/ a.py c.py; echo bad 6 > d.py"
+    fixers.commands = {"a.py": [first, fixes_one("a.py")]}
+
+    said = fix(place, LINT, "Be kind", "--branch", "clean", "--limit", "1")
+    assert "Left on the tip: 3 findings in 3 files" in said
+    told = fixers.told["a.py"][0]
+    assert "Be kind" in told and "a.py:3: misc: bad 3" in told and "bad 4" not in told
+
+    said = fix(place, "-c", "--note", "Use tabs")
+    assert f"`{LINT}` passes" in said
+    assert {file: len(told) for file, told in fixers.told.items()} == {
+        "a.py": 2,
+        "b.py": 1,
+        "d.py": 1,
+    }
+    assert all("Use tabs" in told[-1] for told in fixers.told.values())
+    assert "bad 1" not in fixers.told["a.py"][1] and "bad 3" in fixers.told["a.py"][1]
+    assert [line["status"] for line in results(place).values()] == ["done"] * 4
+    assert "bad" not in git(place, "show", *(f"clean:{name}.py" for name in "abcd"))
+    assert (place.cwd / "b.py").read_text() == "bad 4\n"
+
+
+def test_what_is_no_progress_never_lands_and_is_listed(place, fixers):
+    project(place, a="bad\n", breaks="bad\nbad\n", moves="bad\n", quits="bad\n", slow="bad\n" * 7)
+    fixers.commands = {
+        "breaks.py": ["echo syntax > breaks.py"],
+        "moves.py": ["mv moves.py moved.py; echo > moves.py"],
+        "quits.py": [],
+        "slow.py": [fixes_one("slow.py")] * 7,
+    }
+    said = fix(place, LINT, code=1)
+
+    assert "syntax, import or fatal error" in fixers.told["breaks.py"][1]
+    assert "no fewer findings in all" in fixers.told["moves.py"][1]
+    assert len(fixers.told["quits.py"]) == 1 and len(fixers.told["slow.py"]) == 5
+    assert "still reports 6 findings in 4 files, from 12" in said
+    assert "6 misc: breaks.py (2), slow.py (2), moves.py (1), 1 more file" in said
+    assert (place.cwd / "a.py").read_text() == "good\n"
+    assert (place.cwd / "breaks.py").read_text() == "bad\nbad\n"
+
+    fixers.commands = {"moves.py": ["rm moved.py"]}
+    fix(place, "-c")
+    assert all(line["merged"] for line in results(place).values())
+
+
+def test_the_queue_judges_progress_where_a_quicker_check_cannot(place, fixers):
+    project(place, a="syntax\nbad\n", b="bad\n", c="bad\n", d="bad\n")
+    fixers.commands = {
+        "a.py": ["sed -i 1d a.py", fixes_one("a.py")],
+        "b.py": ["echo more >> b.py", fixes_one("b.py")],
+        "c.py": ["echo fails > c.py", "echo good > c.py"],
+    }
+    fix(place, LINT, "--check", "true", "--merge-check", "! grep -H fails *.py")
+
+    assert "no fewer findings in its file: b.py had 1 and has 1" in fixers.told["b.py"][1]
+    assert "c.py:fails" in fixers.told["c.py"][1]
+    assert len(fixers.told["d.py"]) == 1
+    assert (place.cwd / "c.py").read_text() == "good\n"
+
+
+def test_a_job_that_cannot_help_makes_no_request(place, fixers):
+    project(place, a="good\n")
+    assert "nothing to fix" in fix(place, LINT)
+    said = fix(place, "echo out of $((6 * 7)) cheeses; false", code=2)
+    assert "out of 42 cheeses" in said and "no finding" in said
+    assert "not on the PATH" in fix(place, "mypyy src", code=2)
+    assert "{item}" in fix(place, "mypy {item}", code=2)
+    assert "needs CMD" in fix(place, "-c", code=2)
+    place.write("a.py", "bad\n")
+    assert "Commit them" in fix(place, LINT, "--branch", "clean", code=2)
+    assert not fixers.told
+
+
+def test_a_dry_run_shows_the_job_and_leaves_nothing(place, fixers):
+    project(place, a="bad 1\n", b="bad 2\n")
+    said = fix(place, LINT, "--dry-run", "--merge-check", "true", "--branch", "x", "--max-cost", 3)
+    for part in ("2 items: a.py, b.py", "a.py:1: misc: bad 1", "`true` passes", "Cap: $3"):
+        assert part in said
+    assert checks_run(place) == [LINT, "true"]
+
+    said = run_in_process(place, *job_arguments(place, [item("one", "make it")]), "--dry-run")
+    assert "1 item: one" in said and "First: make it" in said
+    assert not fixers.told and not (place.root / "out.jsonl").exists()
+    assert not git(place, "branch", "--list", "x") and not list(
+        place.home.glob("sessions/*/*.jsonl")
+    )
+
+
+def findings(text, **how):
+    """Each word is a finding: its file's letter, a message, and `!` if it is fatal."""
+    items = [Finding(word[0], 1, "rule", word[1:], fatal="!" in word) for word in text.split()]
+    return Findings(items, **how)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (findings("a1 a2 a3 b1"), findings("a9 b1 b9"), None),
+        (findings("a1 b1 b2"), findings("a1"), "in its file"),
+        (findings("a1 b1"), findings("b1 b2"), "in all"),
+        (findings("a1 a2 b1"), findings("a!"), "syntax"),
+        (findings("a1 a2 b1"), findings("b!"), "syntax"),
+        (findings("a1 a2 b1"), findings("b1", complete=False), "crashes"),
+        (findings("a!", complete=False), findings("", complete=False), "crashes"),
+        (findings("a!", complete=False), findings("a1 a2 b1"), None),
+        (findings("a!", complete=False), findings("b!", complete=False), None),
+        (findings("a!", complete=False), findings("a!2", complete=False), "syntax"),
+        (findings("a1 b1", capped=True), findings("b1 c1", capped=True), None),
+        (findings("b1"), findings("b1"), None),
+        (findings("b1 b2"), findings("a1"), "in its file"),
+    ],
+)
+def test_what_counts_as_progress_in_a_file(before, after, reason):
+    setback = setback_of(before, after, ["a"], ["a"])
+    assert reason in setback.reason if reason else setback is None
