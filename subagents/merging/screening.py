@@ -127,7 +127,7 @@ class Screening:
             holds = holds_for(files, item)
             if holds:
                 return await self._hold(child.id, holds)
-            exempt = [item] if item else []
+            exempt = [item] if item and not child.spec.fixes_tests else []
             originals = await originals_of(self._storage.store, files, checks, exempt)
         self._originals[work.id, work.tree, checks] = originals
         return None

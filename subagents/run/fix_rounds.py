@@ -168,6 +168,6 @@ class FixRounds:
 def _is_due(member: Child, batch: Batch, findings: list[Finding]) -> bool:
     """Whether a file gets another round. Given the same findings, it would fail the same way."""
     rounds = sum(run.has_item and run.batch_run is batch.run for run in member.runs)
-    if rounds >= MOST_ROUNDS or member.status == "stopped":
+    if rounds >= MOST_ROUNDS or member.status == "stopped" or member.holds:
         return False
     return fingerprint(findings) != last_fingerprint(member)

@@ -1,6 +1,7 @@
 """`subagents fix`: items from a command's findings, progress as the check, and rounds."""
 
 import json
+import sys
 
 import pytest
 
@@ -82,7 +83,10 @@ def test_what_is_no_progress_never_lands_and_is_listed(place, fixers):
     assert (place.cwd / "a.py").read_text() == "good\n"
     assert (place.cwd / "breaks.py").read_text() == "bad\nbad\n"
 
-    fixers.commands = {"moves.py": ["rm moved.py"]}
+    fixers.commands = {
+        "moves.py": ["rm moved.py; echo good > moves.py"],
+        "breaks.py": ["echo good > breaks.py"],
+    }
     fix(place, "-c")
     assert all(line["merged"] for line in results(place).values())
 
@@ -100,6 +104,21 @@ def test_the_queue_judges_progress_where_a_quicker_check_cannot(place, fixers):
     assert "c.py:fails" in fixers.told["c.py"][1]
     assert len(fixers.told["d.py"]) == 1
     assert (place.cwd / "c.py").read_text() == "good\n"
+
+
+def test_a_failing_test_is_fixed_at_its_cause_and_not_in_its_own_file(place, fixers):
+    tests = "from lib import *\ndef test_1(): assert {0} > 0\ndef test_2(): assert {0} > 1\n"
+    files = {f"test_{name}.py": tests.format(name) for name in "ab"}
+    commit(place, files | {"lib.py": "a = 0\n\n\nb = 0\n", ".gitignore": "__pycache__\n"})
+    # The second makes real progress with one test, and weakens the other.
+    weaken = "sed -i 's/b = 0/b = 1/' lib.py; sed -i 's/> 1/> 0/' test_b.py"
+    fixers.commands = {"test_a.py": ["sed -i 's/a = 0/a = 2/' lib.py"], "test_b.py": [weaken, ":"]}
+    command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -B -m pytest -q"
+    said = fix(place, command, code=1)
+
+    assert "code under test" in fixers.told["test_a.py"][0]
+    assert results(place)["test_a.py"]["merged"] and results(place)["test_b.py"]["held"]
+    assert "2 failing tests: test_b.py (2)" in said
 
 
 def test_a_job_that_cannot_help_makes_no_request(place, fixers):

@@ -7,8 +7,8 @@ from functools import partial
 from coordinator import AgentSession, SessionError, Transcript, custom_message
 from coordinator.text import counted
 from coordinator.transcript.store import holds_entries
-from subagents.checks.findings.model import Finding
-from subagents.checks.findings.progress import by_file, list_findings
+from subagents.checks.findings.model import Finding, added
+from subagents.checks.findings.progress import Setback, by_file, list_findings
 from subagents.checks.outcome import CheckOutcome
 from subagents.merging.check_commands import full_command
 from subagents.merging.entries import Work
@@ -97,6 +97,19 @@ class FixingChild:
             return failure_for(setback, after.outcome)
         if self._file not in by_file(before.findings.items) and self._has_own_check:
             return after.outcome  # that check says nothing about this file, so it must pass
+        return {"status": "passed", "command": command}
+
+    async def compare(self, tree: str, with_originals: str) -> CheckOutcome:
+        """Fail if putting back the tests and configuration of the work in `tree` adds a finding.
+
+        Progress is not enough here: work could fix one test, and weaken the others.
+        """
+        command = full_command(self._child.spec.fix or "")
+        own = await self._trials.verdict(tree, command)
+        restored = await self._trials.verdict(with_originals, command)
+        hidden = added(restored.findings, own.findings)
+        if hidden or (own.passed and not restored.passed):
+            return failure_for(Setback("the change hides findings", hidden), restored.outcome)
         return {"status": "passed", "command": command}
 
     @property

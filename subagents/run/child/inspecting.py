@@ -9,11 +9,13 @@ from subagents.checks.changed_files import ChangedFile, read_changes
 from subagents.checks.command import describe_failure
 from subagents.checks.holds import Hold
 from subagents.checks.originals import originals_of
+from subagents.checks.outcome import CheckOutcome
 from subagents.isolation.lifecycle import Copies
 from subagents.items.templates import item_path
 from subagents.merging.combining import with_changes
 from subagents.reports.evidence import files_changed_in
 from subagents.run.child.checking import CheckRunner, remove_files
+from subagents.run.child.fixing import FixingChild
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child
 from subagents.state.entries import LEFTOVERS, SHARED_START
@@ -50,6 +52,7 @@ class WorkInspector:
         self.base = self.tree = ""
         self.files: list[ChangedFile] = []
         self._service = service
+        self._owner = owner.session
         self._child = child
         self._session = session
         self._copies = copies
@@ -102,20 +105,28 @@ class WorkInspector:
         item = item and self._copies.from_top(item)
         holds = rules.holds_for(self.files, item)
         if self._child.check_command:
-            holds += await self._weakened_tests(runner, [item] if item else [])
+            exempt = [item] if item and not self._child.spec.fixes_tests else []
+            holds += await self._weakened_tests(runner, exempt)
         return holds
 
     async def _weakened_tests(self, runner: CheckRunner, exempt: Sequence[str]) -> list[Hold]:
         child = self._child
-        originals = await originals_of(self._store, self.files, [child.check_command or ""], exempt)
+        commands = [child.check_command or "", child.spec.fix or ""]
+        originals = await originals_of(self._store, self.files, commands, exempt)
         failure = ""
         for changes in originals.attempts:
             async with self._copies.repository.storage.locked():
                 tree = await with_changes(self._store, self.tree, changes)
-            scratch, kind = child.folder / "trial", child.spec.isolation or "worktree"
-            async with self._copies.workspace_on(tree, scratch, kind) as workspace:
-                outcome = await runner.run(workspace)
+            outcome = await self._check_with_originals(runner, tree)
             if outcome["status"] == "passed":
                 return []
             failure = failure or self._service.host.secrets.redact(describe_failure(outcome))
         return [Hold("weakened_tests", originals.paths, failure)] if failure else []
+
+    async def _check_with_originals(self, runner: CheckRunner, tree: str) -> CheckOutcome:
+        child = self._child
+        if child.spec.fix:
+            return await FixingChild(self._service, self._owner, child).compare(self.tree, tree)
+        scratch, kind = child.folder / "trial", child.spec.isolation or "worktree"
+        async with self._copies.workspace_on(tree, scratch, kind) as workspace:
+            return await runner.run(workspace)
