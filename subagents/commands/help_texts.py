@@ -3,6 +3,7 @@
 from coordinator.modes.arguments import Parser
 
 OVERVIEW_EXAMPLES = """\
+subagents fix 'mypy --strict src' --merge-check 'pytest -q' --branch typing
 git ls-files '*.py' | subagents run 'Add types to {item}' --items - --out out.jsonl --merge
 subagents list
 subagents run --help"""
@@ -10,6 +11,10 @@ subagents run --help"""
 _EXAMPLES = {
     "list": "subagents list\nsubagents list --json",
     "show": "subagents show 3f9c1a2b",
+    "fix": """\
+subagents fix 'mypy --strict src' --merge-check 'pytest -q' --branch typing --max-cost 20
+subagents fix 'ruff check' 'Keep the public names as they are' --limit 3
+subagents fix -c --note 'Prefer pathlib to os.path'""",
     "run": """\
 subagents run 'Review {item}' --items files.txt --out reviews.jsonl --readonly
 subagents run 'Add types to {item}' --items files.txt --out out.jsonl --check 'mypy {item}' --merge

@@ -86,6 +86,7 @@ async def test_the_tool_and_mcp_list_what_their_callers_may_set(place):
     assert OPTIONS.keys() - of_tool == {
         "review",
         "no_hold",
+        "note",
         "protect",
         "escalate",
         "merge_check",
