@@ -36,6 +36,7 @@ def as_fix(command: str, request: StartRequest) -> StartRequest:
     fix = request.copy()
     fix["task"] = f"{lead}\n\n{request['task']}".strip()
     fix["fix"], fix["items"] = command, ["FILE"]
+    fix["must_change"] = "check" in request  # the command itself would fail unchanged files
     fix.setdefault("check", command)
     fix.setdefault("isolation", "worktree")
     return fix

@@ -209,7 +209,7 @@ class _JobRun:
         if not spec.isolation:
             raise UsageError(f"The {job.name} works in this folder, so it has nothing to merge")
         if spec.branch and not batch:
-            await team.check_branch(spec, job.flags["task"], job.items)
+            await team.check_branch(spec, job.flags.get("task", ""), job.items)
         order = ItemOrder(*read_dependencies(job.items, job.flags.get("after_field")))
         request = MergeRequest(
             job.merge_check,
