@@ -31,8 +31,8 @@ def as_fix(command: str, request: StartRequest) -> StartRequest:
         raise UsageError("The command to fix is empty")
     refuse_placeholders(command, [], "means nothing in the command, which covers all files")
     lead = f"Fix what `{command}` reports in {{item}}"
-    if request.get("readonly"):
-        raise UsageError("A fix changes files, so it cannot be read-only")
+    if request.get("readonly") or request.get("isolation") == "none":
+        raise UsageError("A fix changes private copies, so leave out readonly and isolation none")
     fix = request.copy()
     fix["task"] = f"{lead}\n\n{request['task']}".strip()
     fix["fix"], fix["items"] = command, ["FILE"]

@@ -61,10 +61,12 @@ class SubagentRegistry:
 
     def observe_anchor(self, entry: Entry) -> bool:
         """Take in one of the owner's entries if it is an anchor. Returns whether it is."""
-        data = custom_data(entry, entries.ANCHOR)
-        if data:
-            self._add_anchor(cast(Anchor, data), entry["id"])
-        return bool(data)
+        anchor, later = custom_data(entry, entries.ANCHOR), custom_data(entry, entries.ROUND)
+        if anchor:
+            self._add_anchor(cast(Anchor, anchor), entry["id"])
+        elif later:
+            self._add_round(cast(entries.Round, later), entry["id"])
+        return bool(anchor or later)
 
     def _add_anchor(self, data: Anchor, entry_id: str) -> None:
         call = tuple(data.get("call", ()))
@@ -92,7 +94,7 @@ class SubagentRegistry:
         if isinstance(subagent, Batch):
             self._add_runs_of_members(subagent, data)
 
-    def add_round(self, data: entries.Round, entry_id: str) -> None:
+    def _add_round(self, data: entries.Round, entry_id: str) -> None:
         batch = self.by_id.get(data["batch"])
         if data["owner"] != self.transcript.id or not isinstance(batch, Batch):
             return

@@ -28,11 +28,12 @@ def project(place, **files):
 
 
 def fix(place, *arguments, code=0):
-    return run_in_process(place, "fix", *arguments, "--out", place.root / "out.jsonl", code=code)
+    return run_in_process(place, "fix", *arguments, code=code)
 
 
 def results(place):
-    lines = map(json.loads, (place.root / "out.jsonl").read_text().splitlines())
+    (path,) = place.home.glob("sessions/*/*/results.jsonl")
+    lines = map(json.loads, path.read_text().splitlines())
     return {line["item"]: line for line in lines}
 
 

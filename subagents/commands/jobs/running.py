@@ -122,7 +122,7 @@ class _JobRun:
         items = items[: int(min(len(items), self._scheduler.items_left))]
         budget, baseline = self._session.budget, self._landing.baseline if self._landing else []
         cap = budget.cap or self._host.settings.default_max_cost
-        lines = describe_job(spec, items, baseline, cap, lands=self._merges)
+        lines = describe_job(spec, items, baseline, cap, lands=bool(self._landing))
         if spec.note:
             lines.append(f"Note: {spec.note}")
         lines += first_tasks(task, items, self._fix.findings_by_file(10) if self._fix else {})
@@ -248,10 +248,9 @@ class _JobRun:
 
         # What went wrong before gets another run, but only once the interrupted one has ended.
         retry = any(member.run.settled and member.status != "done" for member in batch.members)
-        retry = retry or bool(self._fix and batch.run.settled)
+        if self._fix:  # until it has ended, its own rounds decide what is tried again
+            retry = batch.run.settled and not self._fix.is_clean
         await collect()
-        if self._fix and self._fix.is_clean:
-            return
         if retry and retries and self._scheduler.items_left and batch.run.settled:
             await client.resume(batch, **self._limits)
             await collect()
