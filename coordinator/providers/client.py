@@ -241,7 +241,10 @@ class Providers:
         return reply
 
     def _shown(self, failure: Failure | str) -> str:
-        return one_line(self._secrets.redact(str(failure)), 600)
+        text = self._secrets.redact(str(failure))
+        if isinstance(failure, Failure) and failure.cure:
+            return f"{one_line(text, 300)} ({failure.cure})"
+        return one_line(text, 600)
 
 
 def _free_tokens(request: Request, prompt: EncodedPrompt) -> int:

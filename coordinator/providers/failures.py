@@ -23,6 +23,7 @@ class Failure(Exception):
         retry_after: float | None = None,
         status: int | None = None,
         provider_message: str = "",
+        cure: str = "",
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -37,6 +38,8 @@ class Failure(Exception):
         self.status = status
         self.provider_message = provider_message
         """The provider's own words, with nothing added. Empty if the provider gave no error."""
+        self.cure = cure
+        """What the user can do about an error of their account."""
 
 
 _OVERFLOW = (
@@ -52,14 +55,40 @@ _SPENT = (
     r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_(error|hard_limit)"
     r"|spend(ing)?[_ ](limit|cap)|usage[_ ]?limit|out of budget|budget (has been )?exceeded"
     r"|available balance|(monthly|today's) .{0,40}allowance|^\S+ 1308 "
-    r"|quota exceeded for metric.{0,200}limit: 0\b"  # Gemini's, for a model outside the plan
 )
 _NO_ACCESS = (
     r"api[_ ]key.{0,20}(not valid|invalid|expired)|(invalid|incorrect)[_ ](x-)?api[_ -]key"
     r"|authentication_error|(organization|account) (has been|is) (disabled|suspended)"
 )
+_ACCOUNT_ERRORS = (
+    (
+        r"anthropic-workspace-id",
+        "use a key that belongs to one workspace, or set "
+        "ANTHROPIC_CUSTOM_HEADERS='anthropic-workspace-id: YOUR_ID'",
+    ),
+    (
+        r"quota exceeded for metric.{0,200}limit: 0\b|free tier is not available",
+        "this key's plan does not include the model: turn on billing for its project, or choose "
+        "another model",
+    ),
+    (
+        r"perday|free-models-per-day",
+        "today's quota is used up: continue tomorrow, move to a paid or higher plan, or choose "
+        "another model",
+    ),
+    (
+        r"location is not supported|unsupported_country|unsupported countries",
+        "the provider does not serve the region that you or your proxy connect from: choose "
+        "another provider",
+    ),
+    (r"data_residency_mismatch", "use the address of your project's region as the base URL"),
+)
+"""The words of an error that every request would get, and its cure."""
+_TOP_UP = "add credit or raise the limit in your account with the provider"
+_POLICY_CODE = r"cyber_policy|bio_policy|policy_violation|content_filter"
+_POLICY_WORDS = r"moderation|flagged|guardrail"
 _NO_MODEL = r"not a valid model|invalid model|model.{0,80}(not found|does not exist)"
-_ABOUT_CONTENT = r"moderation|flagged|guardrail|content|<html"
+_ABOUT_CONTENT = r"content|<html"
 _THROTTLED = (
     r"rate[_ ]?limit|too many requests|overloaded|servers?[_ ](is |are )?(currently )?busy"
     r"|slow[_ ]down|throttl|high demand|at capacity|resource[_ ]?exhausted|admission ceiling"
@@ -85,15 +114,22 @@ def read_failure(
     delay = rate_headers.retry_after(headers, text)
     kind: ErrorKind = "fatal"
     throttled = blocking = False
-    if status in (401, 403) or re.search(_NO_ACCESS, text):
-        shown += " (check the API key)" if status == 401 else ""
+    cure = next((cure for words, cure in _ACCOUNT_ERRORS if re.search(words, text)), "")
+    if re.search(_POLICY_CODE, labels) or (status == 403 and re.search(_POLICY_WORDS, text)):
+        kind, cure = "declined", ""
+    elif cure:
+        blocking = True
+    elif status in (401, 403) or re.search(_NO_ACCESS, text):
+        if status == 401 or re.search(_NO_ACCESS, text):
+            cure = "check the API key"
         blocking = status != 403 or not re.search(_ABOUT_CONTENT, text)
     elif status == 402 and delay is not None:  # OpenRouter holds credit for requests in flight
         kind, throttled = "transient", True
     elif status == 402 or re.search(_SPENT, text):
-        blocking = True
+        blocking, cure = True, _TOP_UP
     elif status == 429 and "exceeded your current quota" in text and delay is None:
-        blocking = True  # Gemini says this of its per-minute limits too, but then it names a delay
+        # Gemini says this of its per-minute limits too, but then it names a delay.
+        blocking, cure = True, _TOP_UP
     elif status == 413 or re.search(_OVERFLOW, text):
         kind = "overflow"
     elif status in (429, 529) or (status == 503 and delay is not None):
@@ -118,6 +154,7 @@ def read_failure(
         retry_after=delay,
         status=status,
         provider_message=message,
+        cure=cure,
     )
 
 
@@ -133,9 +170,14 @@ def _parts(body: object) -> tuple[str, str, int | None]:
     if not isinstance(body, dict):
         return str(body or "").strip() or "the server gave no reason", "", None
     message = str(body.get("message") or body.get("detail") or dumps(body).decode())
+    code = str(body.get("code"))
+    # Only the ID of Gemini's quota tells a daily limit from one for each minute.
+    quotas = re.findall(r'"quotaId":"([\w-]+)"', dumps(body.get("details")).decode())
+    labels = " ".join([str(body.get("type")), code, *quotas])
     metadata = body.get("metadata")
     if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter's upstream error
-        message += f": {_parts(metadata['raw'])[0]}"
-    code = str(body.get("code"))
+        inner_message, inner_labels, _ = _parts(metadata["raw"])
+        message += f": {inner_message}"
+        labels += f" {inner_labels}"
     status = int(code) if re.fullmatch(r"[45]\d\d", code) else None
-    return message, f"{body.get('type')} {code}", status
+    return message, labels, status

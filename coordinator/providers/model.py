@@ -11,6 +11,11 @@ CHAT = "openai-completions"
 RESPONSES = "openai-responses"
 SCRIPTED = "scripted"
 
+US_ONLY = "us"
+"""The service tier of a Claude reply that was computed only in the United States."""
+_ACCOUNT_TIERS = ("priority", US_ONLY)
+"""The dearer service tiers that an account's settings can choose, without a request asking."""
+
 
 @dataclass(frozen=True, slots=True)
 class Rates:
@@ -47,6 +52,8 @@ class Price:
     base: Rates
     tiers: tuple[tuple[int, Rates], ...] = ()
     """Ascending. A request with more input tokens than a threshold pays its rates throughout."""
+    service_tiers: Mapping[str, "Price"] = field(default_factory=dict, compare=False)
+    """The price in each service tier that has its own, such as `priority`."""
 
     @classmethod
     def flat(
@@ -57,6 +64,9 @@ class Price:
         cache_write: float | None = None,
     ) -> "Price":
         return cls(Rates.of(input, output, cache_read, cache_write))
+
+    def on(self, service_tier: str) -> "Price":
+        return self.service_tiers.get(service_tier, self)
 
     def at(self, input_tokens: int) -> Rates:
         for threshold, rates in reversed(self.tiers):
@@ -104,6 +114,8 @@ class Model:
     cloud: str = field(default="", compare=False, repr=False)
     """`bedrock`, `vertex` or `azure`, if that one's SDK signs the requests."""
     find_price: Callable[[], Price | None] = field(default=lambda: None, compare=False, repr=False)
+    served_tiers: set[str] = field(default_factory=set, compare=False, repr=False)
+    """The service tiers that have served its replies in this process."""
 
     @property
     def ref(self) -> str:
@@ -117,6 +129,18 @@ class Model:
     def price(self) -> Price | None:
         """None when it is unknown."""
         return self.find_price()
+
+    def service_tier_at(self, level: ThinkingLevel) -> str:
+        """The service tier that requests at this thinking level ask for, or an empty string."""
+        return str(self.sampling.get(self.clamp_thinking(level), {}).get("service_tier") or "")
+
+    def possible_tiers(self) -> set[str]:
+        """The service tiers that may serve the next request. The standard one is an empty string.
+
+        Only a reply shows which tier the account has chosen, so until then it may be any.
+        """
+        asked = map(self.service_tier_at, self.thinking_levels)
+        return {"", *asked, *(self.served_tiers or _ACCOUNT_TIERS)}
 
     def adopt(self, newer: "Model") -> None:
         """Take on what its server has reported. Sessions hold this very object."""

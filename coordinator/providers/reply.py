@@ -56,6 +56,9 @@ class ReplyBuilder:
         """The provider may be charging for this request."""
         self.billed: float | None = None
         """The dollars that the provider says it charges."""
+        asked = self.model.service_tier_at(request.thinking)
+        # A server that names no tier may have ignored the request for a cheaper one.
+        self._service_tier = "" if asked == "flex" else asked
         self.headers: Mapping[str, str] = {}
         self.input_estimate = 0
         self.limit = 0
@@ -115,6 +118,12 @@ class ReplyBuilder:
         if len(parts) == len(dollars):
             self.billed, self._usage_so_far = sum(parts), None
 
+    def served_by(self, service_tier: object) -> None:
+        """Take the tier that the provider names. The reply is billed at that tier's rates."""
+        if isinstance(service_tier, str) and service_tier not in ("", "auto"):
+            self._service_tier, self._usage_so_far = service_tier, None
+            self.model.served_tiers.add(service_tier)
+
     def waive(self, failure: Failure) -> bool:
         """Count nothing if the provider refused before any output. Returns whether it did."""
         if not failure.refused or self.size or self.billed or (self.output_counted and self.output):
@@ -132,6 +141,7 @@ class ReplyBuilder:
     def finish(self) -> AssistantMessage:
         if self.failure:
             raise self.failure
+        self.model.served_tiers.add(self._service_tier)
         reason: StopReason = self.stop or "stop"
         for part in self.parts:
             self.close(part)
@@ -156,7 +166,8 @@ class ReplyBuilder:
             if part.kind == "toolcall":
                 _read_arguments(part, cut=False)
         message = self._message("error" if failure else "aborted")
-        if self.stop and self.ended and self.output_counted and self.output:
+        believable = self.output or self.exact or not self.size
+        if self.stop and self.ended and self.output_counted and believable:
             message["counted"] = True
         return message
 
@@ -186,7 +197,7 @@ class ReplyBuilder:
             "cacheRead": read,
             "cacheWrite": written,
             "totalTokens": total,
-            "cost": (price or FREE).cost(input, output, read, written),
+            "cost": (price or FREE).on(self._service_tier).cost(input, output, read, written),
         }
         if self.reasoning:
             usage["reasoning"] = self.reasoning

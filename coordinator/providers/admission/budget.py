@@ -104,7 +104,8 @@ def dearest_rates(model: Model, tokens: int) -> tuple[float, float]:
             f"{model.ref} has no known price, so a cost limit cannot be kept; "
             "give it a `cost` in models.json"
         )
-    tiers = (model.price.at(0), model.price.at(tokens))
+    prices = [model.price.on(name) for name in model.possible_tiers()]
+    tiers = [price.at(size) for price in prices for size in (0, tokens)]
     dearest_input = max(max(r.input, r.cache_write, r.cache_read) for r in tiers)
     return dearest_input / 1e6, max(r.output for r in tiers) / 1e6
 

@@ -1,14 +1,16 @@
 """Prices from the offline table of genai-prices, and from `cost` in models.json."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from coordinator.providers.model import FREE, Price, Rates
+from coordinator.providers.model import FREE, US_ONLY, Price, Rates
 from coordinator.transcript.messages import Json
 
 _LISTED = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _LISTED_AS = {"amazon-bedrock": "aws", "google-vertex": "google"}
 _CONFIGURED = ("input", "output", "cacheRead", "cacheWrite")
+_US_ONLY_FACTOR = 1.1  # Anthropic's, on every rate; genai-prices does not list it
 
 
 def listed_price(model_id: str, *, vendor: str | None, url: str) -> Price | None:
@@ -27,22 +29,37 @@ def listed_price(model_id: str, *, vendor: str | None, url: str) -> Price | None
         maker, _, name = model_id.partition("/")
         passed = vendor == "openrouter" and maker in ("anthropic", "openai", "google")
         return listed_price(name, vendor=maker, url="") if passed and ":" not in name else None
-    listed = info.get_prices(datetime.now(UTC))
+    now = datetime.now(UTC)
+    listed = {"": info.get_prices(now)}
+    for variant in info.price_variants or ():
+        name = variant.when.get("service_tier") or variant.when.get("speed") or ""
+        if name:
+            listed[name] = info.get_prices(now, variant.when)
+    prices = {name: _price(rates) for name, rates in listed.items()}
+    if vendor == "anthropic":
+        for name, rates in listed.items():
+            prices[f"{name} {US_ONLY}".strip()] = _price(rates, _US_ONLY_FACTOR)
+    standard = prices.pop("")
+    others = {name: price for name, price in prices.items() if price}
+    return standard and replace(standard, service_tiers=others)
+
+
+def _price(listed: Any, factor: float = 1) -> Price | None:
     columns = [getattr(listed, name, None) for name in _LISTED]
     if columns[0] is None or columns[1] is None:
         return None
 
     def rates(tokens: int) -> Rates:
-        return Rates.of(*(_rate(column, tokens) for column in columns))
+        return Rates.of(*(_rate(column, tokens, factor) for column in columns))
 
     starts = sorted({tier.start for column in columns for tier in getattr(column, "tiers", ())})
     return Price(rates(0), tuple((start, rates(start + 1)) for start in starts))
 
 
-def _rate(column: Any, tokens: int) -> Any:
+def _rate(column: Any, tokens: int, factor: float) -> Any:
     if hasattr(column, "tiers"):
         column = [column.base, *(tier.price for tier in column.tiers if tokens > tier.start)][-1]
-    return None if column is None else float(column)
+    return None if column is None else float(column) * factor
 
 
 def configured_price(cost: Json) -> Price | None:

@@ -1,7 +1,7 @@
 """Posts a request and reads its streamed response. It imports aiohttp, so it is loaded late."""
 
-import math
 import os
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,6 +24,10 @@ from coordinator.transcript.messages import Json
 CONNECT_SECONDS = 60
 _KEEP_ALIVE_SECONDS = 30
 _CLOSE_SECONDS = 0.5
+_MAX_HEADER_BYTES = 1 << 16
+_IDLE_PERIODS = 12
+"""How many idle timeouts a reply may last on keep-alives alone: by default an hour. A gateway
+that has lost its upstream can send them for ever."""
 _MAX_ERROR_BYTES, _ERROR_SECONDS = 1 << 20, 5
 _USUAL_HEADERS = {"user-agent": "subagent-coordinator"}
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
@@ -75,31 +79,31 @@ class Endpoint:
         parser, builder = self._parser(), decoder.builder
         response = None
         broken: Failure | None = None
+        size, content_at = 0, anyio.current_time()
         with anyio.move_on_after(idle) as timer:
             try:
                 builder.sent = True
                 response = await self._post(body)
                 builder.headers = response.headers
-                size = 0
                 while chunk := await response.content.readany():
                     if self.lull.on:
                         await self.lull.wait()
-                    if not (events := parser.feed(chunk)):
-                        continue
-                    decoder.read(events)
-                    if not size and builder.begun:
-                        on_begin()
+                    if events := parser.feed(chunk):
+                        decoder.read(events)
+                        if not size and builder.begun:
+                            on_begin()
+                    now = anyio.current_time()
                     if builder.ended:
                         if response.content.at_eof():
                             break
                         # Reading on to the end lets the connection be used again.
-                        grace = anyio.current_time() + _CLOSE_SECONDS
-                        timer.deadline = min(timer.deadline, grace)
-                    elif builder.size != size and idle != math.inf:
-                        size = builder.size
-                        deadline = anyio.current_time() + idle
-                        if deadline - timer.deadline > idle / 100:  # moving a timer is not free
-                            timer.deadline = deadline
+                        timer.deadline = min(timer.deadline, now + _CLOSE_SECONDS)
+                        continue
+                    if builder.size != size:
+                        size, content_at = builder.size, now
+                    deadline = min(now + idle, content_at + idle * _IDLE_PERIODS)
+                    if deadline > timer.deadline + idle / 100:  # moving a timer is not free
+                        timer.deadline = deadline
                 if events := parser.close():
                     decoder.read(events)
             except _NETWORK_ERRORS as error:
@@ -112,7 +116,8 @@ class Endpoint:
         if builder.stop:
             return
         if timer.cancelled_caught and not builder.ended:
-            raise Failure(f"{self._host} sent no content for {idle:g} s", "transient")
+            waited = max(idle, round(timer.deadline - content_at))
+            raise Failure(f"{self._host} sent no content for {waited:g} s", "transient")
         raise (
             broken
             or parser.stray_failure()
@@ -147,6 +152,8 @@ class Endpoint:
                 ssl=self._tls or True,
             ),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
         )
         try:
             response = await self._session.request(
@@ -159,6 +166,9 @@ class Endpoint:
             )
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
+        if 300 <= response.status < 400 and "location" in response.headers:
+            response.release()
+            raise _redirected(response.status, response.headers["location"])
         if response.status >= 300:
             raise read_failure(await _error_text(response), response.status, response.headers)
         return response
@@ -197,6 +207,14 @@ def tls_context() -> ssl.SSLContext:
         source = f"SSL_CERT_FILE ({source})" if source else "the system"
         message = f"Cannot load the certificates of {source}: {error}"
         raise Failure(message, "fatal", refused=True) from None
+
+
+def _redirected(status: int, location: str) -> Failure:
+    # A query or a login in the address may hold a token.
+    target = re.sub(r"[?#].*|(?<=//)[^/?#]*@", "", location)
+    message = f"HTTP {status}: the server redirects to {target}"
+    cure = "redirects are not followed: correct the provider's base URL"
+    return Failure(message, "fatal", refused=True, status=status, cure=cure)
 
 
 async def _error_text(response: aiohttp.ClientResponse) -> str:

@@ -72,6 +72,7 @@ class Draft:
         self, endpoint: "Endpoint", idle: float, on_begin: Callable[[], None]
     ) -> None:
         self._builder.stop = self._builder.failure = None  # an earlier try may have left them
+        self._builder.ended = False
         decoder = self.prompt.head.encoder.decoder(self._builder)
         await endpoint.stream(self._body(), decoder, idle, on_begin)
 
@@ -106,6 +107,8 @@ class Draft:
         builder, request, head = self._builder, self._request, self.prompt.head
         answered = failure.refused and (failure.status or failure.kind != "transient")
         if not answered or builder.begun or failure.throttled or failure.status == 401:
+            return False
+        if failure.kind == "declined":  # a blocked request is never altered to get it through
             return False
         if len(self._changes) >= MAX_TRIES:
             return False

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
-from coordinator.providers.failures import Failure, read_failure
+from coordinator.providers.failures import read_failure
 from coordinator.providers.reply import Part, ReplyBuilder
 from coordinator.providers.wire.base import Decoder, unpack
+from coordinator.providers.wire.endings import end_reply, known_failure, refusal
 from coordinator.providers.wire.openai_usage import count_usage
 from coordinator.providers.wire.sse import DONE
 from coordinator.providers.wire.views import as_text, plain, view
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from openai.types.chat.chat_completion_chunk import ChoiceDelta, ChoiceDeltaToolCall
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-# Gemini's own words, which its compatible API and gateways pass on.
-_BAD_CALL = re.compile(r"malformed_function_call|unexpected_tool_call", re.IGNORECASE)
-_FILTERED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII")
 
 
 class ChatDecoder(Decoder):
@@ -31,6 +28,7 @@ class ChatDecoder(Decoder):
         self._text: Part | None = None
         self._thinking: Part | None = None
         self._details: list[Json] = []
+        self._refused = False
         self._calls: dict[tuple[object, object], Part] = {}
 
     def read(self, events: list[Json]) -> None:
@@ -43,6 +41,7 @@ class ChatDecoder(Decoder):
                 self._end()
             else:
                 chunk: ChatCompletionChunk = view(event)
+                builder.served_by(chunk.service_tier)
                 if usage := chunk.usage:
                     self._count(usage)
                 if event.get("error") or event.get("object") == "error":
@@ -51,11 +50,12 @@ class ChatDecoder(Decoder):
                     if delta := choice.delta:
                         self._delta(delta)
                     if reason := choice.finish_reason:
-                        self._finish(reason, plain(choice))
+                        self._finish(as_text(reason), plain(choice))
 
     def _delta(self, delta: ChoiceDelta) -> None:
         fields = plain(delta)
         self._reasoning(fields)
+        self._refused |= bool(delta.refusal)
         if type(fields.get("content")) is list:
             self._chunks(fields["content"])
         elif text := delta.content or delta.refusal:
@@ -77,10 +77,12 @@ class ChatDecoder(Decoder):
     def _finish(self, reason: str, choice: Json) -> None:
         if choice.get("error"):
             raise read_failure(choice)
-        if failure := _failure_of(reason, choice):
+        if self._refused:
+            self.builder.stop_with(refusal("".join(self._text.pieces) if self._text else None))
+        # OpenRouter may say "stop" where the vendor's own reason is a failure.
+        if failure := known_failure(as_text(choice.get("native_finish_reason"))):
             self.builder.stop_with(failure)
-            return
-        self.builder.stop = "length" if reason in ("length", "max_tokens") else "stop"
+        end_reply(self.builder, reason)
         if self._details:
             for detail in self._details:
                 for field in ("text", "summary"):
@@ -144,18 +146,6 @@ class ChatDecoder(Decoder):
         google = (plain(fragment).get("extra_content") or {}).get("google")
         if google and google.get("thought_signature"):
             call.block["thoughtSignature"] = google["thought_signature"]
-
-
-def _failure_of(reason: str, choice: Json) -> Failure | None:
-    if _BAD_CALL.search(f"{reason} {choice.get('native_finish_reason')}"):
-        return Failure(f"The model wrote a tool call that cannot be read ({reason})", "transient")
-    if reason.startswith("content_filter") or reason.upper() in _FILTERED:
-        return Failure("The provider's content filter stopped the reply", "declined")
-    if reason == "model_context_window_exceeded":
-        return Failure("The reply ran into the end of the context window", "overflow")
-    if reason in ("error", "network_error", "abort", "insufficient_system_resource"):
-        return Failure(f"The provider ended the reply early ({reason})", "transient")
-    return None
 
 
 def _only_text(event: Json) -> str | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from coordinator.providers.failures import Failure, read_failure
+from coordinator.providers.failures import read_failure
+from coordinator.providers.model import US_ONLY
 from coordinator.providers.reply import Part, ReplyBuilder
 from coordinator.providers.wire.base import Decoder
+from coordinator.providers.wire.endings import end_reply, refusal
 from coordinator.providers.wire.views import as_text, view
 from coordinator.transcript.messages import Json
 
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
         Usage,
     )
     from anthropic.types.raw_message_delta_event import Delta
+
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+"""The categories in which Anthropic does not bill a refusal that comes before any output."""
 
 
 class MessagesDecoder(Decoder):
@@ -54,6 +59,7 @@ class MessagesDecoder(Decoder):
                 builder.response_id = message.id
                 if opening := message.usage:
                     self._count(opening)
+                    builder.served_by(_service_tier(opening))
             case "message_delta":
                 if usage := event.usage:
                     self._count(usage)
@@ -115,27 +121,33 @@ class MessagesDecoder(Decoder):
         )
 
     def _finish(self, delta: Delta) -> None:
-        reason = delta.stop_reason
-        if not reason:
+        if delta.stop_reason == "refusal":
+            self._refuse(delta)
+        elif delta.stop_reason:
+            end_reply(self.builder, as_text(delta.stop_reason))
+            for part, arguments in self._whole_input.items():
+                if not part.pieces:
+                    self._add(part, arguments)
+
+    def _refuse(self, delta: Delta) -> None:
+        builder, details = self.builder, delta.stop_details
+        builder.stop_with(refusal(details.explanation if details else None))
+        if builder.output or any(part.pieces for part in builder.parts):
             return
-        if failure := _failure_of(delta):
-            self.builder.stop_with(failure)
-            return
-        self.builder.stop = "length" if reason == "max_tokens" else "stop"
-        for part, arguments in self._whole_input.items():
-            if not part.pieces:
-                self._add(part, arguments)
+        if builder.input or builder.cache_read or builder.cache_write:
+            builder.exact = builder.output_counted = True
+        if details and details.category in _FREE_REFUSALS:
+            builder.bill(0)
 
 
-def _failure_of(delta: Delta) -> Failure | None:
-    if delta.stop_reason == "refusal":
-        why = delta.stop_details and delta.stop_details.explanation
-        return Failure("The model refused to answer" + (f": {why}" if why else ""), "declined")
-    if delta.stop_reason == "model_context_window_exceeded":
-        return Failure("The reply ran into the end of the context window", "overflow")
-    if delta.stop_reason == "schema_enforcement_failed":
-        return Failure("The model's reply did not fit the schema", "transient")
-    return None
+def _service_tier(usage: Usage) -> str:
+    """The tier's name in `Price.service_tiers`. Anthropic's own `service_tier` changes no rate."""
+    words = []
+    if usage.speed == "fast":
+        words.append("fast")
+    if usage.inference_geo == "us":
+        words.append(US_ONLY)
+    return " ".join(words)
 
 
 def _sign(part: Part, signature: str) -> None:

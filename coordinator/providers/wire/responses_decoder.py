@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from coordinator.providers.failures import Failure, read_failure
+from coordinator.providers.failures import read_failure
 from coordinator.providers.reply import Part, ReplyBuilder
 from coordinator.providers.wire.base import Decoder
+from coordinator.providers.wire.endings import end_reply, refusal
 from coordinator.providers.wire.openai_usage import count_usage
 from coordinator.providers.wire.views import as_text, plain, view
 from coordinator.transcript.codec import dumps
@@ -25,6 +26,7 @@ class ResponsesDecoder(Decoder):
     def __init__(self, builder: ReplyBuilder) -> None:
         super().__init__(builder)
         self._parts: dict[tuple[object, ...], Part] = {}
+        self._refusal: Part | None = None
 
     def read(self, events: list[Json]) -> None:
         for event in events:
@@ -34,8 +36,11 @@ class ResponsesDecoder(Decoder):
 
     def _event(self, event: ResponseStreamEvent) -> None:
         match event.type:
-            case "response.output_text.delta" | "response.refusal.delta":
+            case "response.output_text.delta":
                 self._delta("message", event.output_index, event.item_id, event.delta)
+            case "response.refusal.delta":
+                self._delta("message", event.output_index, event.item_id, event.delta)
+                self._refusal = self._find("message", event.output_index, event.item_id)
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self._delta("reasoning", event.output_index, event.item_id, event.delta)
             case "response.function_call_arguments.delta":
@@ -50,6 +55,7 @@ class ResponsesDecoder(Decoder):
                     self.builder.add(part, "\n\n")
             case "response.created":
                 self.builder.response_id = event.response.id
+                self.builder.served_by(event.response.service_tier)
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._finish(event.type, event.response)
 
@@ -98,6 +104,8 @@ class ResponsesDecoder(Decoder):
         elif item.type == "message":
             texts = (p.refusal if p.type == "refusal" else p.text for p in item.content or ())
             whole = "\n\n".join(text or "" for text in texts)
+            if any(p.type == "refusal" for p in item.content or ()):
+                self._refusal = part
             labels = {"v": 1, "id": item.id, "phase": item.phase}
             part.block["textSignature"] = dumps({k: v for k, v in labels.items() if v}).decode()
         if whole and not part.pieces:
@@ -114,18 +122,29 @@ class ResponsesDecoder(Decoder):
         builder = self.builder
         if usage := response.usage:
             self._count(usage)
+        builder.served_by(response.service_tier)
         if kind == "response.failed" or response.error:
+            if builder.output:  # the count is final, so a cap need not assume the worst
+                builder.stop, builder.ended = "stop", True
             raise read_failure(plain(response).get("error") or {"message": "The response failed"})
         if not builder.parts:
             for index, item in enumerate(response.output or ()):
                 self._done(item, index)
+        self._keep_encrypted_reasoning(response)
+        if self._refusal:
+            builder.stop_with(refusal("".join(self._refusal.pieces)))
         reason = response.incomplete_details and response.incomplete_details.reason
-        if reason == "content_filter":
-            builder.stop_with(
-                Failure("The provider's content filter stopped the reply", "declined")
-            )
-        builder.stop = "length" if reason or kind == "response.incomplete" else "stop"
+        usual = "length" if kind == "response.incomplete" else "stop"
+        end_reply(builder, as_text(reason) or usual)
         builder.ended = True
+
+    def _keep_encrypted_reasoning(self, response: Response) -> None:
+        """Keep each reasoning item's `encrypted_content`, which may come only in the last event."""
+        for index, item in enumerate(response.output or ()):
+            if item.type == "reasoning" and item.encrypted_content:
+                part = self._find(item.type, index, item.id)
+                if part and item.encrypted_content not in part.block.get("thinkingSignature", ""):
+                    part.block["thinkingSignature"] = dumps(plain(item)).decode()
 
 
 def _id_of(item: ResponseOutputItem) -> str | None:

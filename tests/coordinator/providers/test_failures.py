@@ -186,7 +186,7 @@ GEMINI = f"{QUOTA} Quota exceeded for metric: free_tier_requests, limit: {{}}. P
         (400, "API key not valid. Please pass a valid API key.", "blocking"),
         (402, "Insufficient credits", "blocking"),
         (403, "Your key may not use this model", "blocking"),
-        (403, "Your input was flagged by moderation", "fatal"),
+        (403, "Your input was flagged by moderation", "declined"),
     ],
 )
 def test_other_servers_words(status, error, verdict):

@@ -11,7 +11,7 @@ import pytest
 from coordinator.providers.wire.sse import EventParser
 from coordinator.transcript.messages import text_of, tool_calls, user_message
 from tests.support.model_server import APIS, CHAT, MESSAGES, RESPONSES, Reply, in_turn, sse
-from tests.support.model_streams import chunk
+from tests.support.model_streams import chunk, text_events
 from tests.support.provider_client import RecordingMeter, results_for, serving
 
 every_api = pytest.mark.parametrize("api", APIS)
@@ -250,22 +250,27 @@ async def test_a_stream_without_a_finish_reason_is_a_paid_fragment(ending):
 
 
 @pytest.mark.parametrize(
-    ("api", "beat"),
-    [
-        (CHAT, b": keep-alive\n\n"),
-        (CHAT, sse(chunk(content=""))),
-        (MESSAGES, sse({"type": "ping"})),
-        (RESPONSES, sse({"type": "keepalive"})),
-    ],
+    ("api", "beat"), [(CHAT, b": keep-alive\n\n"), (MESSAGES, sse({"type": "ping"}))]
 )
-async def test_keep_alives_do_not_put_off_the_idle_timeout(api, beat):
-    def beats():
-        while not client.server.closing.wait(0.01):
+async def test_a_reply_that_sends_keep_alives_is_waited_for(api, beat):
+    def thinking():
+        for _ in range(60):
+            client.server.closing.wait(0.01)
             yield beat
+        yield sse(*text_events(api, "Done"))
 
-    async with serving(Reply(raw=beats()), api, idle_timeout=0.15) as client:
+    async with serving(Reply(raw=thinking()), api, idle_timeout=0.5) as client:
+        assert (await client.ask())["stopReason"] == "stop"
+
+
+async def test_endless_keep_alives_do_not_hang_a_run():
+    def beats():
+        while not client.server.closing.wait(0.005):
+            yield sse({"type": "keepalive"})
+
+    async with serving(Reply(raw=beats()), RESPONSES, idle_timeout=0.03) as client:
         reply = await client.ask()
-    assert reply["errorKind"] == "transient" and "no content for 0.15 s" in reply["errorMessage"]
+    assert reply["errorKind"] == "transient" and "sent no content for" in reply["errorMessage"]
 
 
 async def test_a_finished_reply_does_not_wait_for_the_server_to_hang_up():
