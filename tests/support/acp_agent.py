@@ -14,7 +14,7 @@ from pathlib import Path
 FOLDER = Path(sys.argv[1])
 SCRIPT = json.loads((FOLDER / "script.json").read_text())
 HEARD = FOLDER / "heard.jsonl"
-session = f"session-{os.getpid()}"
+session = "only" if SCRIPT.get("stateless") else f"session-{os.getpid()}"
 
 
 def send(**message):
@@ -94,7 +94,10 @@ while True:
     request = receive()
     match request.get("method"):
         case "initialize":
-            hello = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
+            hello = {
+                "protocolVersion": 1,
+                "agentCapabilities": {"loadSession": not SCRIPT.get("stateless")},
+            }
             send(id=request["id"], result=hello)
         case "session/new":
             send(id=request["id"], result={"sessionId": session})

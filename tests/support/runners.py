@@ -13,9 +13,12 @@ AGENT = Path(__file__).with_name("acp_agent.py")
 class ScriptedRunner:
     """Named `other`. Each of `turns` answers one prompt; `acp_agent.py` shows their steps."""
 
-    def __init__(self, place, *turns, forgets=False, **entry):
+    def __init__(self, place, *turns, forgets=False, stateless=False, **entry):
         self.place, self.folder = place, place.home.parent / ".codex"
-        place.write(self.folder / "script.json", {"turns": turns, "forgets": forgets})
+        place.write(
+            self.folder / "script.json",
+            {"turns": turns, "forgets": forgets, "stateless": stateless},
+        )
         arguments = ["-IS", str(AGENT), str(self.folder)]
         self.entry = {
             "command": sys.executable,

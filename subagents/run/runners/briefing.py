@@ -62,8 +62,9 @@ def position_in(branch: Sequence[Entry]) -> Position:
     return Position(answered, seen, unsent)
 
 
-def prompt_for(position: Position, session: str, instructions: str) -> str:
-    remembers = position.mark.get("session") == session
+def prompt_for(position: Position, session: str | None, instructions: str) -> str:
+    """The text of the next prompt. `session` is the runner's session, or None if that is new."""
+    remembers = session is not None and position.mark.get("session") == session
     instructed = remembers and position.mark["instructions"] == _digest(instructions)
     parts = [] if instructed else [instructions]
     if position.mark:

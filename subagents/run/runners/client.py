@@ -49,8 +49,11 @@ class Client:
     async def close(self) -> None:
         await self._connection.close()
 
-    async def open_session(self, cwd: str, earlier: str | None) -> None:
-        """Loads the `earlier` one if it can. We offer no files or terminals: it has its own."""
+    async def open_session(self, cwd: str, earlier: str | None) -> bool:
+        """Load the `earlier` session, or else start a new one. Returns whether it was loaded.
+
+        We offer no files or terminals: the runner has its own.
+        """
         place = {"cwd": cwd, "mcpServers": []}
         with anyio.move_on_after(_START_SECONDS):
             hello = await self._request(
@@ -64,13 +67,13 @@ class Client:
                 with suppress(RunnerRefused):
                     await self._request("session/load", place | {"sessionId": earlier})
                     self.session = earlier
-                    return
+                    return True
             if not isinstance(
                 new := dig(await self._request("session/new", place), "sessionId"), str
             ):
                 raise RunnerRefused("it gave its session no ID")
             self.session = new
-            return
+            return False
         raise CoordinatorError(f"it did not answer in ACP within {_START_SECONDS} s")
 
     async def prompt(self, text: str) -> object:

@@ -22,10 +22,15 @@ class CostLog:
         self._transcript = transcript
         self._who = {"kind": "runner", "provider": RUNNER, "model": name, "session": session}
         self._flat_rate = flat_rate
-        earlier = (dict(entry) for entry in reversed(transcript.entries))
+        self._total = 0.0
+        self._answered = self._reported = False
+
+    def continue_total(self) -> None:
+        """Start from the session's last saved total, so that its cost is not counted again."""
+        earlier = (dict(entry) for entry in reversed(self._transcript.entries))
+        session = self._who["session"]
         totals = (dig(entry, "sessionCost") for entry in earlier if entry.get("session") == session)
         self._total = next((total for total in totals if isinstance(total, float)), 0.0)
-        self._answered = self._reported = False
 
     def prompting(self) -> None:
         self._answered = self._reported = False

@@ -36,6 +36,8 @@ class RunnerLink:
         """None while a prompt is under way."""
         self.usable = False
         """It can take another prompt."""
+        self.has_history = False
+        """Its session was loaded or has had a prompt. A new one may have an earlier one's ID."""
         self._root = root
         self._veto = veto
         self._pipes = Pipes()
@@ -49,7 +51,7 @@ class RunnerLink:
 
     async def open(self, tasks: TaskGroup, launch: Launch, earlier: str | None) -> None:
         await tasks.start(self._live, launch)
-        await self._client.open_session(self._root, earlier)
+        self.has_history = await self._client.open_session(self._root, earlier)
         self.usable = True
 
     async def close(self) -> None:
@@ -71,6 +73,7 @@ class RunnerLink:
 
     def send(self, text: str, cost: CostLog) -> None:
         cost.prompting()
+        self.has_history = True
         self._cost, self.ending = cost, None
         self._cancelling = self._troubled = False
         self._tasks.start_soon(self._prompt, text, cost)

@@ -144,10 +144,12 @@ class Runner:
             link = self._link = RunnerLink(root, self._veto)
             await link.open(self._tasks, self._launch, position.loadable_in(root))
             self._started.add(self._model.id)
-        text = prompt_for(position, link.session, self._instructions)
+        text = prompt_for(position, link.session if link.has_history else None, self._instructions)
         session.budget.require_storage()
         session.transcript.append_custom(PROMPTED, mark_of(link.session, root, self._instructions))
         cost = CostLog(session.transcript, self._model.id, link.session, self._settings.flat_rate)
+        if link.has_history:
+            cost.continue_total()
         link.send(self._host.secrets.redact(text), cost)
         return link
 

@@ -84,6 +84,16 @@ async def test_interrupted_work_is_loaded_or_else_told(place, forgets):
     assert ("Paint the fence" in prompt, "It gave: first step" in prompt) == (forgets, forgets)
 
 
+async def test_a_new_session_with_an_old_id_is_told_its_task_and_counted_from_zero(place):
+    turns = [cost(0.25), "Painted."], [cost(0.5), "Again."]
+    runner = ScriptedRunner(place, *turns, stateless=True)
+    async with runner.session() as session:
+        await must(session, "start", **JOB | {"task": "Paint the fence"})
+        report = await must(session, "resume", id="job", task="Once more")
+    assert "Paint the fence" in runner.prompts[1] and "You are a subagent" in runner.prompts[1]
+    assert "$0.500" in report
+
+
 async def test_a_stop_ends_a_deaf_runner_and_all_that_it_started(place, monkeypatch):
     monkeypatch.setattr("subagents.run.runners.link._CANCEL_SECONDS", 0.05)
     monkeypatch.setattr("subagents.run.runners.process._EXIT_SECONDS", 0.05)
