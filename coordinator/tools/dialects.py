@@ -5,10 +5,11 @@ It happens before a reply is saved, so guards, evidence and the screen all see t
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from coordinator.providers.request import ToolSpec
 from coordinator.text import loose_name
-from coordinator.tools.specs import BUILTIN_TOOLS, FOREGROUND_BASH
+from coordinator.tools.specs import BUILTIN_TOOLS, FOREGROUND_BASH, listed_edits
 from coordinator.transcript.messages import AssistantMessage, Json, ToolCall, tool_calls
 
 _TOOLS = {
@@ -79,6 +80,9 @@ def _reshape(call: ToolCall) -> None:
     given = call["arguments"]
     if given.get("limit") == 0:  # from a model that fills in every field
         del given["limit"]
+    if call["name"] == "edit" and "edits" in given:
+        with suppress(ValueError, RecursionError):  # the tool reports it
+            given["edits"] = listed_edits(given["edits"])
     if call["name"] == "edit" and isinstance(edits := given.get("edits"), list):
         given["edits"] = [
             _renamed(e, _REPLACEMENT, {}) if isinstance(e, dict) else e for e in edits

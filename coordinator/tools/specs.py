@@ -1,5 +1,6 @@
 """The seven tools as a model sees them. Every request pays for these words."""
 
+import json
 from typing import Any
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -7,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from coordinator.providers.request import ToolSpec
 from coordinator.tools.schema import parameters_of
-from coordinator.transcript.codec import loads
+from coordinator.transcript.codec import dumps, loads
 
 
 class ReadArgs(BaseModel):
@@ -35,6 +36,14 @@ class Replacement(BaseModel):
     """Not offered, but some models know it from elsewhere."""
 
 
+def listed_edits(edits: Any) -> Any:
+    """`edits` as a list, also if it is one object or JSON text. Raises ValueError for bad JSON."""
+    if isinstance(edits, str):
+        # Models leave line breaks unescaped there. Encoding once more replaces lone surrogates.
+        edits = loads(dumps(json.loads(edits, strict=False)))
+    return [edits] if isinstance(edits, dict) else edits
+
+
 class EditArgs(BaseModel):
     path: str
     edits: list[Replacement] = Field(min_length=1)
@@ -47,8 +56,7 @@ class EditArgs(BaseModel):
     @field_validator("edits", mode="before")
     @classmethod
     def _encoded_twice(cls, edits: Any) -> Any:
-        edits = loads(edits) if isinstance(edits, str) else edits
-        return [edits] if isinstance(edits, dict) else edits
+        return listed_edits(edits)
 
 
 class BashArgs(BaseModel):

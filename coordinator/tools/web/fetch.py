@@ -10,6 +10,7 @@ from coordinator.errors import UsageError
 from coordinator.redaction import Secrets
 from coordinator.text import one_line
 from coordinator.tools.output import head_of
+from coordinator.tools.web.charsets import decode, label_of_page
 from coordinator.tools.web.download import MAX_DOWNLOAD, Download, download
 from coordinator.tools.workspace import ToolResult, text_result
 
@@ -39,7 +40,10 @@ async def fetch(
 
 async def _markdown(page: Download, body: bytes, timeout: float) -> str:
     seconds = str(int(min(timeout, 3600)) + 1)
-    command = [sys.executable, "-P", str(_READABLE), page.charset or "", str(page.url), seconds]
+    label, charset = label_of_page(body, page.charset), ""  # with none, the program guesses
+    if label:
+        body, charset = decode(body, label).encode(), "utf-8"
+    command = [sys.executable, "-P", str(_READABLE), charset, str(page.url), seconds]
     done = await anyio.run_process(command, input=body or b" ", check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -48,10 +52,7 @@ async def _markdown(page: Download, body: bytes, timeout: float) -> str:
 
 
 def _text(page: Download, body: bytes) -> str:
-    try:
-        text = body.decode(page.charset or "utf-8-sig", "replace")
-    except (LookupError, UnicodeError):
-        text = body.decode(errors="replace")
+    text = decode(body, page.charset)
     if page.content_type.startswith(_BINARY) or "\0" in text[:8192]:
         raise UsageError(f"That address holds {one_line(page.content_type, 80)}, which is no text.")
     return text

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 from coordinator import text_of
+from coordinator.tools.dialects import translate_calls
 from coordinator.tools.editing.replacing import apply_edits
-from coordinator.tools.specs import Replacement
+from coordinator.tools.specs import BUILTIN_TOOLS, EditArgs, Replacement
 from coordinator.tools.workspace import Confinement
 from tests.support.scripts import Cast, calls
 
@@ -28,6 +29,15 @@ def edited(text, old, new):
 )
 def test_an_edit_passes_over_typography_and_keeps_it(text, old, new, result):
     assert edited(text, old, new) == result
+
+
+def test_edits_may_be_a_string_with_raw_line_breaks():
+    call = EditArgs(path="a", edits='[{"oldText": "a\n\tb", "newText": "c\\nd"}]')
+    assert call.edits == [Replacement(oldText="a\n\tb", newText="c\nd")]
+    text = '{"old_string": "a\nb", "new_string": "c"}'
+    block = {"type": "toolCall", "id": "1", "name": "edit", "arguments": {"edits": text}}
+    translate_calls({"role": "assistant", "content": [block]}, BUILTIN_TOOLS)
+    assert block["arguments"] == {"edits": [{"oldText": "a\nb", "newText": "c"}]}
 
 
 @given(st.text("ab “”’–\u00a0\n"))

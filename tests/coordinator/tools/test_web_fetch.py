@@ -43,6 +43,9 @@ async def site(monkeypatch):
                 raise web.HTTPFound(request.query.get("url", "/to"))
             case "/docs/page":
                 return web.Response(text=PAGE, content_type="text/html", charset="latin-1")
+            case "/chinese":
+                body = request.query.get("head", "") + "朱镕基𠀀"
+                return web.Response(body=body.encode("gb18030"), headers={"Content-Type": kind})
             case "/deep":
                 return web.Response(text="<div>" * 3000 + "bottom", content_type="text/html")
             case "/tangled":
@@ -109,6 +112,18 @@ async def test_loopback_is_refused_in_every_spelling_and_a_project_cannot_allow_
         assert "not an http" in await fetch(session, f"file://{place.cwd}/x")
         assert "password" in await fetch(session, f"http://me:pw@{host}/")
     assert not seen
+
+
+async def test_a_label_means_what_it_means_to_a_browser(place, site):
+    host, _ = site
+    async with place.session(Watched(), settings={"webFetchAllow": [host]}) as session:
+        for query in (
+            {"type": "text/plain; charset=gb2312"},
+            {"type": "text/html; charset=gb2312"},
+            {"type": "text/html", "head": "<meta charset='GB2312'>"},
+        ):
+            url = URL(f"http://{host}/chinese").with_query(query)
+            assert "朱镕基𠀀" in await fetch(session, str(url))
 
 
 async def test_each_redirect_is_checked_and_there_are_few(place, site):
