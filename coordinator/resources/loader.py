@@ -95,7 +95,9 @@ class ResourceLoader:
         api.add_command(
             Command("reload", "Read skills, prompts and extensions again", self._reload)
         )
-        api.add_command(Command("mcp", "Show the state of each MCP server", self._show_servers))
+        api.add_command(
+            Command("mcp", "Show MCP servers, or: login NAME, logout NAME", self._show_servers)
+        )
         api.add_command.extend(undo_commands(lambda: config.ui()))
         add_plan_hooks(api)
         self._defaults = [plan_command(lambda: config.ui()), INIT_COMMAND]
@@ -327,6 +329,9 @@ class ResourceLoader:
         config.ui().notify(f"Reloaded: {'; '.join(filter(None, loaded))}")
 
     async def _show_servers(self, session: AgentSession, argument: str) -> None:
+        if self._servers and argument.strip():
+            action, _, name = argument.strip().partition(" ")
+            await self._servers.change_sign_in(action, name.strip())
         states = self._servers.states() if self._servers else []
         none = f"No MCP server is in use; list yours in {self._config.home / 'mcp.json'}"
         for line in [f"MCP server {state}" for state in states] or [none]:

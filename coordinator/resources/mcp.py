@@ -1,12 +1,15 @@
 """`mcp.json`: its servers, as tools for every session. Imported only if there is such a file."""
 
+import sys
+import threading
+import webbrowser
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 
-from coordinator.errors import ConfigError, CoordinatorError
+from coordinator.errors import ConfigError, CoordinatorError, UsageError
 from coordinator.redaction import Secrets
 from coordinator.resources.configuration import Configuration
 from coordinator.resources.folders import SHARED_MCP
@@ -156,11 +159,41 @@ class McpServers:
                 server.reconnect()
             else:
                 self._servers.pop(name).retire()
-        guardian, spawn = self._machine.guardian, self._spawn
         for name, launch in launches.items():
             if name not in self._servers:
-                self._servers[name] = Server(name, launch, guardian, spawn, self._changed)
+                self._servers[name] = self._start(name, launch)
         self._collect()
+
+    def _start(self, name: str, launch: ConnectionSpec) -> Server:
+        from coordinator.tools.mcp.oauth import SignIn
+
+        sign_in = SignIn(name, launch, self._config.home, self._secrets)
+        return Server(name, launch, sign_in, self._machine.guardian, self._spawn, self._changed)
+
+    async def change_sign_in(self, action: str, name: str) -> None:
+        """Run `/mcp login NAME` or `/mcp logout NAME`, and connect to that server again."""
+        await self.ready()
+        if action not in ("login", "logout") or name not in self._servers:
+            names = ", ".join(sorted(self._servers)) or "none"
+            raise UsageError(f"Use /mcp login NAME or /mcp logout NAME. The servers are: {names}")
+        server = self._servers[name]
+        if action == "login":
+            await server.sign_in.log_in(self._open_in_browser)
+        else:
+            await server.sign_in.log_out()
+        if self._servers.get(name) is server:  # a reload may have replaced it meanwhile
+            server.retire()
+            self._servers[name] = self._start(name, server.launch)
+            self._collect()
+            await self._servers[name].settled()
+
+    async def _open_in_browser(self, url: str) -> None:
+        ui, env = self._config.ui(), self._config.options.env
+        ui.notify(f"To sign in, open {url} in a browser on this machine within 5 minutes")
+        # Without a desktop, Python would start a text browser over the app's screen.
+        has_desktop = sys.platform == "darwin" or env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")
+        if ui.interactive and has_desktop:
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     def _changed(self, server: Server) -> None:
         if server.error:

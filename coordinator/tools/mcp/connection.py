@@ -8,6 +8,7 @@ from importlib.metadata import version
 import anyio
 import httpx2
 from mcp.client import Client, Transport
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
@@ -15,6 +16,7 @@ from mcp.types import Implementation, ToolListChangedNotification
 
 from coordinator.errors import CoordinatorError, describe
 from coordinator.tools.mcp.config import ConnectionSpec
+from coordinator.tools.mcp.oauth import SignIn
 from coordinator.tools.mcp.quirks import mend_answers
 from coordinator.tools.mcp.stdio import stdio_transport
 from coordinator.tools.processes.client import Guardian
@@ -38,10 +40,12 @@ class ConnectionLost(CoordinatorError):
         self.may_have_run = may_have_run
 
 
-def cause_of(error: BaseException) -> str:
+def cause_of(error: BaseException, sign_in: SignIn) -> str:
     error = _first(error)
+    if isinstance(error, AuthorizationRequiredError):
+        return sign_in.refused(error)
     if isinstance(error, httpx2.HTTPStatusError):  # its own text has the URL, and any token in it
-        return _status(error.response.status_code)
+        return _status(error.response.status_code, sign_in)
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         return describe(error.__cause__)
     return error.message if isinstance(error, MCPError) else describe(error)
@@ -51,12 +55,13 @@ def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _status(code: int) -> str:
-    return f"HTTP {code}" + ("; check the token in its headers" if code in (401, 403) else "")
+def _status(code: int, sign_in: SignIn) -> str:
+    return f"HTTP {code}" + (f"; {sign_in.cure()}" if code in (401, 403) else "")
 
 
 class McpConnection:
-    def __init__(self, client: Client, launch: ConnectionSpec) -> None:
+    def __init__(self, client: Client, launch: ConnectionSpec, sign_in: SignIn) -> None:
+        self._sign_in = sign_in
         self._client = client
         self._launch = launch
 
@@ -93,19 +98,24 @@ class McpConnection:
         except SessionNotFoundError as error:
             raise ConnectionLost("it forgot this session", may_have_run=False) from error
         except ConnectionClosedError as error:
+            cause = cause_of(error, self._sign_in)
             if self._launch.transport != "http":  # there, each call has a connection of its own
-                raise ConnectionLost(cause_of(error), may_have_run=True) from error
-            raise CoordinatorError(f"{cause_of(error)}. The call may have run.") from error
-        except MCPError as error:
-            raise CoordinatorError(error.message) from error
+                raise ConnectionLost(cause, may_have_run=True) from error
+            raise CoordinatorError(f"{cause}. The call may have run.") from error
+        except (MCPError, OAuthError) as error:
+            raise CoordinatorError(cause_of(error, self._sign_in)) from error
         raise CoordinatorError(f"no answer or progress for {timeout:g} s. The call may have run.")
 
 
 @asynccontextmanager
 async def connect(
-    launch: ConnectionSpec, guardian: Guardian, on_tools_changed: Callable[[], None]
+    launch: ConnectionSpec,
+    guardian: Guardian,
+    sign_in: SignIn,
+    on_tools_changed: Callable[[], None],
 ) -> AsyncIterator[McpConnection]:
     statuses: list[int] = []
+    auth = await sign_in.auth()
 
     async def on_response(response: httpx2.Response) -> None:
         statuses[:] = [response.status_code]
@@ -119,10 +129,13 @@ async def connect(
         if launch.transport == "stdio":
             transport = stdio_transport(launch, guardian)
         elif launch.transport == "sse":
-            transport = sse_client(launch.url, dict(launch.headers), launch.timeout, 86_400)
+            transport = sse_client(
+                launch.url, dict(launch.headers), launch.timeout, 86_400, auth=auth
+            )
         else:
             http = httpx2.AsyncClient(
                 headers=launch.headers,
+                auth=auth,
                 timeout=httpx2.Timeout(None, connect=launch.timeout),
                 event_hooks={"response": [on_response]},
             )
@@ -155,7 +168,7 @@ async def connect(
                 if not isinstance(refusal, MCPError) or isinstance(refusal, ConnectionClosedError):
                     raise
                 if mode == "auto" and statuses and statuses[0] > 400:
-                    raise CoordinatorError(_status(statuses[0])) from error
+                    raise CoordinatorError(_status(statuses[0], sign_in)) from error
                 if mode == "auto":
                     raise
-        yield McpConnection(client, launch)
+        yield McpConnection(client, launch, sign_in)

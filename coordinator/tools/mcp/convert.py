@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from coordinator.errors import UsageError
+from coordinator.providers.wire.base import unpack
 from coordinator.providers.wire.schemas import flattened
 from coordinator.redaction import Secrets
 from coordinator.tools.images import image_block, image_type
@@ -49,14 +50,29 @@ def result_of(answer: Json, secrets: Secrets, scratch: Path) -> ToolResult:
                 texts.append(f"[An image was left out: {error}]")
         else:
             texts.append(f"[Content of type {kind or 'unknown'} was left out]")
-    if not texts and "structuredContent" in answer:
-        texts.append(json.dumps(answer["structuredContent"], ensure_ascii=False))
+    if "structuredContent" in answer and not _only_repeats(answer, texts):
+        structured = secrets.redact_all(answer["structuredContent"])  # before it is escaped
+        texts.append(json.dumps(structured, ensure_ascii=False))
     text = head_of(secrets.redact("\n".join(texts)), scratch)
     result = text_result(
         text if text.strip() else "(no text)", is_error=bool(answer.get("isError"))
     )
     result["content"] += images
     return result
+
+
+def _only_repeats(answer: Json, texts: list[str]) -> bool:
+    """Whether `structuredContent` says the same as the content, as it does for most servers."""
+    if not answer.get("content"):
+        return False
+    parsed = [unpack(text) for text in texts]
+    forms = [answer["content"], texts, parsed, *texts, *parsed]
+    structured = answer["structuredContent"]
+    if isinstance(structured, dict) and len(structured) == 1:  # such as {"result": ...}
+        [inner] = structured.values()
+        if inner is not None and inner in forms:
+            return True
+    return structured in forms
 
 
 def _image(encoded: str) -> ImageContent:

@@ -17,6 +17,7 @@ from coordinator.transcript.messages import Json
 
 if TYPE_CHECKING:
     from coordinator.tools.mcp.connection import McpConnection
+    from coordinator.tools.mcp.oauth import SignIn
 
 _LEAVE_SECONDS = 3
 
@@ -59,12 +60,14 @@ class Server:
         self,
         name: str,
         launch: ConnectionSpec,
+        sign_in: "SignIn",
         guardian: Guardian,
         spawn: Callable[..., None],
         on_change: Callable[["Server"], None],
     ) -> None:
         self.name = name
         self.launch = launch
+        self.sign_in = sign_in
         self.tools: list[Json] = []
         """The last list that it gave. It outlasts a drop, so that a call can reconnect."""
         self._guardian = guardian
@@ -146,12 +149,13 @@ class Server:
         try:
             with link.scope:
                 self._allow(link, self.launch.timeout)
-                async with connect(self.launch, self._guardian, link.on_tools_changed) as made:
+                changed = link.on_tools_changed
+                async with connect(self.launch, self._guardian, self.sign_in, changed) as made:
                     await self._follow(link, made)
             if not link.leaving:
                 link.error = f"no answer within {self.launch.timeout:g} s"
         except Exception as error:
-            link.error = cause_of(error)
+            link.error = cause_of(error, self.sign_in)
         finally:
             link.connection = None
             link.settled.set()

@@ -28,7 +28,7 @@ _IN_CONFIG = (
     "rclone", "sops", "containers/auth.json", "composer/auth.json", "pypoetry/auth.toml",
     "google-chrome", "chromium",
 )  # fmt: skip
-_OURS = ("auth.json", "models.json", "mcp.json", "checkpoints", "writes")
+_OURS = ("auth.json", "models.json", "mcp.json", "mcp-auth", "checkpoints", "writes")
 _NAMED_BY = (
     "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AZURE_CONFIG_DIR",
     "CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "GNUPGHOME", "KUBECONFIG", "NETRC",

@@ -197,7 +197,9 @@ async def test_an_http_server_with_a_token_a_time_out_and_a_restart(place):
             web = plain | {"headers": {"Authorization": "Bearer ${TOKEN}"}}
             configure(place, web=web, refused=plain)
             session = await host.open_session()
-            assert "refused failed: HTTP 401; check the token" in "".join(host.ui.notices)
+            assert "refused failed: HTTP 401; sign in with /mcp login refused" in "".join(
+                host.ui.notices
+            )
             first = await call(session, "web__pid")
             configure(place, web=web, brief=web | {"timeout": 1})
             await host.expand(session, "/reload")
