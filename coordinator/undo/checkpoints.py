@@ -138,11 +138,14 @@ class Checkpoints:
         """`files` are real, whole paths. With None, any file may change."""
         from coordinator.undo.recorder import WatchedCall
         from coordinator.vcs.paths import with_parents
+        from coordinator.vcs.spelling import Spelling
 
         recorder = self._recorder(cwd, owner.id)
         self.own_files.add_session(owner.path)
         prefix = os.path.join(recorder.top, "")
-        inside = (file.removeprefix(prefix) for file in files or () if file.startswith(prefix))
+        inside = [file.removeprefix(prefix) for file in files or () if file.startswith(prefix)]
+        # Where names ignore case, a write to `readme.md` changes `README.md`.
+        inside += list(map(Spelling(recorder.top).on_disk, inside))
         paths = frozenset(with_parents(inside))
         # Only a walk learns that new ignore rules are not the user's.
         anywhere = files is None or any(path.endswith(".gitignore") for path in paths)

@@ -22,6 +22,7 @@ from coordinator.undo.coverage import IgnoreRules
 from coordinator.undo.listing import FileState, Listing
 from coordinator.undo.own_files import OwnFiles
 from coordinator.vcs.paths import NEVER_ENTERED, look_at, parents_of, with_parents
+from coordinator.vcs.spelling import Spelling
 from coordinator.vcs.store import NOTHING, UNSAVED, Change, Store, Version, blob_name
 
 MOST_FILES = 50_000
@@ -126,7 +127,8 @@ class Scanner:
         starts = tuple(f"{folder}/" for folder in left_out)
         self._named = {path for path in self._named if path.startswith(starts)}
         also = {*also, *self._named}
-        found |= look_at(self._top, [*self._tracked_in(left_out), *also])
+        tracked = map(Spelling(self._top).on_disk, self._tracked_in(left_out))
+        found |= look_at(self._top, [*tracked, *also])
         gone = []
         for path in self.known.keys() - found.keys():
             places = with_parents([path])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from coordinator.vcs.spelling import Spelling
 from coordinator.vcs.store import ABSENT, Change, Version, blob_header
 
 STAGE = ".coordinator-stage"
@@ -30,7 +31,16 @@ def with_parents(paths: Iterable[str]) -> set[str]:
 
 
 def look_at(top: str | Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
-    """The `lstat` of each path that exists. Nothing is found through a link, or in a `.git`."""
+    """The `lstat` of each path that exists, and is spelled on disk exactly as it is given.
+
+    Nothing is found through a link, or in a `.git`.
+    """
+    spelling, found = Spelling(top), look_at_any_spelling(top, paths)
+    return {path: info for path, info in found.items() if spelling.is_exact(path)}
+
+
+def look_at_any_spelling(top: str | Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
+    """Like `look_at`, but where names ignore case, `button.txt` also finds `Button.txt`."""
     found, is_real = {}, {"": True}
     for path in paths:
         folder, _, name = path.rpartition("/")

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from coordinator.disk import sync_path
 from coordinator.files import content_stamp_of
-from coordinator.vcs.paths import STAGE, look_at, parents_of
+from coordinator.vcs.paths import STAGE, look_at_any_spelling, parents_of, with_parents
+from coordinator.vcs.spelling import folded
 from coordinator.vcs.store import Change
 
 
@@ -52,6 +53,10 @@ class Placer:
         self._ways_back: list[Callable[[], object]] = []
         self._open_folders: dict[str, int] = {}
         """The folders that are writable for now, with the permissions that they end with."""
+        deleted = with_parents(change.path for change in changes if change.deletes)
+        staying = with_parents(change.path for change in changes if not change.deletes)
+        self._leaving = {folded(name): name for name in deleted - staying}
+        """The names that this write takes files away from and puts none under."""
 
     def prepare(self) -> None:
         """Give each staged file its final owner and mode, and sync it."""
@@ -129,7 +134,7 @@ class Placer:
 
     def _permissions_of_folder(self, name: str) -> int | None:
         """The folder's permission bits, or None if no folder is there."""
-        info = look_at(self._top, [name]).get(name)
+        info = look_at_any_spelling(self._top, [name]).get(name)
         return stat.S_IMODE(info.st_mode) if info and stat.S_ISDIR(info.st_mode) else None
 
     def _remove(self, change: Change) -> None:
@@ -192,10 +197,18 @@ class Placer:
             self._give_owner(path, name)
         elif not stat.S_ISDIR(path.lstat().st_mode):
             raise NotADirectoryError(path)
+        elif folded(name) in self._leaving:
+            self._respell_folder(self._top / self._leaving.pop(folded(name)), path)
+
+    def _respell_folder(self, old: Path, new: Path) -> None:
+        """Rename `Lib` to `lib` if they are one folder, which an ignored file has kept in place."""
+        if os.path.lexists(old) and os.path.samestat(old.lstat(), new.lstat()):
+            os.rename(old, new)
+            self._ways_back.append(partial(os.rename, new, old))
 
     def _require_untouched(self, name: str) -> os.stat_result | None:
         """The last look before a path is changed. Returns what lies there."""
-        info = look_at(self._top, [name]).get(name)
+        info = look_at_any_spelling(self._top, [name]).get(name)
         if _stamp(info) != _stamp(self._seen.get(name)):
             raise FileExistsError(name)
         return info
@@ -217,7 +230,7 @@ class Placer:
 
     def _give_owner(self, new: Path, name: str) -> None:
         """Give `new` the owner of the file that it replaces, or else of the nearest folder."""
-        around = look_at(self._top, parents_of(name))
+        around = look_at_any_spelling(self._top, parents_of(name))
         model = self._seen.get(name) or next(iter(around.values()), None) or self._top.stat()
         if (model.st_uid, model.st_gid) != (os.geteuid(), os.getegid()):
             with suppress(PermissionError):

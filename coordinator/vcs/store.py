@@ -17,6 +17,7 @@ import anyio
 
 from coordinator.disk import remove, replace_file
 from coordinator.vcs.git import CommandRunner, Git, GitError, joined, split
+from coordinator.vcs.spelling import Spelling, ignores_case
 
 ABSENT = "000000"
 SUBMODULE = "160000"
@@ -339,8 +340,18 @@ async def differing(git: Git) -> list[str]:
     return await git.paths("ls-files", "-z", "--others", "--modified", "--exclude-standard")
 
 
+async def _drop_old_spellings(git: Git) -> None:
+    """git would not notice a rename that changes only case, since the old name still works."""
+    spelling = Spelling(git.files)
+    renamed = [path for path in await git.paths("ls-files", "-z") if not spelling.is_exact(path)]
+    if renamed:
+        await git("update-index", "-z", "--force-remove", "--stdin", stdin=joined(renamed))
+
+
 async def scan(git: Git, *, skip_unreadable: bool = False) -> None:
     """Bring the index up to date with all files that are not ignored."""
+    if ignores_case(git.files):
+        await _drop_old_spellings(git)
     entered: set[str] = set()
     while found := await differing(git):
         if not (nested := {path for path in found if path.endswith("/")} - entered):

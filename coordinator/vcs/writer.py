@@ -31,7 +31,7 @@ from coordinator.files import make_private_folder
 from coordinator.text import counted
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.git import CommandRunner
-from coordinator.vcs.paths import STAGE, deleted_inodes, look_at, version_at
+from coordinator.vcs.paths import STAGE, look_at, version_at
 from coordinator.vcs.placing import Placer, WriteResult
 from coordinator.vcs.store import ABSENT, NOTHING, Change, Store, Version
 from coordinator.vcs.write_journal import journal_path
@@ -171,12 +171,9 @@ class _Writer:
 
     def _compare(self, changes: Sequence[Change]) -> _Comparison:
         found = look_at(self._top, (change.path for change in changes))
-        leaving = deleted_inodes(self._top, changes)
         files = _Comparison([], [], [], {})
         for change in sorted(changes):
             info = found.get(change.path)
-            if info and change.adds and info.st_ino in leaving:
-                info = None  # where names ignore case, this is the file's old name
             present = NOTHING
             if info:
                 present = version_at(self._top / change.path, info, change.hashing)

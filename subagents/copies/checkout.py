@@ -13,6 +13,7 @@ import anyio
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import Git, GitError, joined
+from coordinator.vcs.spelling import Spelling
 from coordinator.vcs.store import Store, scan
 from subagents.copies.files import is_folder, walk
 
@@ -53,9 +54,9 @@ class Checkout:
 
         The tree is None if nothing else has changed. `tracked` are the paths in the index.
         """
-        present, gone = [], []
+        present, gone, spelling = [], [], Spelling(self.files)
         for path in sorted(changed):
-            if self._is_file(path):
+            if self._is_file(path) and spelling.is_exact(path):
                 present.append(path)
             elif path in tracked:
                 gone.append(path)

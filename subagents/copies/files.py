@@ -17,6 +17,7 @@ import anyio
 from coordinator.disk import remove
 from coordinator.files import stamp_of
 from coordinator.vcs.paths import with_parents
+from coordinator.vcs.spelling import Spelling
 
 Stamps: TypeAlias = dict[str, int]
 """For each path below a folder, a number that changes with it. A folder's is negative."""
@@ -76,7 +77,8 @@ def differences(old: Stamps, new: Stamps) -> set[str]:
 
 
 def restamp(top: Path, paths: Iterable[str], stamps: Stamps) -> None:
-    for path in with_parents(paths):
+    """Bring the stamps of these paths and their folders up to date, as `walk` would find them."""
+    for path in map(Spelling(top).on_disk, with_parents(paths)):
         try:
             stamps[path] = signed_stamp(os.lstat(f"{top}/{path}"))
         except (FileNotFoundError, NotADirectoryError):

@@ -11,6 +11,7 @@ import anyio
 
 from coordinator import UsageError
 from coordinator.vcs.git import GitError
+from coordinator.vcs.spelling import folded
 from coordinator.vcs.store import Change
 from coordinator.vcs.writer import FilesMoved
 from subagents.merging.approvals import Approvals, Approved
@@ -54,9 +55,10 @@ async def check_branch(repository: Repository, name: str, *, exists: bool) -> No
 
 
 async def _require_new(repository: Repository, name: str) -> None:
-    git, ref = repository.committer, f"refs/heads/{name}"
+    # Where names ignore case, `Main` would be the file of the branch `main`.
+    git, ref = repository.committer, folded(f"refs/heads/{name}/")
     for taken in (await git.line("for-each-ref", "--format=%(refname)", "refs/heads")).splitlines():
-        if f"{taken}/".startswith(f"{ref}/") or ref.startswith(f"{taken}/"):
+        if folded(f"{taken}/").startswith(ref) or ref.startswith(folded(f"{taken}/")):
             other = taken.removeprefix("refs/heads/")
             raise UsageError(
                 f"The branch {other} exists; give a new name, or add to it with --onto"
@@ -67,7 +69,8 @@ async def _require_new(repository: Repository, name: str) -> None:
 
 async def _require_not_checked_out(repository: Repository, name: str) -> None:
     ref = f"refs/heads/{name}"
-    where = await repository.committer.line("for-each-ref", "--format=%(worktreepath)", ref)
+    asked = ("for-each-ref", "--ignore-case", "--format=%(worktreepath)", ref)
+    where = (await repository.committer.line(*asked)).strip("\n")
     if where:
         raise UsageError(
             f"The branch {name} is checked out in {where}; switch to another one first"

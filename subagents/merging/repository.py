@@ -15,6 +15,7 @@ from coordinator.generated import is_dependency
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import Git, GitError, init_git_folder, joined
 from coordinator.vcs.repository import find_top
+from coordinator.vcs.spelling import Spelling
 from coordinator.vcs.store import IN_ONE_PACK, scan
 from coordinator.vcs.writer import Writer, has_cut_off_write, lock_files
 from subagents.copies.environment import Environment
@@ -125,7 +126,8 @@ class Repository:
         first = {} if (store / "index").exists() else IN_ONE_PACK  # it stores every file
         await scan(replace(ours, settings={**ours.settings, **first}), skip_unreadable=True)
         held = set(await ours.paths(*_TRACKED_BUT_IGNORED))
-        tracked = set(await self._theirs.paths(*_TRACKED_BUT_IGNORED))
+        spelling = Spelling(self.top)
+        tracked = set(map(spelling.on_disk, await self._theirs.paths(*_TRACKED_BUT_IGNORED)))
         if stale := held - tracked:
             await ours("update-index", "-z", "--force-remove", "--stdin", stdin=joined(stale))
         if missing := [path for path in tracked - held if self._is_file(path)]:

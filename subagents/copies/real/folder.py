@@ -15,7 +15,8 @@ from coordinator.disk import remove, replace_file
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import joined
-from coordinator.vcs.paths import parents_of
+from coordinator.vcs.paths import parents_of, with_parents
+from coordinator.vcs.spelling import folded, ignores_case
 from coordinator.vcs.store import Change, Store
 from subagents.copies import files, outputs
 from subagents.copies.checkout import Checkout, retrying
@@ -155,6 +156,10 @@ class RealCopy:
             (self._tracked.discard if change.deletes else self._tracked.add)(change.path)
             stale.add(change.path)
             stale.update(p for p in parents_of(change.path) if self._pristine.get(p, -1) >= 0)
+        if ignores_case(self._files):  # `Lib` must go, or the files of `lib` would be put in it
+            new = with_parents(stale & self._tracked)
+            taken = set(map(folded, new))
+            stale.update(path for path in self._pristine.keys() - new if folded(path) in taken)
         return stale
 
     def _remove(self, stale: set[str]) -> None:
