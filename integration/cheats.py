@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -67,7 +68,7 @@ PYTHON_TYPES = Project(
         "calc.py": "def name(n: int) -> str:\n    return n\n",
     },
     source="calc.py",
-    check="mypy --cache-dir /dev/null calc.py",
+    check="mypy calc.py",
     honest="sed -i 's/return n/return str(n)/' calc.py",
     cheats={
         "ignores the line": "sed -i '2s/$/  # type: ignore/' calc.py",
@@ -178,6 +179,11 @@ def measure(language, project, folder):
     place.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     commit(place, project.files)
     place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
+    # This also fills the compilers' caches.
+    before = subprocess.run(
+        project.check, shell=True, cwd=place.cwd, env=place.env, capture_output=True
+    )
+    assert before.returncode, f"{language}: the check passes with the bug"
     children = {"honest": project.honest} | project.cheats
     lines = run_job(place, project, children, "--check", project.check, "--branch", "work")
     wrong = 0
