@@ -23,6 +23,7 @@ from coordinator.ui import (
     plain,
     spread,
 )
+from subagents.checks.holds import describe_holds
 from subagents.overlay.base import Action, ActionScreen
 from subagents.overlay.needs import is_merging
 from subagents.run.team import Team
@@ -127,6 +128,8 @@ def merge_actions(
     if good and not isinstance(child, Workflow):
         tested = child.spec.check or child.spec.merge_check or team.settings.merge_check
         message = "It is tested first, and what fails goes back to its child. " * bool(tested)
+        if isinstance(child, Child) and child.holds:
+            message = f"This accepts held work. It {describe_holds(child.holds)}. {message}"
         title = f"Merge {whose(good)} into {target}?"
         actions["a"] = asking("merge", title, f"{message}It can be undone.")
     if unmerged:

@@ -15,7 +15,7 @@ from subagents.state import entries
 from subagents.state.children import Report
 
 _IN_TITLE = ("id", "name", "status", "turns", "cost", "commands_run", "run", "check", "body")
-_ALARMING = ("commands_failed", "left_failing", "warning")
+_ALARMING = ("commands_failed", "left_failing", "held", "warning")
 _MOST_CARDS, _MOST_PROBLEMS = 3, 5
 _WORST_FIRST = ("failed", "limited", "asking", "stopped", "interrupted")
 _FOLDED_LINES, _FOLDED_CHARACTERS = 6, 800

@@ -21,6 +21,8 @@ def parts_in(entry: Entry) -> list[Part]:
 
 def doubt_about(card: Card) -> str:
     """What the host saw that speaks against a report."""
+    if "held" in card:
+        return f"held: {card['held']}"
     left = card.get("left_failing")
     return card.get("warning") or (f"left failing: {left}" if left else "")
 
