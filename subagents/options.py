@@ -122,6 +122,15 @@ class RetryOptions(TypedDict, total=False):
             never_empty=True,
         ),
     ]
+    no_verify: Annotated[
+        bool,
+        Option(
+            "on a branch, skip your pre-commit and commit-msg hooks",
+            By.CLI | By.PYTHON | By.MCP,
+            flag="--no-verify",
+            for_merge=True,
+        ),
+    ]
     escalate: Annotated[
         str,
         Option(
@@ -208,6 +217,15 @@ class StartOptions(RetryOptions, total=False):
             By.CLI | By.PYTHON | By.MCP,
             flag="--no-new-failures",
             for_merge=True,
+        ),
+    ]
+    commit_message: Annotated[
+        str,
+        Option(
+            "each commit's message, with {subject}, {report}, {item} or an item's fields",
+            By.CLI | By.PYTHON | By.MCP,
+            flag="--commit-message TEMPLATE",
+            never_empty=True,
         ),
     ]
     onto: Annotated[

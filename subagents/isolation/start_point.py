@@ -40,11 +40,14 @@ async def starting_point(
             return await saved_work.go_on(last, child.run.number), ""
 
     start = ledger.sent_back_onto(child.id) or (tip.tree if tip else "")
-    start = start or await _present_tree(repository, ledger, snapshot, child)
+    on_branch = await _branch_commit(repository, ledger, child)
+    if not start and child.spec.branch:
+        start = await repository.tree_of(on_branch or snapshot.git.head)
+    start = start or snapshot.tree
     fresh = Saved(
         work=Work(new_id(), child.id, child.label, start, start, paths=[], marked=[]),
         run=child.run.number,
-        head=tip.base.head if tip else snapshot.git.head,
+        head=on_branch or (tip.base.head if tip else snapshot.git.head),
         built_on=[],
         left_out=[],
         root="",
@@ -62,16 +65,12 @@ async def starting_point(
     return saved, notice
 
 
-async def _present_tree(
-    repository: Repository, ledger: Ledger, snapshot: Snapshot, child: Child
-) -> str:
-    """What the child's target has now."""
+async def _branch_commit(repository: Repository, ledger: Ledger, child: Child) -> str:
+    """Where the child's branch stands. Empty if it has none, or if that is not made yet."""
     branch = child.spec.branch
-    if not branch:
-        return snapshot.tree
-    is_ours = child.spec.onto or ledger.landings_on(branch)
-    commit = await repository.tip_of(branch) if is_ours else ""
-    return await repository.tree_of(commit or snapshot.git.head)
+    if branch and (child.spec.onto or ledger.landings_on(branch)):
+        return await repository.tip_of(branch)
+    return ""
 
 
 async def _caught_up(saved_work: SavedWork, fresh: Saved, pending: list[Work]) -> Saved:

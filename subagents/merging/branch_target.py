@@ -54,6 +54,34 @@ async def check_branch(repository: Repository, name: str, *, exists: bool) -> No
             raise UsageError("git does not know who you are; set user.name and user.email")
 
 
+async def require_signing(repository: Repository) -> None:
+    """If git is set to sign commits, sign one that no branch gets, to see that the key works."""
+    if await _signs(repository):
+        head = await repository.head()
+        await _make_commit(repository, f"{head}^{{tree}}", head, "Try signing\n", sign=True)
+
+
+async def _signs(repository: Repository) -> bool:
+    _, value = await repository.committer.attempt("config", "--type=bool", "commit.gpgSign")
+    return value.strip() == b"true"
+
+
+async def _make_commit(
+    repository: Repository, tree: str, parent: str, message: str, *, sign: bool
+) -> str:
+    arguments = ["commit-tree", "--gpg-sign" if sign else "--no-gpg-sign", "-p", parent, tree]
+    try:
+        made = await repository.committer(*arguments, stdin=message.encode(errors="replace"))
+    except GitError as error:
+        if not sign:
+            raise
+        raise UsageError(
+            f"git is set to sign commits, and cannot: {error}. Unlock your key, or turn "
+            "commit.gpgSign off, and try again. Finished work waits for `subagents merge`"
+        ) from error
+    return made.decode().strip()
+
+
 async def _require_new(repository: Repository, name: str) -> None:
     # Where names ignore case, `Main` would be the file of the branch `main`.
     git, ref = repository.committer, folded(f"refs/heads/{name}/")
@@ -167,7 +195,7 @@ class BranchTarget:
                     leaving.append((landing, work))
             if not leaving:
                 return UndoneWork([], Applied())
-            messages = [f"Revert the work of {work.label}\n" for _, work in leaving]
+            messages = [await self._revert_message(each.commit_of(work)) for each, work in leaving]
             commits = await self._commit(trees, messages)
             await self._move(
                 [
@@ -179,6 +207,13 @@ class BranchTarget:
                 if self._ledger.is_pruned(work):
                     await self._save_again(work, landing.commit_of(work))
         return UndoneWork([work for _, work in leaving], await self._applied(trees[0], trees[-1]))
+
+    async def _revert_message(self, commit: Commit) -> str:
+        """As `git revert` writes it. After a rebase, the commit itself may be gone."""
+        show = ("show", "--no-patch", "--no-show-signature", "--format=%s", commit.id)
+        _, found = await self._git.attempt(*show, allow=[128])
+        subject = found.decode(errors="replace").strip() or commit.id[:12]
+        return f'Revert "{subject}"\n\nThis reverts commit {commit.id}.\n'
 
     async def _save_again(self, work: Work, commit: Commit) -> None:
         """Make pruned work mergeable again, as the changes of its commit."""
@@ -253,14 +288,14 @@ class BranchTarget:
         await _require_not_checked_out(self._repository, self.branch)
         whole = await with_unfetched(self._repository, self._parent, trees)
         await self._git("unpack-objects", "-q", stdin=await self._store.pack(whole[1:], whole[:1]))
-        commits = []
+        commits, sign = [], await _signs(self._repository)
         for before, after, tree, message in zip(
             trees, trees[1:], whole[1:], messages, strict=False
         ):
             if after != before:
-                text = message.encode(errors="replace")
-                made = await self._git("commit-tree", "-p", self._parent, tree, stdin=text)
-                self._parent = made.decode().strip()
+                self._parent = await _make_commit(
+                    self._repository, tree, self._parent, message, sign=sign
+                )
             commits.append(Commit(self._parent, before, after))
         return commits
 

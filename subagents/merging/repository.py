@@ -80,9 +80,10 @@ class Repository:
             raise GitError(f"Isolation needs git 2.38 or later, and this is {version}")
         found = await self._theirs.line("rev-parse", "--show-object-format", "--git-common-dir")
         self._hashing, common = found.split("\n", 1)
-        self._common = self.top / common
+        self.common_folder = self.top / common
+        self.hooks_folder = self.top / await self._theirs.line("rev-parse", "--git-path", "hooks")
         self._own = Path(await self._theirs.line("rev-parse", "--absolute-git-dir"))
-        self.storage.store.history = [self._common / "objects"]
+        self.storage.store.history = [self.common_folder / "objects"]
         chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
         if chosen:
             self._user_ignore = self.top / os.fsdecode(name[:-1])
@@ -154,14 +155,14 @@ class Repository:
             view = await read_view(
                 self._theirs,
                 self._own,
-                self._common,
+                self.common_folder,
                 self._hashing,
                 self._shallow(),
                 self._ignore(),
             )
             others = await self._ours.paths("ls-files", "-z", "--others", "--directory")
             ignored = [path.removesuffix("/") for path in others]
-            folders = [self._own, self._common]
+            folders = [self._own, self.common_folder]
             environment = Environment(self.top, ignored, folders, self._home, self._env)
             self._shared = self.snapshots_begun, self.writes, Snapshot(tree, view, environment)
         return self._shared[2]
@@ -226,10 +227,10 @@ class Repository:
         return b""
 
     def _shallow(self) -> bytes:
-        return read_if_there(self._common / "shallow")
+        return read_if_there(self.common_folder / "shallow")
 
     def _ignore(self, folders: Sequence[Path] = ()) -> bytes:
-        files = (self._user_ignore, self._common / "info/exclude")
+        files = (self._user_ignore, self.common_folder / "info/exclude")
         patterns = [read_if_there(path).removeprefix(b"\xef\xbb\xbf") for path in files]
         for folder in (self._home, *folders):  # the home holds the keys, and the copies themselves
             if not folder.is_relative_to(self.top):

@@ -35,6 +35,8 @@ def build_report(run: Run, result: RunResult, entries: Sequence[Entry], late: Ev
         report["reason"] = result.reason
     if run.check:
         report["check"] = run.check
+    if result.commit_message:
+        report["commitMessage"] = result.commit_message
     if result.needs_no_change:
         report["needsNoChange"] = True
     if run.subagent.review_cost:

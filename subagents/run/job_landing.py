@@ -12,6 +12,7 @@ from coordinator.session.callers import ProgramCaller
 from coordinator.text import counted
 from subagents.merging.approvals import Approved
 from subagents.merging.baseline import BaselineFailed, run_baseline
+from subagents.merging.branch_target import require_signing
 from subagents.merging.entries import Based, Work
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.queue import MergeQueue, QueueHooks
@@ -54,6 +55,8 @@ class JobLanding:
     async def prepare(self, batch_id: str) -> None:
         """Fix the base, and run the merge checks on it. `batch_id` is empty for a new job."""
         command, tell = self.command, self.command.request.tell
+        if self._spec.branch and batch_id:  # a new job has tried this with the rest of its start
+            await require_signing(command.copies.repository)
         destination = command.destination_for(self._spec, batch_id)
         self._base = await new_base(command.copies.repository, self._ledger, batch_id, destination)
         tip = self._ledger.tip_of(batch_id)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from coordinator import AgentSession
+from coordinator import AgentSession, UsageError
 from coordinator.text import one_line, printable
 from subagents.checks.holds import explain_holds
 from subagents.isolation.lifecycle import Copies
@@ -12,6 +12,7 @@ from subagents.merging import messages
 from subagents.merging.branch_target import BranchTarget
 from subagents.merging.check_commands import MergeChecks
 from subagents.merging.combining import MergeRefusal
+from subagents.merging.commit_hooks import hooks_for
 from subagents.merging.commit_messages import commit_message
 from subagents.merging.entries import Work, new_id
 from subagents.merging.files_target import FilesTarget
@@ -26,6 +27,7 @@ from subagents.run.merge_checks import run_checks_on
 from subagents.run.request import MergeRequest, merge_commands
 from subagents.run.service import Service
 from subagents.state.children import Child, Limits, Subagent
+from subagents.state.entries import read_report
 from subagents.state.roster import Roster
 from subagents.state.spec import Spec
 
@@ -160,4 +162,14 @@ class MergeCommand:
     def _commit_message(self, work: Work) -> str:
         child = self._roster.by_id[work.child]
         assert isinstance(child, Child)
-        return self._service.host.secrets.redact(commit_message(child))
+        is_judged = child.status == "done" or work.is_empty or self.request.no_verify
+        if not is_judged and hooks_for(self.copies.repository, child.spec):
+            raise UsageError(
+                f"{child.label} is {child.status}, so its work has not passed your commit hooks. "
+                "Retry it, or merge it with --no-verify"
+            )
+        report = read_report(child.run) if child.run.settled else None
+        if report and report.get("commitMessage"):
+            return report["commitMessage"]
+        text = report["text"] if report else ""
+        return commit_message(child, text, work.paths, self._service.host.secrets.redact)

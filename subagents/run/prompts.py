@@ -54,6 +54,11 @@ FIX_CHECKED = (
     "can, and leave those that only another agent's work can fix."
 )
 NOTE = "Guidance from the user:\n{note}"
+COMMITTED = (
+    "Your changes become one git commit, with your report as its body. End every report with the "
+    "line `Commit subject: ...`, which says what your whole change does, in the imperative and in "
+    "at most 60 characters."
+)
 PROTECTED = "Change, add or remove no file that matches these patterns, or you fail: {globs}"
 _CHECK_FAILED = (
     "[System notice] Your report was not accepted. {{failure}}\n\nMend the cause, and give your "
@@ -101,6 +106,8 @@ def surroundings(spec: Spec, root: str, writable: Sequence[str]) -> str:
     lines.append(ISOLATED if spec.isolation else f"Working directory: {root}")
     if spec.must_change:
         lines.append(RUNNER_MUST_CHANGE if spec.runner else MUST_CHANGE)
+    if spec.branch and not spec.schema and not spec.readonly:
+        lines.append(COMMITTED)
     commits = ".git" in writable and not spec.isolation and not spec.readonly
     if commits:
         lines.append("The user lets you write git too, so commit if your task says so.")

@@ -29,6 +29,8 @@ class MergeRequest(NamedTuple):
     no_new_failures: bool = False
     held: Literal["named", "all", "none"] = "named"
     """The held work that it accepts: that of a child which it names, or a batch's, or none."""
+    no_verify: bool = False
+    """Commit work that has not passed the user's hooks, because its child is not done."""
 
 
 class HasOptions(BaseModel):

@@ -61,6 +61,7 @@ class Team:
         depth = above._owner.depth + 1 if above else 1
         self._owner: Owner = Owner(session, depth, own.child.spec if own else None)
         self._dependencies = Dependencies(roster, session.history.conversation.open_calls.values())
+        self._last_commit_trial: object = None
         self.merging: list[Subagent] = []
         self.planner = Planner(service, self._owner)
         self.scheduler = Scheduler(
@@ -87,13 +88,19 @@ class Team:
         return subagent
 
     async def check_branch(self, spec: Spec, task: str = "", items: Sequence[Item] = ()) -> None:
-        from subagents.merging.branch_target import check_branch
+        from subagents.merging.branch_target import check_branch, require_signing
         from subagents.run.planning.committed_items import require_committed
+        from subagents.run.planning.trial_commit import try_hooks
 
         copies = await self.service.workspaces.copies(self.session)
         await check_branch(copies.repository, spec.branch or "", exists=bool(spec.onto))
         folder = Path(self.session.workspace.root)
         await require_committed(copies.repository, spec.branch or "", folder, task, items)
+        trial = (spec.branch, spec.commit_message, spec.no_verify)
+        if trial != self._last_commit_trial:  # a job asks before its baseline, and again to start
+            await require_signing(copies.repository)
+            await try_hooks(self.service, self.session, self.planner, spec, items)
+        self._last_commit_trial = trial
 
     def restore_start(
         self, request: StartRequest, caller: Caller, call_id: str, unvetted: Json

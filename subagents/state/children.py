@@ -26,6 +26,7 @@ EndReason: TypeAlias = (
         "no_answer",
         "no_change",  # it had to change something, or to confirm that nothing needs to
         "secret_added",
+        "hook_refused",  # the user's pre-commit or commit-msg hook
         "review_vetoed",
         "review_unclear",  # its reviewer neither approved nor vetoed
         "agent_error",  # its provider or its runner failed
@@ -108,6 +109,7 @@ class RunResult(NamedTuple):
     reason: EndReason | None = None
     """None only if the status is `done`."""
     needs_no_change: bool = False
+    commit_message: str = ""
 
 
 class Report(TypedDict):
@@ -127,6 +129,8 @@ class Report(TypedDict):
     check: NotRequired[CheckOutcome]
     needsNoChange: NotRequired[bool]
     """The child changed nothing, and confirmed that this is right."""
+    commitMessage: NotRequired[str]
+    """As the user's commit-msg hook has accepted it. Missing if no such hook ran."""
     escalation: NotRequired[Escalation]
     reviewCost: NotRequired[float]
     """The part of `usage` that its reviews cost, in US dollars."""

@@ -59,6 +59,9 @@ class Spec:
     """Where its work lands, if not in its owner's files. It then starts from HEAD."""
     onto: str | None = None
     """The same name, if that branch was there before. It then starts from that branch."""
+    commit_message: str | None = None
+    """The template for the message of its commit on that branch."""
+    no_verify: bool = False
 
     def to_json(self) -> Json:
         """The saved form. Its keys are in camel case, and it leaves out what has its default."""

@@ -82,6 +82,7 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
     elif action == "merge":
         tolerant = options.get("no_new_failures", False)
         merge = MergeRequest(options.get("merge_check"), no_new_failures=tolerant)
+        merge = merge._replace(no_verify=options.get("no_verify", False))
         return replies.merged(await team.merge(subagent, merge))
     elif action == "diff":
         return replies.diff(subagent, await team.diff(subagent), await team.patch_of(subagent))

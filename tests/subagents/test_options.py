@@ -91,6 +91,8 @@ async def test_the_tool_and_mcp_list_what_their_callers_may_set(place):
         "escalate",
         "merge_check",
         "no_new_failures",
+        "no_verify",
+        "commit_message",
         "branch",
         "onto",
     }

@@ -176,6 +176,7 @@ async def _merge(
     check = args.merge_check or job.merge_check
     tolerant = args.no_new_failures or bool(job.flags.get("no_new_failures"))
     request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
+    request = request._replace(no_verify=args.no_verify)
     if args.held:
         request = request._replace(held="all")
     elif not by_name:

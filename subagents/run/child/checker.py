@@ -16,6 +16,7 @@ from subagents.run.service import Owner, Service
 from subagents.state.children import Child, RunResult
 from subagents.state.entries import (
     CHECK_FAILED,
+    HOOK_REFUSED,
     NO_CHANGE,
     REVIEW_VETOED,
     SECRET_ADDED,
@@ -53,6 +54,7 @@ class Checker:
         self._child = child
         self._session = session
         self._needs_no_change = False
+        self._commit_message = ""
         self._work: WorkInspector | None = None
 
     async def judge(self, answer: RunResult) -> RunResult | None:
@@ -64,6 +66,7 @@ class Checker:
             )
         for step in (
             self._leave_out_leftovers,
+            self._run_hooks,
             self._check,
             self._require_change,
             self._refuse_secrets,
@@ -73,7 +76,9 @@ class Checker:
             objection = await step(answer)
             if objection:
                 return self._send_back(objection)
-        return answer._replace(needs_no_change=self._needs_no_change)
+        return answer._replace(
+            needs_no_change=self._needs_no_change, commit_message=self._commit_message
+        )
 
     def _send_back(self, objection: Objection) -> RunResult | None:
         if self._times_told(objection.kind) >= objection.chances:
@@ -104,6 +109,21 @@ class Checker:
             await self._work.read()
             await self._work.leave_out_leftovers()
         return None
+
+    async def _run_hooks(self, answer: RunResult) -> Objection | None:
+        """The step that runs the user's commit hooks, for work that will land on a branch."""
+        if not self._work or not self._child.spec.branch:
+            return None
+        from subagents.run.child.committing import HookRun
+
+        copies = await self._service.workspaces.copies(self._owner.session)
+        hooks = HookRun(self._service, copies, self._child, self._session.workspace, self._work)
+        refusal = await hooks.refusal(answer.text)
+        self._commit_message = hooks.message
+        if not refusal:
+            return None
+        ending = RunResult("failed", answer.text, refusal, reason="hook_refused")
+        return self._failure(HOOK_REFUSED, ending)
 
     async def _check(self, answer: RunResult) -> Objection | None:
         """The step that runs the child's check, and looks at its protected files."""

@@ -287,6 +287,8 @@ class Planner:
         if spec.onto and spec.branch:
             raise UsageError("Give either branch, for a new one, or onto, for one that exists")
         spec = replace(spec, branch=spec.branch or spec.onto)
+        if spec.commit_message and not spec.branch:
+            raise UsageError("Only work on a branch is committed; give one with the commit message")
         if (spec.merge_check or spec.branch or wanted.get("review")) and not spec.isolation:
             spec = replace(spec, isolation="worktree")
         if spec.isolation:
