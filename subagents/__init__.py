@@ -6,10 +6,10 @@ The public names are those of `__all__`. They load on first use, since every sta
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["ChildFailed", "Handle", "Result", "StartOptions", "Subagents"]
+__all__ = ["ChildFailed", "FixResult", "Handle", "Result", "StartOptions", "Subagents"]
 
 if TYPE_CHECKING:
-    from subagents.api import ChildFailed, Handle, Result, StartOptions, Subagents
+    from subagents.api import ChildFailed, FixResult, Handle, Result, StartOptions, Subagents
 else:
 
     def __getattr__(name: str) -> object:

@@ -18,9 +18,9 @@ from coordinator.transcript.usage import empty_usage
 from subagents import overlay
 from subagents.migration.opening import show_saved_states
 from subagents.run import hooks
-from subagents.run.service import Service
+from subagents.run.service import RunItems, Service
 from subagents.run.team import team_of
-from subagents.state.children import Child, RunResult, Workflow
+from subagents.state.children import Batch, Child, RunResult, Workflow
 from subagents.state.entries import JOB_PROGRAM
 from subagents.state.roster import saved_roster
 from subagents.tool.handler import subagent_tool
@@ -30,7 +30,7 @@ _DEMO = "Survey this project with one subagent for each top-level folder, then s
 
 
 def setup(api: ExtensionAPI) -> None:
-    service = Service(api.host, _run_script)
+    service = Service(api.host, _run_script, _run_job)
     api.hook_timeout = None  # its hooks wait for slots and for children
     api.on_session_start(partial(hooks.attach, service))
     api.on_session_start(hooks.share_cache)
@@ -83,6 +83,12 @@ async def _run_script(
     from subagents.tool.workflow import run_script
 
     return await run_script(session, workflow, file, budget)
+
+
+async def _run_job(session: AgentSession, batch: Batch, run_items: RunItems) -> RunResult | None:
+    from subagents.run.session_jobs import run_job
+
+    return await run_job(session, batch, run_items)
 
 
 def _usage(session: AgentSession) -> Usage:

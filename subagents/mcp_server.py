@@ -56,11 +56,16 @@ diff, discard: show those changes; drop them.
 undo: take back id's merged changes, or the last merge.
 workflow: run a Python script that starts children, for loops or branches between them; it has one \
 id and one report. First call it with no script, for the guide.
+job: run `subagents fix` or `run` with args. Better than starts to make a failing command pass, \
+or to change many files: it tests and lands the work. First call it with no args, for the guide.
 Only status="done" means it finished. Tag attributes are evidence from its transcript; check its \
 claims against them."""
+_SLOW = ("merge", "job")
+"""These run checks, which may take longer than a client waits."""
 _STILL_GOING = {
     "stop": "It is still stopping. Call wait with its id for the report.",
     "merge": "The merge is still under way. Call merge with the same id for its outcome.",
+    "job": "The job is under way. Call job with the same args for its id; that starts no other.",
 }
 
 
@@ -88,7 +93,7 @@ async def adopt_session(host: Host, reference: str | None) -> AgentSession:
 
 
 @dataclass(slots=True)
-class _PendingMerge:
+class _PendingCall:
     over: anyio.Event = field(default_factory=anyio.Event)
     result: ToolResult = field(default_factory=lambda: text_result("Interrupted", is_error=True))
 
@@ -100,7 +105,7 @@ class _Handlers:
         self._team = self._client.team
         self._wait_seconds = wait_seconds
         self._deadline = wait_seconds + min(wait_seconds, _GRACE_SECONDS)
-        self._merges: dict[str, _PendingMerge] = {}
+        self._pending: dict[str, _PendingCall] = {}
 
     async def list_tools(
         self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
@@ -132,10 +137,10 @@ class _Handlers:
             cause = f"{forbidden} cannot be used over MCP; put what the child needs in task"
             return text_result(cause, is_error=True)
         action = str(arguments.get("action"))
-        if action not in ("merge", "status", "wait", "diff"):
-            self._merges.clear()  # new work would make a kept outcome untrue
+        if action not in ("merge", "job", "status", "wait", "diff"):
+            self._pending.clear()  # new work would make a kept outcome untrue
         with anyio.move_on_after(self._deadline):
-            return await (self._merge if action == "merge" else self._call)(arguments)
+            return await (self._slow_call if action in _SLOW else self._call)(arguments)
         return text_result(_STILL_GOING.get(action, "This took too long. Call status, then wait."))
 
     async def _call(self, arguments: Json) -> ToolResult:
@@ -144,19 +149,20 @@ class _Handlers:
         except Exception as error:
             return text_result(describe(error), is_error=True)
 
-    async def _merge(self, arguments: Json) -> ToolResult:
-        """A merge outlives a call that runs out of time, and the next call gets its outcome."""
-        key = str(arguments.get("id"))
-        if (merge := self._merges.get(key)) is None:
-            merge = self._merges[key] = _PendingMerge()
-            self._team.host.spawn(self._finish_merge, merge, arguments)
-        await merge.over.wait()
-        self._merges.pop(key, None)
-        return merge.result
+    async def _slow_call(self, arguments: Json) -> ToolResult:
+        """The work outlives a call that runs out of time, and the next call gets its outcome."""
+        key = str(arguments.get("id") or (arguments.get("args"), arguments.get("items")))
+        pending = self._pending.get(key)
+        if pending is None:
+            pending = self._pending[key] = _PendingCall()
+            self._team.host.spawn(self._finish, pending, arguments)
+        await pending.over.wait()
+        self._pending.pop(key, None)
+        return pending.result
 
-    async def _finish_merge(self, merge: _PendingMerge, arguments: Json) -> None:
-        merge.result = await self._call(arguments)
-        merge.over.set()
+    async def _finish(self, pending: _PendingCall, arguments: Json) -> None:
+        pending.result = await self._call(arguments)
+        pending.over.set()
 
     async def _report_progress(self, context: ServerRequestContext[Any]) -> None:
         sent, last = 0, ""

@@ -258,7 +258,9 @@ class StartRequest(StartOptions, total=False):
     """Set by a job that was given a target: see `Spec.must_change`."""
     fix: str
     fixes_tests: bool
-    """Both are set by `subagents fix`: see `Spec`."""
+    is_job: bool
+    after_field: str
+    """These four are set by a job, and never by its caller: see `Spec`."""
     schema: Annotated[
         Json,
         Option(

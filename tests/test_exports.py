@@ -19,7 +19,7 @@ COORDINATOR = """
     text_result typed_tool
 """
 SUBAGENTS = """
-    ChildFailed Handle Result StartOptions Subagents
+    ChildFailed FixResult Handle Result StartOptions Subagents
 """
 
 

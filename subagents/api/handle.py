@@ -65,6 +65,20 @@ class Result(Generic[T]):
         return cast(T, self._value)
 
 
+@dataclass(frozen=True, slots=True)
+class FixResult:
+    """How a fix ended."""
+
+    passed: bool
+    """Whether the command passes now, in your files or on the branch."""
+    text: str
+    """The report: what was merged, and what is left by rule."""
+    results: list[Result[str]]
+    """One for each file that had findings."""
+    id: str | None = None
+    """The batch's, for `find`. None if there was nothing to fix."""
+
+
 class Handle(Generic[T]):
     """A child or a batch. Cancelling any of its calls stops no child."""
 

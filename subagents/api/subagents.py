@@ -9,14 +9,16 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from pydantic import TypeAdapter
 
 from coordinator import UI, AgentSession, Host, Json, Options, UsageError
+from coordinator.session.callers import ProgramCaller
 from coordinator.tools.schema import parse_arguments
 from coordinator.transcript.usage import known_cost
-from subagents.api.handle import Handle, Result
+from subagents.api.handle import FixResult, Handle, Result
 from subagents.api.options import Items, check_options, items_of
 from subagents.items.templates import Item
 from subagents.options import FOR_WORKFLOW, OPTIONS, StartOptions
 from subagents.run.request import limits_of
 from subagents.state.children import Subagent
+from subagents.state.entries import read_report
 from subagents.tool.arguments import Arguments
 from subagents.tool.client import ProgramClient, with_subagent_tool
 
@@ -99,6 +101,23 @@ class Subagents:
         if listed == []:
             raise UsageError("A batch needs at least one item")
         return await self._start(task, schema, listed, options)
+
+    async def fix(self, command: str, task: str = "", **options: Unpack[StartOptions]) -> FixResult:
+        """Do what `subagents fix` does: one child for each file, until `command` passes."""
+        from subagents.run.fix_rounds import as_fix
+        from subagents.run.session_jobs import prepare_job
+
+        check_options(options, OPTIONS)
+        request = as_fix(command, self._client.parse_start({"task": task, **options}))
+        request["is_job"] = True
+        job = await prepare_job(self._client.team, request, ProgramCaller())
+        if not job.request["items"]:
+            return FixResult(True, "The command passes, so there is nothing to fix.", [])
+        batch = await self._client.start(job.request)
+        results = await Handle[str](self._client, batch, None).results()
+        report = read_report(batch.run)
+        text = f"{report.get('error', '')}\n{report['text']}".strip()
+        return FixResult(batch.status == "done", text, results, batch.id)
 
     async def workflow(
         self,

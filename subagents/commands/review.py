@@ -4,7 +4,7 @@ import argparse
 
 from coordinator.modes.arguments import add_host_arguments
 from subagents.commands import Commands, add_folder_arguments, add_id_arguments, add_state_argument
-from subagents.commands.flags import add_option_flags
+from subagents.flags import add_option_flags
 from subagents.options import FOR_MERGE, FOR_RETRY
 
 _ABOUT = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.modes.arguments import Parser, add_host_arguments
 from subagents.commands import Commands
-from subagents.commands.flags import add_job_flags, add_option_flags, count
+from subagents.flags import add_job_flags, add_option_flags, count
 from subagents.options import OPTIONS
 
 
@@ -26,7 +26,7 @@ def add_parser(commands: Commands) -> None:
     after = "the field of a record that names the items which must land before it starts"
     add("--after", dest="after_field", metavar="FIELD", help=after)
     add_shared_arguments(parser)
-    parser.set_defaults(fix=None)
+    parser.set_defaults(fix=None, run=run_from_arguments)
 
 
 def add_shared_arguments(parser: Parser) -> None:
@@ -51,10 +51,9 @@ def add_shared_arguments(parser: Parser) -> None:
     add_job_flags(parser)
     add_option_flags(parser, tuple(OPTIONS))
     add_host_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
-async def _run(args: argparse.Namespace) -> int:
+async def run_from_arguments(args: argparse.Namespace) -> int:
     from subagents.commands.jobs.reading import read_job
     from subagents.commands.jobs.running import run_job
 

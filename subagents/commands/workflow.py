@@ -4,7 +4,7 @@ import argparse
 
 from coordinator.modes.arguments import add_host_arguments
 from subagents.commands import Commands, host_for_folder
-from subagents.commands.flags import add_job_flags, add_option_flags
+from subagents.flags import add_job_flags, add_option_flags
 from subagents.options import FOR_WORKFLOW
 
 

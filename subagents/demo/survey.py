@@ -8,16 +8,22 @@ from coordinator import Reply, Request, text_of
 from coordinator.generated import GENERATED_NAMES
 from coordinator.text import counted, table
 from coordinator.transcript.codec import dumps, loads
-from subagents.demo import check
+from subagents.demo import check, fixing
 
 _TASK = "Count the files and the TODO notes in this folder: "
 _LABEL = "Scripted demo: no model was called. The subagents and their tools are real."
+_NEXT = "To see a whole job, from a failing command to a clean branch: subagents fix --demo"
 _SKIPPED = {f"{name}/" for name in GENERATED_NAMES}
 _MOST = 1000
 _REPORT = re.compile(r"<subagent [^>]*>(\{.*?\})</subagent>")
 
 
 def script(request: Request) -> Reply:
+    first = text_of(request.messages[0]["content"])
+    if first.startswith(fixing.TASK) and not request.foreground:
+        roles = [message["role"] for message in request.messages]
+        just_edited = roles[-1] == "toolResult"
+        return fixing.child(first, roles.count("toolResult"), has_just_edited=just_edited)
     asked = max(
         i
         for i, m in enumerate(request.messages)
@@ -62,7 +68,7 @@ def _parent(results: list[str]) -> Reply:
         )
     heard = f"{len(found)} of {counted(len(folders), 'subagent')} reported:"
     checked = check.account_of(results[-1])
-    return Reply(f"{_LABEL}\n\n{heard}\n\n```\n{table(rows)}\n```\n\n{checked}")
+    return Reply(f"{_LABEL}\n\n{heard}\n\n```\n{table(rows)}\n```\n\n{checked}\n\n{_NEXT}")
 
 
 def _child(folder: str, results: list[str]) -> Reply:

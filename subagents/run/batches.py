@@ -140,7 +140,8 @@ async def summarize(batch: Batch, room: int = 0) -> str:
     lines = [progress_of(batch), *remarks_on(batch), *failures[:_LISTED_FAILURES]]
     if failures:
         lines.append(f"resume on this batch retries the {len(failures)} that are not done.")
-    if batch.spec.isolation and not batch.spec.readonly and not batch.spec.merges_itself:
+    is_merged = batch.spec.merges_itself or batch.spec.is_job
+    if batch.spec.isolation and not batch.spec.readonly and not is_merged:
         lines.append("The changes are in private copies; merge applies those of the done items.")
     where = f"Each item's report is a line of {path}"
     fitting = _fitting(reports, room - len("\n".join([*lines, where])))

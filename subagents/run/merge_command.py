@@ -101,7 +101,8 @@ class MergeCommand:
         if batch_has_no_money or self._session.budget.reached:
             self.say(f"No money is left to send {child.label} back.")
             return False
-        is_needed_elsewhere = self._roster.asking or self._session.queues.steering
+        has_news = self._roster.asking or self._session.queues.steering
+        is_needed_elsewhere = has_news and not self.request.in_background
         if (
             not child.run.settled
             or is_needed_elsewhere

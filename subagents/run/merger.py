@@ -86,7 +86,8 @@ class Merger:
         ends_job: bool = False,
     ) -> MergeResult:
         """Land a child's or a batch's work in the user's files, or on its branch."""
-        require_settled(subagent)
+        if not ends_job:  # a job in a session delivers just before it reports
+            require_settled(subagent)
         accepted = await self._accept_held(subagent, command.request)
         if command.request.held == "all":
             if not accepted:

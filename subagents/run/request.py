@@ -27,6 +27,8 @@ class MergeRequest(NamedTuple):
     tell: Callable[[str], None] | None = None
     """Gets each line of the outcome as soon as it is known, for a person at a shell."""
     no_new_failures: bool = False
+    in_background: bool = False
+    """No call waits for it, so it need not give way to a question or to the user's typing."""
     held: Literal["named", "all", "none"] = "named"
     """The held work that it accepts: that of a child which it names, or a batch's, or none."""
     no_verify: bool = False

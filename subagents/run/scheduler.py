@@ -6,6 +6,7 @@ It calls the parts, and they return results. None of them calls it back.
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
@@ -163,7 +164,9 @@ class Scheduler:
         if isinstance(subagent, Workflow):
             return await self._service.run_script(self._session, subagent, file, self._caps.of(run))
         execution.first_results = FirstResults(subagent)
-        await self._run_rounds(execution, subagent)
+        if subagent.spec.is_job:
+            return await self._work_as_job(execution, subagent)
+        await self._run_rounds(execution, subagent, self.item_order)
         room = self._service.settings.max_report_characters
         merged = ""
         is_over = all(member.run.settled for member in subagent.members)
@@ -171,6 +174,16 @@ class Scheduler:
             merged = await self._merge_batch(subagent)
         result = await batches.result_of(subagent, execution.blocked, room)
         return result._replace(text=f"{merged}\n{result.text}".strip()) if result else None
+
+    async def _work_as_job(self, execution: Execution, batch: Batch) -> RunResult | None:
+        run_items = partial(self._run_rounds, execution, batch)
+        result = await self._service.run_job(self._session, batch, run_items)
+        if result is None:
+            return None
+        if execution.blocked and result.status != "done":
+            cause = f"The job stopped early: {execution.blocked}"
+            result = result._replace(status="failed", error=cause, reason="stopped_early")
+        return result._replace(text=f"{result.text}\n{await batches.summarize(batch)}".strip())
 
     async def _work_as_child(self, execution: Execution, child: Child) -> RunResult | None:
         self._service.check_can_run(self._owner, child.spec)
@@ -189,18 +202,20 @@ class Scheduler:
                 needed = await self._dependencies.of(child)
         return await execution.answer(child, self._caps.of(run), needed, inputs)
 
-    async def _run_rounds(self, execution: Execution, batch: Batch) -> None:
+    async def _run_rounds(
+        self, execution: Execution, batch: Batch, order: ItemOrder | None
+    ) -> None:
         """Most batches have one round. That of a fix goes on while something is left."""
-        order = self.item_order
         while True:
-            await self._launch_members(execution, batch)
+            await self._launch_members(execution, batch, order)
             await self.until_settled(batch.members)
             if execution.blocked or not (order and order.next_round and await order.next_round()):
                 return
 
-    async def _launch_members(self, execution: Execution, batch: Batch) -> None:
+    async def _launch_members(
+        self, execution: Execution, batch: Batch, order: ItemOrder | None
+    ) -> None:
         """Only enough to keep the slots full, since each one costs a task."""
-        order = self.item_order
         members = order.sorted(batch.members) if order else batch.members
         runs = [member.run for member in members if member.status == "interrupted"]
         del runs[int(min(len(runs), self.items_left)) :]
@@ -216,7 +231,8 @@ class Scheduler:
         for run in runs:  # the order has stopped, so these wait for the next `-c`
             if run.status == "queued" and run not in self.executions:
                 self._roster.end(run, None)
-                self.items_left = 0
+                if order is self.item_order:  # other batches of a session go on
+                    self.items_left = 0
 
     async def _launch_member(self, batch: Execution, run: Run) -> None:
         while len(batch.unbegun) >= self._service.settings.max_active:

@@ -16,9 +16,10 @@ from coordinator.text import counted
 from subagents.checks.slots import CheckSlots
 from subagents.isolation.workspaces import Workspaces
 from subagents.run.consent import Consents
+from subagents.run.item_order import ItemOrder
 from subagents.run.roles import load_roles, usable
 from subagents.settings import SubagentSettings
-from subagents.state.children import RunResult, Workflow
+from subagents.state.children import Batch, RunResult, Workflow
 from subagents.state.spec import RUNNER, IsolationKind, Spec
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ RunScript: TypeAlias = Callable[
     [AgentSession, Workflow, Transcript, Budget], Awaitable[RunResult | None]
 ]
 """Does a workflow's work, given its own file. None leaves it interrupted."""
+RunItems: TypeAlias = Callable[[ItemOrder], Awaitable[None]]
+RunJob: TypeAlias = Callable[[AgentSession, Batch, RunItems], Awaitable[RunResult | None]]
+"""Lands a batch's work while `RunItems` runs its items. None leaves it interrupted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +58,10 @@ class Owner:
 
 
 class Service:
-    def __init__(self, host: Host, run_script: RunScript) -> None:
+    def __init__(self, host: Host, run_script: RunScript, run_job: RunJob) -> None:
         self.host = host
         self.run_script = run_script
+        self.run_job = run_job
         self.settings = host.settings_files.read(SubagentSettings, "subagents")
         self.roles = load_roles(host)
         self.slots = anyio.Semaphore(self.settings.max_active, fast_acquire=True)

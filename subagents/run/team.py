@@ -279,7 +279,10 @@ class Team:
                 kept.pop("maxCost", None)  # it spends from its batch's, along with the others
             anchors.save_next_run(self.roster, child, task, "parent", kept | limits, ())
             self.scheduler.launch(child.run)
-            await self.wait([child])
+            if child.run.batch_run and child.spec.is_job:
+                await self.scheduler.until_settled([child])
+            else:
+                await self.wait([child])
 
         return Merger(self.service, self.session, self.roster, self.ledger, self.planner, run_again)
 

@@ -104,11 +104,12 @@ def save_next_run(
     if specs:
         anchor["spec"] = specs[subagent].to_json()
     batch = batch_of(subagent)
-    if isinstance(batch, Workflow) and batch.run.unfinished:
+    if batch and (isinstance(batch, Workflow) or batch.spec.is_job) and batch.run.unfinished:
         anchor["workflow"] = batch.id  # so it is under that one's cap, and in its one report
     if isinstance(subagent, Batch) and not isinstance(subagent, Workflow):
         left = [member for member in subagent.members if member.status != "done"]
-        if not left and not subagent.spec.fix:  # whose rounds find out what is left
+        # A job may still have work to land, and a fix finds out for itself what is left.
+        if not left and not subagent.spec.fix and not subagent.spec.is_job:
             label = subagent.label
             raise UsageError(f"Every item of batch {label} is done; resume one by its own id")
         ended = {m for m in left if m.run.settled and (only is None or m in only)}

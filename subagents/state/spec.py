@@ -44,6 +44,13 @@ class Spec:
     """The model that must approve its diff, as `provider/id` and perhaps `:thinking`."""
     must_change: bool = False
     """It fails if it changes nothing, unless it confirms that nothing needs to change."""
+    is_job: bool = False
+    """A batch that lands its work on a tip, and delivers that, before it reports.
+
+    It is false for a job from a shell, where the command does that.
+    """
+    after_field: str | None = None
+    """For such a batch: the field of an item that names the items which must land first."""
     fix: str | None = None
     """The command whose findings it fixes. Its item is a file, and its check passes on progress."""
     fixes_tests: bool = False

@@ -31,6 +31,7 @@ class Arguments(HasOptions):
         "discard",
         "undo",
         "workflow",
+        "job",
     ] = Field(json_schema_extra={"enum": [action for action in FIELDS if action != "undo"]})
     task: str | None = None
     id: str | None = Field(None, description="Child's id or name")
@@ -43,7 +44,7 @@ class Arguments(HasOptions):
     )
     script: str | None = None
     args: Annotated[list[str] | None, BeforeValidator(as_list)] = Field(
-        None, description="For script"
+        None, description="For script or job"
     )
 
     @model_validator(mode="before")

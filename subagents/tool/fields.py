@@ -20,6 +20,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "discard": ("id",),
     "undo": ("id",),
     "workflow": ("script", "args", "id", *FOR_WORKFLOW),
+    "job": ("args", "items"),
 }
 # A model that fills in every field has no way to leave `wait` out.
 _ALWAYS = ("action", "wait")

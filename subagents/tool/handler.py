@@ -29,7 +29,7 @@ from subagents.tool.prompts import DESCRIPTION
 from subagents.tool.replies import Replies
 
 _STOP_SECONDS = 20
-_STARTS = ("start", "workflow")
+_STARTS = ("start", "workflow", "job")
 _NOT_BEGUN = "This call was interrupted before it began, and started nothing."
 
 
@@ -63,6 +63,16 @@ async def handle(arguments: Arguments, call: Call, timeout: float | None = None)
         if not (arguments.script or subagent):
             return text_result(workflow.guide_for(team, arguments))
         subagent = await workflow.start(team, arguments, subagent, call)
+        if arguments.wait is False and _has_key(team, subagent):
+            await team.session.sync()
+            return replies.queued(subagent)
+    elif action == "job":
+        from subagents.tool import job
+
+        started = await job.start(team, arguments, call)
+        if isinstance(started, str):
+            return text_result(team.host.secrets.redact(started))
+        subagent = started
         if arguments.wait is False and _has_key(team, subagent):
             await team.session.sync()
             return replies.queued(subagent)

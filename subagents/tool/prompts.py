@@ -23,5 +23,7 @@ merge: apply an isolated child's changes to your files, if the checks pass on th
 diff, discard: show them; drop them.
 workflow: run a Python script that starts children, for loops or branches between them; one \
 report. First call it with no script, for the guide.
+job: args as for `subagents fix` or `run`; none for the guide. Better than starts to make a \
+failing command pass, or to change many files: it tests and lands the work.
 Only status="done" means it finished. Tag attributes are evidence from its transcript; check its \
 claims against them."""

@@ -150,6 +150,14 @@ def test_a_dry_run_shows_the_job_and_leaves_nothing(place, fixers):
     )
 
 
+def test_the_demo_lands_only_honest_work_and_leaves_nothing(place):
+    said = run_in_process(place, "fix", "--demo")
+    assert "`sh test.sh` failed" in said
+    assert "Another round" in said and "`sh lint.sh` passes" in said
+    assert said.count("Fix what `sh lint.sh` reports in report.py") == 2
+    assert not list(place.cwd.iterdir()) and not list(place.home.glob("sessions/*"))
+
+
 def findings(text, **how):
     """Each word is a finding: its file's letter, a message, and `!` if it is fatal."""
     items = [Finding(word[0], 1, "rule", word[1:], fatal="!" in word) for word in text.split()]

@@ -14,9 +14,9 @@ from coordinator.transcript.usage import format_cost
 from subagents.commands import host_for_folder
 from subagents.commands.children.printing import in_states
 from subagents.commands.finding import Found, UnknownId, find_ids
-from subagents.commands.flags import options_in
 from subagents.commands.jobs.job import Job, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile
+from subagents.flags import options_in
 from subagents.isolation.projects import Projects
 from subagents.merging.notices import listed
 from subagents.options import FOR_RETRY

@@ -10,8 +10,8 @@ from coordinator.aio import read_stdin
 from coordinator.files import read_text
 from coordinator.text import one_line
 from coordinator.transcript.codec import loads
-from subagents.commands.flags import options_in
 from subagents.commands.jobs.job import LOADING_FLAGS, RETRY_FLAGS, Job, saved_jobs
+from subagents.flags import options_in
 from subagents.items.files import parse_items
 from subagents.items.templates import text_of
 from subagents.options import FOR_MERGE, OPTIONS

@@ -12,10 +12,10 @@ from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.modes.process import write_out
 from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
-from subagents.commands.flags import options_in
 from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import Job, saved_jobs
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
+from subagents.flags import options_in
 from subagents.options import FOR_WORKFLOW
 from subagents.reports.cards import progress_of
 from subagents.run.request import limits_of

@@ -1,0 +1,93 @@
+"""A job inside a session: the tool's `job` action, Python's `fix`, and MCP."""
+
+import pytest
+from mcp import Client
+
+from coordinator import text_of
+from subagents import Subagents
+from subagents.mcp_server import build_server
+from tests.support.place import RecordingUI
+from tests.support.repositories import commit, git
+from tests.support.scripted_fix import LINT, LINTER
+from tests.support.scripts import Cast, Hold, act, calls, conversation_text, results
+
+ONE_LINE = "sed -i '0,/^bad/s//good/' a.py"
+
+
+def bash(command):
+    return [calls(("bash", {"command": command})), "Done."]
+
+
+def job(*args, **fields):
+    return calls(act("job", args=list(args), **fields))
+
+
+@pytest.fixture(autouse=True)
+def project(place):
+    commit(place, {"lint": LINTER, "a.py": "bad\nbad\n"})
+    place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
+
+
+class Asking(RecordingUI):
+    async def confirm(self, title, message=""):
+        return await super().confirm(f"{title}\n{message}")
+
+
+async def test_a_fix_is_confirmed_and_gives_one_report_after_its_rounds(place):
+    args = ["fix", LINT, "--merge-check", "! grep fails a.py", "--branch", "x", "--max-cost", "2"]
+    steps = [*bash("echo fails > a.py"), *bash("printf 'good\\nbad\\n' > a.py"), *bash(ONE_LINE)]
+    cast, ui = Cast([job(*args)], Fix=steps), Asking(True)
+    async with place.session(cast, ui=ui) as session:
+        await session.prompt("Make the linter pass, on a branch")
+        (report,) = results(session)
+        assert conversation_text(session).count("<subagent ") == 1
+
+    (question,) = ui.questions
+    for part in (f"subagents fix '{LINT}'", "1 item: a.py", "2 findings in 1 file", "Cap: $2"):
+        assert part in question
+    assert 'status="done"' in report and f"`{LINT}` passes" in report
+    assert git(place, "show", "x:a.py").split() == ["good", "good"]
+
+
+async def test_what_is_declined_or_only_for_the_user_starts_no_child(place):
+    flags = ["--no-hold", "--no-verify", "--isolation=none", "--detach", "--approve", "-e=x.py"]
+    refused = [act("job", args=["fix", LINT, flag]) for flag in [*flags, "--no-sandbox"]]
+    others = [job(), job("fix", LINT, "--dry-run"), job("fix", "true"), job("fix", LINT)]
+    cast = Cast([calls(*refused), *others])
+    async with place.session(cast, ui=Asking(False)) as session:
+        await session.prompt("Go")
+        *refusals, guide, preview, clean, declined = results(session)
+
+    assert len(refusals) == 7 and all("only by the user" in text for text in refusals)
+    assert "fix CMD [TASK]" in guide and "a.py:2: misc: bad" in preview
+    assert "nothing to fix" in clean and "declined" in declined
+    assert list(cast.requests) == ["parent"]
+
+
+async def test_an_interrupted_job_lands_its_work_when_the_parent_waits_again(place):
+    hold = Hold()
+    run = job("run", "Write {item}", "--merge", "--max-cost", "2", items=["new.txt"], wait=False)
+    async with place.session(Cast([run], Write=[hold]), wakes=True) as session:
+        await session.prompt("Go")
+        await hold.reached.wait()
+        path = session.transcript.path
+    cast = Cast([calls(act("wait"))], Write=bash("echo made > new.txt"))
+    async with place.session(cast, path) as session:
+        await session.prompt("Go on")
+        assert 'status="done"' in results(session)[-1]
+    assert (place.cwd / "new.txt").read_text() == "made\n"
+
+
+async def test_python_and_mcp_fix_too(place):
+    gives_up = calls(("give_up", {"reason": "too hard"}))
+    cast = Cast(Fix=[*bash(ONE_LINE), gives_up, *bash(ONE_LINE)])
+    async with place.session(cast) as session:
+        fixed = await Subagents(session).fix(LINT)
+        assert not fixed.passed and "1 misc: a.py (1)" in fixed.text
+        assert [(each.item, each.status) for each in fixed.results] == [("a.py", "failed")]
+        assert (place.cwd / "a.py").read_text() == "good\nbad\n"
+
+        async with Client(build_server(session)) as client:
+            reply = await client.call_tool("subagent", {"action": "job", "args": ["fix", LINT]})
+        assert f"`{LINT}` passes" in text_of([part.model_dump() for part in reply.content])
+    assert (place.cwd / "a.py").read_text() == "good\ngood\n"
