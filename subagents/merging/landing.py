@@ -1,6 +1,6 @@
 """Lands one group of children's work on a target: it combines, tests, and writes what passes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from coordinator import CoordinatorError
@@ -18,7 +18,7 @@ from subagents.merging.screening import Screening
 from subagents.merging.selecting import Selection
 from subagents.merging.targets import Applied, Target
 from subagents.merging.trials import NoVerdict, Trials
-from subagents.state.children import Child
+from subagents.state.children import Child, Run
 from subagents.state.roster import Roster
 
 _ATTEMPTS = 3
@@ -48,12 +48,21 @@ class Lander:
         self._screening = screening
         self._folder = folder
         self._command = command
+        self._only: dict[Run, list[Work]] = {}
+
+    def keep_to_tip(self, children: Iterable[Child]) -> None:
+        """Of these children, bring only the work that is on their tip now, until they run again.
+
+        A child may have landed work in one round, and failed or been held in a later one.
+        """
+        self._only = {child.run: self._ledger.on_tip(child.id) for child in children}
 
     async def candidates(self, children: Sequence[Child]) -> Candidates:
         """The work that these children have for the target, in the order in which it must land."""
         pieces: list[list[Work]] = []
         for child in children:
             works = await self._saved_work.pending(child.id)
+            works = self._only.get(child.run, works)
             if self.target.is_tip:
                 works = self._ledger.off_tip(works)
             pieces += self._ledger.in_pieces(child.id, works)

@@ -152,6 +152,8 @@ class Screening:
             owner = works[-1].child
             for work in works:
                 holds = self._ledger.held.of(work.child)
+                if self._ledger.is_on_tip(work):
+                    holds = ()  # they are about its child's later work
                 if work.is_empty or not (holds or work.child in found):
                     continue
                 if work.child == owner:

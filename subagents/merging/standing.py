@@ -121,6 +121,10 @@ class Standing:
     def has_been_on_tip(self, work: Work) -> bool:
         return work.id in self._ever_on_tip
 
+    def on_tip(self, child: str) -> list[Work]:
+        """Those of a child's pending works that have landed on its tip."""
+        return list(filter(self.is_on_tip, self.pending(child)))
+
     def off_tip(self, works: list[Work]) -> list[Work]:
         """Those of a child's pending works that have not landed on its tip."""
         rest = [work for work in works if not self.is_on_tip(work)]

@@ -223,6 +223,7 @@ class JobLanding:
         assert tip
         members = (self._team.roster.by_id[work.child] for work in tip.works.values())
         children = [child for child in dict.fromkeys(members) if isinstance(child, Child)]
+        self._on_branch.keep_to_tip(children)
         with suppress(UsageError):
             outcome = await self._on_branch.land(children, Approved())
             self._delivered += outcome.works

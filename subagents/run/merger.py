@@ -171,11 +171,14 @@ class Merger:
         self, subagent: Subagent, command: MergeCommand, leave_out: set[Child], *, ends_job: bool
     ) -> None:
         children, skipped = await self._sort_out(subagent, command, leave_out)
+        left = [*skipped.get("not_done", ()), *(leave_out if ends_job else ())]
+        partly_landed = [child for child in left if self._ledger.on_tip(child.id)]
+        children += partly_landed
         waits = self._why_it_waits(subagent, command, any_branch=not ends_job) if children else ""
         if waits:
             command.refuse(children, waits)
         elif children:
-            await self._run_queue(subagent, command, children)
+            await self._run_queue(subagent, command, children, partly_landed)
         shell = bool(command.request.tell)
         for reason, which in skipped.items():
             if not (ends_job and reason == "merged" and command.landed):
@@ -216,7 +219,11 @@ class Merger:
         return why and f"Nothing was merged yet: {why}, then run: {finish}"
 
     async def _run_queue(
-        self, subagent: Subagent, command: MergeCommand, children: list[Child]
+        self,
+        subagent: Subagent,
+        command: MergeCommand,
+        children: list[Child],
+        partly_landed: list[Child],
     ) -> None:
         spec, batch, tell = subagent.spec, batch_of(subagent) or subagent, command.request.tell
         checks = command.checks_for(spec)
@@ -228,6 +235,7 @@ class Merger:
                 tell(f"Checking the project with the changes of {one_line(subagent.label)}.")
         target, trials = command.destination_for(spec, batch.id), command.trials_for(spec, batch.id)
         lander = command.lander(target, trials, checks if is_tested else None)
+        lander.keep_to_tip(partly_landed)
 
         async def land(group: Sequence[Child]) -> MergeOutcome:
             approved = Approved()

@@ -107,6 +107,19 @@ def test_the_queue_judges_progress_where_a_quicker_check_cannot(place, fixers):
     assert (place.cwd / "c.py").read_text() == "good\n"
 
 
+def test_what_has_landed_is_delivered_whatever_its_child_does_in_a_later_round(place, fixers):
+    project(place, held="bad\nbad\n", refused="bad\nbad\n", failed="bad\nbad\n")
+    later = {
+        "held.py": ["sed -i 's/^bad/x = 1  # type: ignore/' held.py", ":"],
+        "refused.py": ["sed -i s/^bad/fails/ refused.py", ":", ":", ":"],
+        "failed.py": ["echo junk >> failed.py"],
+    }
+    fixers.commands = {file: [fixes_one(file), *commands] for file, commands in later.items()}
+    fix(place, LINT, "--merge-check", "! grep fails *.py", code=1)
+    assert [(place.cwd / file).read_text() for file in later] == ["good\nbad\n"] * 3
+    assert results(place)["held.py"]["held"]
+
+
 def test_a_failing_test_is_fixed_at_its_cause_and_not_in_its_own_file(place, fixers):
     tests = "from lib import *\ndef test_1(): assert {0} > 0\ndef test_2(): assert {0} > 1\n"
     files = {f"test_{name}.py": tests.format(name) for name in "ab"}
