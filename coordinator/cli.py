@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from coordinator.host import Host
     from coordinator.resources.options import Options
     from coordinator.session.agent import AgentSession
+    from coordinator.transcript.messages import Json
 
 _STDIN_NOTICE_SECONDS = 2
 _EXAMPLES = """\
@@ -43,6 +44,7 @@ def build_parser() -> Parser:
         default="text",
         help="json prints events; rpc also takes commands; acp serves an editor",
     )
+    add("--schema", metavar="FILE|JSON", help="with -p: the answer is JSON that matches this")
     add("--demo", action="store_true", help="try it with a scripted model; needs no key")
     add("--export", metavar="SESSION", help="write a session as HTML, to the path that follows")
     add("--doctor", action="store_true", help="show what is loaded and skipped; contacts nothing")
@@ -106,6 +108,7 @@ async def _run(args: argparse.Namespace) -> int:
         async with host:
             return run_export(host, args.export, *args.messages[:1])
     _settle_resume(args)
+    schema = _read_schema(args)
     opening = partial(_open_session, host, args)
     if args.mode == "acp":
         if args.messages or args.resume or args.latest or args.session or args.name:
@@ -123,7 +126,7 @@ async def _run(args: argparse.Namespace) -> int:
     at_terminal = sys.stdin is not None and sys.stdin.isatty()
     piped = b"" if at_terminal or sys.stdin is None else await _read_stdin(bool(args.messages))
     prompts = prompts_from(args.messages, piped.decode("utf-8-sig", "replace"), Path.cwd())
-    if at_terminal and sys.stdout.isatty() and not args.print and args.mode == "text":
+    if at_terminal and sys.stdout.isatty() and not (args.print or schema) and args.mode == "text":
         from coordinator.modes.tui import run_app
 
         return await run_app(host, partial(opening, wakes=True), prompts, pick=args.resume)
@@ -141,12 +144,23 @@ async def _run(args: argparse.Namespace) -> int:
             prompts = [p.redacted(host.secrets) for p in prompts] or [UserPrompt(host.demo.prompt)]
             if pipes is None:
                 return await run_stoppably(
-                    host, session, partial(run_print, host, session, prompts)
+                    host, session, partial(run_print, host, session, prompts, schema)
                 )
             from coordinator.modes.json import run_json
 
-            work = partial(run_json, host, session, prompts, pipes[1])
+            work = partial(run_json, host, session, prompts, pipes[1], schema)
             return await run_stoppably(host, session, work)
+
+
+def _read_schema(args: argparse.Namespace) -> "Json | None":
+    if args.schema is None:
+        return None
+    from coordinator.errors import UsageError
+    from coordinator.schemas.answers import check_schema, read_schema
+
+    if args.mode in ("rpc", "acp"):
+        raise UsageError(f"--schema works with -p and --mode json, and not with --mode {args.mode}")
+    return check_schema(read_schema(args.schema))
 
 
 def _settle_resume(args: argparse.Namespace) -> None:

@@ -23,7 +23,7 @@ from subagents.state.children import Batch, RunResult, Workflow
 from subagents.state.spec import RUNNER, IsolationKind, Spec
 
 if TYPE_CHECKING:
-    from subagents.reports.structured import ReportParser
+    from coordinator.schemas.answers import AnswerParser
 
 TOOL = "subagent"
 RunScript: TypeAlias = Callable[
@@ -83,10 +83,10 @@ class Service:
         return counted(len(usable(self.roles)), "role")
 
     @cached_property
-    def report_parser(self) -> "ReportParser":
-        from subagents.reports.structured import ReportParser
+    def report_parser(self) -> "AnswerParser":
+        from coordinator.schemas.answers import AnswerParser
 
-        return ReportParser(self.host)
+        return AnswerParser(self.host)
 
     def tools_for_children(self, owner: Owner) -> dict[str, Tool]:
         chosen = self.settings.tools

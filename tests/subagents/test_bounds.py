@@ -7,8 +7,8 @@ import anyio
 import pytest
 
 from coordinator import text_of
+from coordinator.schemas import answers
 from subagents.options import StartRequest
-from subagents.reports import structured
 from subagents.run.team import team_of
 from subagents.state.entries import read_report
 from subagents.state.roster import saved_roster
@@ -59,7 +59,7 @@ async def test_a_schema_that_no_report_could_meet_is_refused_first(place, schema
 
 
 async def test_a_slow_schema_fails_its_own_run_and_the_others_go_on(place, monkeypatch):
-    monkeypatch.setattr(structured, "MAX_SECONDS", 0.1)
+    monkeypatch.setattr(answers, "MAX_SECONDS", 0.1)
     doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
     slow, tree = "^(a+)+$", {"type": "array", "items": {"$ref": "#"}}
     cases = {

@@ -9,7 +9,6 @@ from coordinator import Json, UsageError
 from coordinator.aio import read_stdin
 from coordinator.files import read_text
 from coordinator.text import one_line
-from coordinator.transcript.codec import loads
 from subagents.commands.jobs.job import LOADING_FLAGS, RETRY_FLAGS, Job, saved_jobs
 from subagents.flags import options_in
 from subagents.items.files import parse_items
@@ -71,7 +70,9 @@ def _own_flags(args: argparse.Namespace) -> Json:
     if args.out:
         flags["out"] = str(args.out.resolve())
     if args.schema:
-        flags["schema"] = _read_schema(args.schema)
+        from coordinator.schemas.answers import read_schema
+
+        flags["schema"] = read_schema(args.schema)
     if args.merge_check:
         merge_commands(args.merge_check)
     return flags
@@ -118,18 +119,6 @@ async def _read_items(source: str) -> str:
         return (await read_stdin()).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError("The items on stdin are not UTF-8 text") from error
-
-
-def _read_schema(given: str) -> Json:
-    inline = given.lstrip().startswith("{")
-    where = "--schema" if inline else given
-    try:
-        schema = loads(given if inline else _read_file(given))
-    except ValueError as error:
-        raise UsageError(f"{where} is not JSON: {error}") from error
-    if not isinstance(schema, dict) or not schema:
-        raise UsageError(f"{where} must hold a JSON Schema: an object with at least one keyword")
-    return schema
 
 
 def _read_file(name: str) -> str:

@@ -241,7 +241,7 @@ class ChildAgent:
             result = self._given_up(session) or self._result_of(outcome)
             if schema is None or result.status != "done":
                 return result
-            from subagents.reports import structured
+            from coordinator.schemas import answers
 
             try:
                 with self._limits.clock.paused():  # other reports may be ahead of it
@@ -250,7 +250,7 @@ class ChildAgent:
             except ValueError as error:
                 problem = f"The report does not match the schema: {error}."
             entries = entries_of_run(session.transcript, self._run.number)
-            if sum(entry.get("customType") == INVALID for entry in entries) >= structured.RETRIES:
+            if sum(entry.get("customType") == INVALID for entry in entries) >= answers.RETRIES:
                 return RunResult("failed", result.text, problem, reason="invalid_report")
             session.add_message(custom_message(INVALID, f"{problem} Reply with only the JSON."))
 

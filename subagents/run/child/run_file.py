@@ -61,7 +61,7 @@ def save_beginning(transcript: Transcript, run: Run, owner: Transcript) -> None:
         if spec.protect:
             parts.append(prompts.PROTECTED.format(globs=", ".join(spec.protect)))
         if spec.schema:
-            from subagents.reports.structured import request_for
+            from coordinator.schemas.answers import request_for
 
             parts.append(request_for(spec.schema))
         message = user_message("\n\n".join(parts))

@@ -294,7 +294,7 @@ class Planner:
         if spec.isolation:
             self._service.workspaces.check(self._session, spec.isolation)
         if spec.schema:
-            from subagents.reports.structured import check_schema
+            from coordinator.schemas.answers import check_schema
 
             spec = replace(spec, schema=check_schema(spec.schema))
         return spec

@@ -1,6 +1,7 @@
 """Review changes, and have a second child verify each finding. Args: [REVISION [FOCUS]]
 
-The changes are those since REVISION, which by default is HEAD, and any new files.
+The changes are those since your branch left REVISION, which by default is HEAD, and any new files.
+It fails if it has reviewed no file.
 """
 
 import asyncio
@@ -21,6 +22,13 @@ VERDICT = {
 revision = quote(args[0] if args else "HEAD")
 focus = " ".join(args[1:]) or "bugs that a user or a caller would meet"
 
+if ".." not in revision:  # what only REVISION has changed since is not yours to review
+    base = await shell(f"git merge-base --end-of-options {revision} HEAD")
+    if base.code:
+        cause = base.text or f"{revision} and HEAD have no common commit; is the clone shallow?"
+        raise ValueError(f"Cannot list the changes: {cause}")
+    revision = base.text.split()[-1]
+
 listed = await shell(
     f"git diff -z --name-only --relative --diff-filter=d --end-of-options {revision} -- "
     "&& git ls-files -z --others --exclude-standard"
@@ -28,6 +36,8 @@ listed = await shell(
 if listed.code:
     raise ValueError(f"Cannot list the changes: {listed.text}")
 paths = [path for path in listed.text.split("\0") if path.strip()]
+if not paths:
+    raise ValueError("Nothing was reviewed: no file is new or changed. Name a REVISION to compare")
 progress(f"Files to review: {len(paths)}")
 
 
@@ -61,6 +71,9 @@ async def review(path):
 
 
 outcomes = [each for one in await asyncio.gather(*[review(path) for path in paths]) for each in one]
+not_reviewed = [text for kind, text in outcomes if kind == "Not reviewed"]
+if len(not_reviewed) == len(paths):
+    raise ValueError(f"Nothing was reviewed: {not_reviewed[0]}")
 dismissed = len([kind for kind, _ in outcomes if kind == "Dismissed"])
 lines = [f"{kind}: {text}" for kind, text in outcomes if kind != "Dismissed"]
 findings = len([kind for kind, _ in outcomes if kind != "Not reviewed"])

@@ -67,9 +67,29 @@ def test_json_mode_prints_the_header_and_then_events(place, serve):
     done = place.run("coordinator", "--mode", "json", "go\u2028on", *MODEL)
     header, *events = map(json.loads, done.stdout.removesuffix("\n").split("\n"))
     assert (header["type"], header["version"], header["cwd"]) == ("session", 3, str(place.cwd))
-    assert (events[0]["type"], events[-1]["type"]) == ("agent_start", "agent_settled")
+    assert (events[0]["type"], events[-2]["type"]) == ("agent_start", "agent_settled")
+    listed = json.loads(place.run("subagents", "list", "--json").stdout)["usage"]
+    assert (events[-1]["type"], events[-1]["status"]) == ("result", "done")
+    assert events[-1]["usage"] == listed["combined"] != listed["own"]
+    assert events[-1]["cost"] == listed["combined"]["cost"]["total"]
     updates = [event["status"] for event in events if event["type"] == "subagent_update"]
     assert list(dict.fromkeys(updates)) == ["queued", "running", "done"]
+
+
+def test_with_a_schema_stdout_has_matching_json_or_nothing(place, serve):
+    fenced = 'Here:\n```json\n{"n": 1}\n```'
+    server = serve(in_turn("one", '{"m": 1}', fenced, "a", "b", "c", '{"n": 2}'))
+    place.write("schema.json", {"type": "object", "required": ["n"]})
+    command = ("coordinator", "count", *MODEL, "--schema")
+    assert place.run(*command, "schema.json").stdout == '{"n":1}\n'
+    assert '"required":["n"]' in server.requests[0].prompts[0]
+    assert "'n' is a required property" in server.requests[2].prompts[-1]
+    failed = place.run(*command, "schema.json")
+    assert (failed.returncode, failed.stdout) == (1, "")
+    events = place.run(*command, "schema.json", "--mode", "json").stdout.splitlines()
+    assert json.loads(events[-1])["value"] == {"n": 2}
+    assert place.run(*command, '{"type": 3}').returncode == 2
+    assert len(server.requests) == 7
 
 
 def test_piped_text_and_files_join_the_first_of_several_prompts(place, serve):

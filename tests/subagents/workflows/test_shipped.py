@@ -5,7 +5,7 @@ from pathlib import Path
 
 from coordinator import Reply, text_of
 from subagents.run.team import team_of
-from tests.support.repositories import commit
+from tests.support.repositories import commit, git
 from tests.support.workflows import Echo, agents_of, writes
 
 
@@ -30,6 +30,20 @@ async def test_review_reports_only_what_a_second_child_confirms(place):
         ]
         assert all(child.spec.readonly for child in team_of(agents.session).roster.children)
         assert "Cannot list the changes" in (await agents.workflow("review", "nowhere")).error
+
+
+async def test_review_starts_at_the_merge_base_and_fails_if_it_reviewed_nothing(place):
+    commit(place, {"mine.py": "1", "theirs.py": "1"}, "-b", "main")
+    git(place, "branch", "feature")
+    commit(place, {"theirs.py": "2"})
+    git(place, "switch", "-q", "feature")
+    async with agents_of(place, Echo(Review=lambda _: Reply(error="out of order"))) as agents:
+        assert "no file is new or changed" in (await agents.workflow("review", "main")).error
+        commit(place, {"mine.py": "2"})
+        result = await agents.workflow("review", "main")
+        assert result.status == "failed"
+        assert "Nothing was reviewed: mine.py (out of order)" in result.error
+        assert len(team_of(agents.session).roster.children) == 1
 
 
 async def test_best_of_merges_the_judges_choice_among_those_that_pass(place):

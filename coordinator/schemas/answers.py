@@ -1,10 +1,11 @@
-"""Reports that are JSON and match a schema."""
+"""Reads a schema, asks a model for an answer that matches it, and checks that answer."""
 
 import math
 import re
 import sys
 from collections.abc import AsyncIterator, Iterator
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
@@ -16,22 +17,40 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
-from coordinator import Host, Json, UsageError
 from coordinator.aio import read_lines
+from coordinator.errors import UsageError
+from coordinator.files import read_text
+from coordinator.host import Host
+from coordinator.schemas import validator
 from coordinator.text import one_line
 from coordinator.transcript.codec import dumps, loads
-from subagents.reports import validator
+from coordinator.transcript.messages import Json
 
 RETRIES = 2
 MAX_SECONDS = 2.0
-"""Of CPU time, to check one report."""
+"""Of CPU time, to check one answer."""
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL)
 _MAY_BE_SLOW = re.compile(rb'"(pattern|uniqueItems|unevaluated|\$\w*[rR]ef)')
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
+def read_schema(given: str) -> Json:
+    """The value of `--schema`, which is a file's name or the JSON itself."""
+    inline = given.lstrip().startswith("{")
+    where, text = ("--schema", given) if inline else (given, read_text(Path(given)))
+    if text is None:
+        raise UsageError(f"No such file: {given}")
+    try:
+        schema = loads(text)
+    except ValueError as error:
+        raise UsageError(f"{where} is not JSON: {error}") from error
+    if not isinstance(schema, dict) or not schema:
+        raise UsageError(f"{where} must hold a JSON Schema: an object with at least one keyword")
+    return schema
+
+
 def check_schema(schema: Json) -> Json:
-    """Refuse one that no report could be checked against."""
+    """Refuse one that no answer could be checked against."""
     if not isinstance(schema.get("$schema", ""), str):
         raise UsageError("schema is not a valid JSON Schema: $schema must be a URL")
     try:
@@ -88,8 +107,8 @@ def request_for(schema: Json) -> str:
     )
 
 
-class ReportParser:
-    """One process checks all reports whose schema may be slow, so that none holds up the loop."""
+class AnswerParser:
+    """One process checks all answers whose schema may be slow, so that none holds up the loop."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -104,14 +123,14 @@ class ReportParser:
         else:
             problems = validator.problems_in(value, schema)
         if isinstance(problems, str):
-            raise UsageError(f"Its report could not be checked against the schema: {problems}")
+            raise UsageError(f"The answer could not be checked against the schema: {problems}")
         if problems:
             raise ValueError("; ".join(f"{one_line(at)}: {one_line(why)}" for at, why in problems))
         return value
 
     async def _ask_worker(self, question: bytes) -> Any:
         async with self._turn:
-            with anyio.CancelScope(shield=True):  # or the next report would get this one's answer
+            with anyio.CancelScope(shield=True):  # or the next caller would get this one's result
                 if not self._worker or self._worker[0].returncode is not None:
                     self._worker = await self._start_worker()
                 process, answers = self._worker
