@@ -171,4 +171,5 @@ def _is_due(member: Child, batch: Batch, findings: list[Finding]) -> bool:
     rounds = sum(run.has_item and run.batch_run is batch.run for run in member.runs)
     if rounds >= MOST_ROUNDS or member.status == "stopped" or member.holds:
         return False
-    return fingerprint(findings) != last_fingerprint(member)
+    # Each file gets one more try when the user continues a job that has ended.
+    return rounds == 0 or fingerprint(findings) != last_fingerprint(member)
