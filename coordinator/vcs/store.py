@@ -87,6 +87,8 @@ class Store:
         self._trees: dict[bytes, str] = {}
         self._changes: dict[tuple[str, str], list[Change]] = {}
         self._remembered = 0
+        self._marked_files: dict[str, list[str]] = {}
+        """For each tree that was searched, its files that have conflict markers."""
         self.history: list[Path] = []
         """Other folders of objects, with the commits that ours build on."""
 
@@ -216,9 +218,11 @@ class Store:
         """Those of `paths` that still hold the conflict markers of `merge`."""
         if not paths:
             return []
-        pattern = "^(<<<<<<<+ subagent|>>>>>>>+ parent)"
-        _, output = await self._git.attempt("grep", "-lzE", pattern, tree)
-        return [path for name in split(output) if (path := name.partition(":")[2]) in paths]
+        if tree not in self._marked_files:  # a merge queue asks for each combination that it tries
+            pattern = "^(<<<<<<<+ subagent|>>>>>>>+ parent)"
+            _, output = await self._git.attempt("grep", "-lzE", pattern, tree)
+            self._marked_files[tree] = [name.partition(":")[2] for name in split(output)]
+        return [path for path in self._marked_files[tree] if path in paths]
 
     async def write_out(self, versions: Iterable[Version], folder: Path) -> None:
         """Write each version into `folder`, named by its position."""

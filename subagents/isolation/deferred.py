@@ -20,9 +20,10 @@ class DeferredWorkspace:
         nowhere: str,
         reader: Workspace | None = None,
     ) -> None:
-        """Until then, a `reader` of the user's folder serves the tools that only look.
+        """`open` makes the copy. Until then, `reader` serves the tools that only read.
 
-        With no reader its root is `nowhere`, which must not be the user's folder.
+        `reader` is a read-only workspace in the user's folder. Without one, `root` is `nowhere`
+        until the copy is made. That must not be the user's folder.
         """
         self._open = open
         self._nowhere = nowhere
@@ -55,7 +56,10 @@ class DeferredWorkspace:
         return differing
 
     def _inside_copy(self, arguments: Json) -> Json:
-        """A child that has read a file by its whole path gives that path to `edit` too."""
+        """Make a path in the user's folder relative, so that it names the file in the copy.
+
+        A child that has read a file by its absolute path gives the same path to `edit`.
+        """
         path, folder = arguments.get("path"), self._reader and f"{self._reader.root}/"
         if folder and isinstance(path, str) and path.startswith(folder):
             return arguments | {"path": path.removeprefix(folder) or "."}

@@ -74,7 +74,11 @@ class _Trial(NamedTuple):
 
 
 class _GrowingTree:
-    """Most work changes files that nobody else has. For all such work, one tree is written."""
+    """A tree to which work is added piece by piece.
+
+    Most work changes only files that no other work has changed, and needs no three-way merge.
+    Such changes are collected in memory, and git writes one tree for all of them.
+    """
 
     def __init__(self, storage: CopyStorage, start: str) -> None:
         self._store = storage.store

@@ -1,6 +1,6 @@
 """Lands one group of children's work on a target: it combines, tests, and writes what passes."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
 from coordinator import CoordinatorError
@@ -71,11 +71,16 @@ class Lander:
         return {works[-1].id: works for works in pieces}
 
     async def land(
-        self, children: Sequence[Child], approved: Approved, earlier_checks: Collection[str] = ()
+        self,
+        children: Sequence[Child],
+        approved: Approved,
+        earlier_checks: Collection[str] = (),
+        why_to_wait: Callable[[], str] = lambda: "",
     ) -> MergeOutcome:
         """Land what can land, and note in the ledger why the rest cannot.
 
         It starts over if the work, or a file that it writes, changes while a check runs.
+        `why_to_wait` is called after the checks. If it gives a reason, nothing lands or is refused.
         """
         culprits: dict[tuple[str, str], MergeRefusal] = {}
         """The work that failed a check in an earlier attempt. Finding it again would be slow."""
@@ -90,6 +95,9 @@ class Lander:
             refused |= combination.refused
             culprits |= {versions[key]: why for key, why in refused.items() if why.cause == "check"}
 
+            reason = why_to_wait()
+            if reason:
+                return MergeOutcome([], Applied(), {}, [child.id for child in children], reason)
             if runs != [child.run for child in children]:
                 moved = "the work of a subagent"
                 continue
@@ -108,7 +116,7 @@ class Lander:
             return MergeOutcome(combination.works, applied, by_child)
         raise CoordinatorError(
             f"Nothing was merged: {moved} changed during the merge {_ATTEMPTS} times in a row, "
-            "or cannot be read. Merge again once it rests"
+            "or cannot be read. Merge again once nothing is changing it"
         )
 
     async def _screened(
@@ -120,7 +128,7 @@ class Lander:
 
         async def failure_of(others: Candidates) -> str | None:
             group = Group(others, start, combine)
-            selection = Selection(group, self._trials, checks, self._folder, on_tip=False)
+            selection = Selection(group, self._trials, checks, self._folder)
             return await selection.failure_of(await group.combined(group.keys))
 
         refused = await self._screening.refusals(candidates, checks.templates)
@@ -137,7 +145,10 @@ class Lander:
     async def select(
         self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str] = ()
     ) -> tuple[Combination, str]:
-        """What passes on the tree `start`. If no check can tell: all that fits there, and why."""
+        """Return the work that passes on the tree `start`, and an empty text.
+
+        If the checks give no verdict, return all the work that has no conflict, and the reason.
+        """
         group = Group(
             candidates, start, partial(self.target.combine, approved=approved, start=start)
         )
@@ -162,10 +173,7 @@ class Lander:
 
     async def _pass_merge_checks(self, group: Group) -> Combination:
         assert self._checks
-        on_tip = self.target.is_tip
-        return await Selection(
-            group, self._trials, self._checks, self._folder, on_tip=on_tip
-        ).choose()
+        return await Selection(group, self._trials, self._checks, self._folder).choose()
 
     def _must_make_progress(self, candidates: Candidates) -> bool:
         """A tip is not judged again at delivery: each of its steps was progress in its turn."""

@@ -8,7 +8,7 @@ from coordinator.vcs.store import Change, Store, Version
 
 
 class FileListing:
-    """It moves from tree to tree by their differences, so a long job reads the project only once.
+    """Lists one tree at a time. It moves to the next by a diff, so only the first is read whole.
 
     Whoever uses it holds the storage's lock.
     """

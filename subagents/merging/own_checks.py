@@ -10,9 +10,9 @@ from subagents.merging.trials import NoVerdict, Trials, Verdict
 
 
 class OwnChecks:
-    """A tree must pass the check of each child whose work it has. `own` has those, by child.
+    """A tree must pass the check of each child whose work is in it.
 
-    `earlier` are the checks of work that is merged already, which these children have not seen.
+    `own` has each child's check, by its ID. `earlier` has the checks of work that is merged.
     All of the checks run once, and a search runs only the one that failed.
     """
 
@@ -32,7 +32,7 @@ class OwnChecks:
         self._start_may_be_broken = start_may_be_broken
 
     async def choose(self) -> Combination:
-        """A combination that has passed. The work at fault is among what it has refused."""
+        """Return a combination that passes. Its `refused` has the work that was at fault."""
         keys, culprits = self._group.keys, dict[str, Verdict]()
         while True:
             combination = await self._group.combined(keys)

@@ -83,7 +83,7 @@ class MergeQueue:
         await self._changed.wait_for(lambda: not self._members or self._has_ended)
 
     async def run(self) -> None:
-        """Until it is closed and empty, or meets a `problem`."""
+        """Land work until the queue is closed and empty, or meets a `problem`."""
         try:
             await self._run()
         finally:
@@ -96,7 +96,7 @@ class MergeQueue:
                 if self._error:
                     raise self._error
                 self._take_arrivals(tasks)
-                # Once only conflicts are left, a test of each resolution would gain nothing.
+                # Once no new work can come, wait for all resolutions and test them in one run.
                 if self._waiting and not (self._closed and self._resolving):
                     await self._land_waiting(tasks)
                 elif self._closed and not self._members:
@@ -105,7 +105,11 @@ class MergeQueue:
                     await self._changed.wait()
 
     def _take_arrivals(self, tasks: TaskGroup) -> None:
-        """Work on a contested file gets in line, or it could make a resolution useless."""
+        """Move newly finished work to the waiting work.
+
+        Work on a file in which others are resolving conflicts gets in line behind them instead.
+        If it landed first, they would have to resolve the same file again.
+        """
         arrived, self._arrived = self._arrived, []
         for child in arrived:
             work = self._ledger.unmerged_work(child.id)
@@ -204,7 +208,10 @@ class MergeQueue:
                 self._leave(child, refused=True)
 
     async def _conflict_with_waiting_work(self, child: Child) -> tuple[str, MergeRefusal | None]:
-        """The target with all the work that is ahead of a child's, and its conflict with that."""
+        """Combine the target with all the work that is being tested or waits.
+
+        Returns that tree, and the conflict that the child's work has with it, if any.
+        """
         lander, target = self._lander, self._lander.target
         ahead = await lander.candidates([*self._testing, *self._waiting])
         onto = await target.combine(ahead, Approved(), await target.present_tree())

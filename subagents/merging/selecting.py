@@ -29,33 +29,30 @@ class _Failure(NamedTuple):
     template: str
     outcome: CheckOutcome
     findings: list[Finding]
-    """Those that the target does not have without the work."""
+    """The findings that the work has added."""
 
 
 class _Suspect(NamedTuple):
     failure: _Failure
     findings: list[Finding]
-    """Those that name its files."""
+    """The findings that name a file which the suspected work changed."""
 
 
 class Selection:
     """For one group. `folder` is where the checks run, from the top of the repository."""
 
-    def __init__(
-        self, group: Group, trials: Trials, checks: MergeChecks, folder: str, *, on_tip: bool
-    ) -> None:
+    def __init__(self, group: Group, trials: Trials, checks: MergeChecks, folder: str) -> None:
         self._group = group
         self._trials = trials
         self._checks = checks
         self._folder = folder
-        self._on_tip = on_tip
         self._before: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._cleared: set[str] = set()
         """Former suspects, whose findings were still there without them."""
 
     async def choose(self) -> Combination:
-        """A combination that has passed. The work at fault is among what it has refused."""
+        """Return a combination that passes. Its `refused` has the work that was at fault."""
         culprits: dict[str, _Failure] = {}
         while True:
             left_out = culprits.keys() | self._suspects.keys()
@@ -64,9 +61,9 @@ class Selection:
             failure = await self._full_failure(combination)
             if not failure:
                 break
-            if not self._clear_suspects(failure) and not await self._set_aside(
-                combination, failure
-            ):
+            if self._clear_suspects(failure):
+                continue
+            if not await self._set_aside(combination, failure):
                 culprits |= await self._search(keys, failure)
 
         for key, failure in culprits.items():
@@ -93,9 +90,13 @@ class Selection:
     async def _failure(
         self, template: str, command: str, tree: str, runs: int = 1
     ) -> _Failure | None:
-        verdict = await self._trials.verdict(tree, command, runs=runs)
+        verdict = await self._trials.last_run(tree, command, runs=runs)
         if verdict.passed:
             return None
+        if not verdict.could_run:
+            # This raises if the check cannot run without the work either. Otherwise some work is
+            # at fault: it may have deleted the script, or made the check rewrite a lock file.
+            await self._verdict_before(template)
         if not self._checks.no_new_failures:
             return _Failure(template, verdict.outcome, verdict.findings.items)
         before = await self._verdict_before(template)
@@ -111,7 +112,10 @@ class Selection:
         return self._before[template]
 
     async def _require_sound_start(self, failure: _Failure) -> None:
-        """Raise `NoVerdict` if the check fails without the work too, in a way that hides others."""
+        """Raise `NoVerdict` if the check also fails without the work.
+
+        With `--no-new-failures` it may fail there, as long as its findings can be compared.
+        """
         before = await self._verdict_before(failure.template)
         if not (before.comparable if self._checks.no_new_failures else before.passed):
             raise _fails_anyway(failure)
@@ -149,22 +153,29 @@ class Selection:
         return bool(innocent)
 
     async def _search(self, keys: Sequence[str], failure: _Failure) -> dict[str, _Failure]:
-        """The culprits of a failure that names none. There are none if it was a flaky one."""
-        template, start = failure.template, self._group.start
+        """Find the work behind a failure that names no changed file. Empty if it was flaky."""
+        template = failure.template
         tree, full = (await self._group.combined(keys)).after, full_command(template)
         narrow = narrow_command(template, (finding.path for finding in failure.findings))
         # A test that fails only among the others, or also on the target, cannot guide a search.
         fails_alone = narrow and await self._failure(template, narrow, tree)
-        if narrow and fails_alone and not await self._failure(template, narrow, start):
+        if narrow and fails_alone and not await self._start_fails_now(template, narrow, tree):
             return await self._bisect(keys, template, narrow)
 
         if not await self._failure(template, full, tree, runs=2):
             return {}
         await self._require_sound_start(failure)
-        # The tip has passed before, but something outside it may have broken since.
-        if self._on_tip and await self._failure(template, full, start, runs=2):
+        if await self._start_fails_now(template, full, tree):
             raise _fails_anyway(failure)
         return await self._bisect(keys, template, full)
+
+    async def _start_fails_now(self, template: str, command: str, failed_tree: str) -> bool:
+        """Whether a command that has just failed on `failed_tree` also fails without the work.
+
+        An older pass proves nothing: a service that the tests need may have gone down since.
+        """
+        await self._trials.run_after(self._group.start, command, failed_tree)
+        return await self._failure(template, command, self._group.start) is not None
 
     async def _bisect(
         self, keys: Sequence[str], template: str, command: str
@@ -187,7 +198,10 @@ def _fails_anyway(failure: _Failure) -> NoVerdict:
 
 
 def _refusal(failure: _Failure, findings: Collection[Finding]) -> MergeRefusal:
-    """Its own findings come last, since the end of a group's output may be about other work."""
+    """What a child is told: the check's output, and then the findings that its work caused.
+
+    Those findings come last, since the end of the output may be about another child's work.
+    """
     lines = [describe_failure(failure.outcome)]
     if findings:
         lines.append("These come with this change:")

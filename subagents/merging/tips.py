@@ -58,7 +58,8 @@ async def new_base(
 ) -> Based | None:
     """The base on which a job goes on, or None if it keeps the tip that it has.
 
-    It keeps a tip with undelivered work. It also keeps one whose branch the user has left.
+    A job keeps its tip if that has undelivered work. It also keeps it if the user has switched
+    branch or is in a rebase, since their files are then not the ones that the job is for.
     """
     tip, now = ledger.tip_of(batch), checked_out(repository.top)
     if tip and tip.is_open:

@@ -32,8 +32,12 @@ class Verdict(NamedTuple):
         return self.outcome["status"] == "passed"
 
     @property
+    def could_run(self) -> bool:
+        return self.outcome["status"] != "unrunnable"
+
+    @property
     def comparable(self) -> bool:
-        """Whether its findings are all that is wrong, so that another run's can be compared."""
+        """Whether the findings list everything that is wrong. Only then can runs be compared."""
         findings = self.findings
         return self.passed or (bool(findings.items) and findings.complete and not findings.capped)
 
@@ -43,17 +47,26 @@ class Trials:
         self._ledger = ledger
         self._run_checks = run_checks
 
-    async def verdict(self, tree: str, command: str, *, runs: int = 1) -> Verdict:
-        """The last verdict of a command on a tree, once it has run there `runs` times.
+    async def verdict(self, tree: str, command: str) -> Verdict:
+        """How a command does on a tree. It raises `NoVerdict` if the command cannot run."""
+        verdict = await self.last_run(tree, command)
+        if not verdict.could_run:
+            raise NoVerdict(describe_failure(verdict.outcome))
+        return verdict
 
-        It raises `NoVerdict` if the command cannot run.
-        """
+    async def last_run(self, tree: str, command: str, *, runs: int = 1) -> Verdict:
+        """The newest result of a command on a tree, once it has run there `runs` times."""
         while len(self._ledger.tests_of(tree, command)) < runs:
             await self._run(tree, [command])
         tested = self._ledger.tests_of(tree, command)[-1]
-        if tested.outcome["status"] == "unrunnable":
-            raise NoVerdict(describe_failure(tested.outcome))
         return Verdict(tested.outcome, from_json(tested.findings))
+
+    async def run_after(self, tree: str, command: str, other_tree: str) -> None:
+        """Run a command on `tree`, unless it has run there since its last run on `other_tree`."""
+        runs = self._ledger.tests_of(tree, command)
+        other_runs = self._ledger.tests_of(other_tree, command)
+        if not runs or not other_runs or runs[-1].time < other_runs[-1].time:
+            await self._run(tree, [command])
 
     async def failures(self, tree: str, commands: Iterable[str]) -> list[Verdict]:
         """Run many small commands, several in each copy. Returns those that did not pass."""

@@ -94,14 +94,15 @@ def badges(team: Team | None, child: Subagent) -> Text:
         parts.append(_CHECKS[run.check["status"]])
     elif run.left_failing:
         parts.append(("left failing", "yellow"))
-    if team and is_merging(team, child):
+    merging = team is not None and is_merging(team, child)
+    if child.testing and isinstance(child, Batch):
+        parts.append((testing_line(child.testing), "blue"))
+    elif merging:
         parts.append(("merging", "blue"))
-        if child.testing and isinstance(child, Batch):
-            parts.append((testing_line(child.testing), "blue"))
-    elif isinstance(child, Batch):
+    if isinstance(child, Batch):
         counts = Counter[str](m.merge for m in child.members if not m.run.unfinished)
         parts += [(f"{counts[s]:,} {word}", c) for s, (word, c) in _MERGES.items() if counts[s]]
-    elif child.merge != "none" and not run.unfinished:
+    elif child.merge != "none" and not run.unfinished and not merging:
         parts.append(_MERGES[child.merge])
     return Text(" · ", "dim").join(Text(word, f"not dim {style}") for word, style in parts)
 

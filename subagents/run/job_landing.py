@@ -14,11 +14,12 @@ from subagents.merging.approvals import Approved
 from subagents.merging.baseline import BaselineFailed, run_baseline
 from subagents.merging.branch_target import require_signing
 from subagents.merging.entries import Based, Work
+from subagents.merging.landing import Lander
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.queue import MergeQueue, QueueHooks
 from subagents.merging.results import MergeResult
 from subagents.merging.targets import Applied
-from subagents.merging.tips import TipTarget, new_base, same_base
+from subagents.merging.tips import TipTarget, new_base, same_base, take_off_tip
 from subagents.run.fix_rounds import FixRounds
 from subagents.run.item_order import ItemOrder
 from subagents.run.merge_command import MergeCommand
@@ -40,7 +41,7 @@ class JobLanding:
         self._checks = command.checks_for(spec)
         self._base: Based | None = None
         self._provisional: set[str] = set()
-        """The checks that fail on the base with nothing to compare. Only the end is tested."""
+        """The checks that fail on the base and cannot judge a group. They run only at delivery."""
         self._delivered: list[Work] = []
         self._moves_branch = bool(spec.branch)
         self.fix = FixRounds(team, command, spec) if spec.fix else None
@@ -72,24 +73,36 @@ class JobLanding:
         if tell:
             tell("Running the merge check before any work.")
         trials = command.trials_for(self._spec, batch_id)
+        # With no item left to pay for, a failing baseline refuses nothing: the work may cure it.
+        may_fail = self._checks.no_new_failures or self._is_all_done(batch_id)
         try:
-            verdicts = await run_baseline(trials, self._checks, base.tree)
+            checks = self._checks._replace(no_new_failures=may_fail)
+            verdicts = await run_baseline(trials, checks, base.tree)
         except BaselineFailed as refusal:
             command.say(refusal.failure)
             await self._ledger.forget_verdicts()
             raise
         for template, verdict in verdicts.items():
             self.baseline.append(f"`{template}` {'passes' if verdict.passed else 'fails'}.")
-            if not verdict.comparable:
-                self._provisional.add(template)
-                self._moves_branch = False
-                command.say(
-                    f"`{template}` fails with no findings to compare, so it runs again only at the "
-                    "end, and nothing is delivered unless it passes then."
-                )
-            elif not verdict.passed:
+            if verdict.passed:
+                continue
+            if verdict.comparable and self._checks.no_new_failures:
                 count = counted(len(verdict.findings.items), "finding")
                 command.say(f"`{template}` starts with {count}; work lands if it adds none.")
+                continue
+            self._provisional.add(template)
+            self._moves_branch = False
+            how = "without the work" if verdict.comparable else "with no findings to compare"
+            command.say(
+                f"`{template}` fails {how}, so it runs again only at the end, and nothing is "
+                "delivered unless it passes then."
+            )
+
+    def _is_all_done(self, batch_id: str) -> bool:
+        batch = self._team.roster.by_id.get(batch_id)
+        if not isinstance(batch, Batch) or self.fix:  # a fix may begin another round
+            return False
+        return all(member.status == "done" for member in batch.members)
 
     @asynccontextmanager
     async def landing(self, batch: Batch) -> AsyncIterator[None]:
@@ -153,9 +166,10 @@ class JobLanding:
         return await self.fix.begin_round(self._batch, await self._tip.present_tree())
 
     async def _revert_what_broke_a_check(self) -> None:
-        """Each group has passed only its own checks, and the finished branch must pass them all.
+        """Run every item's own check on the finished branch, and revert the work that broke one.
 
-        The work that is reverted here goes through the queue again, and so back to its child.
+        Until now each group has passed only its own items' checks. The work that is reverted here
+        goes through the queue again, and so back to its child.
         """
         members = {member.id: member for member in self._batch.members}
         landings = self._ledger.landings_of(members)[::-1]
@@ -188,6 +202,10 @@ class JobLanding:
         is_tested = bool(templates or self.fix) if self._checks.templates else batch.checked
         self._on_tip = command.lander(tip, trials, checks if is_tested else None)
         self._on_branch = command.lander(self._destination, trials, checks if is_tested else None)
+        if templates:
+            await self._take_failing_work_off_tip(
+                command.lander(tip, trials, checks._replace(fix=""))
+            )
         hooks = QueueHooks(self._land, self._report, command.send_back, self._order.finished)
         self._queue = MergeQueue(self._ledger, self._on_tip, hooks, command.retries)
         # A guard that refuses the merge at the end must also keep the branch from moving before.
@@ -196,8 +214,27 @@ class JobLanding:
         if self._moves_branch and await self._team.host.extensions.veto(call):
             self._moves_branch = False
 
+    async def _take_failing_work_off_tip(self, lander: Lander) -> None:
+        """Test the tip that an earlier command left, so that a failing one cannot stop the job.
+
+        It can fail after an undo or a discard of work that others need, or with a new merge check.
+        The work that leaves the tip here goes through the queue again, and so back to its child.
+        """
+        batch, repository = self._batch, self.command.copies.repository
+        tip = self._ledger.tip_of(batch.id)
+        if not tip or not tip.works:
+            return
+        candidates = {work.id: [work] for work in tip.works.values()}
+        async with self._team.merger.turn(batch, len(candidates)):
+            passing, _ = await lander.select(candidates, tip.base.tree, Approved())
+            culprits = {candidates[key][0].child for key in passing.refused}
+            await take_off_tip(repository, self._ledger, batch.id, culprits)
+
     def _take(self, child: Child) -> None:
-        """A run has ended. The queue itself waits for the runs that it has asked for."""
+        """Queue the work of a child whose run has ended, or let those that wait for it start.
+
+        A child that the queue has sent back is left to the queue, which waits for that run itself.
+        """
         if child in self._queue or child.run in self._queue.given_up:
             return
         if child.status == "done" and self._ledger.off_tip(self._ledger.pending(child.id)):
@@ -234,7 +271,7 @@ class JobLanding:
     def _report(
         self, group: Sequence[Child], outcome: MergeOutcome, going_back: Collection[str]
     ) -> None:
-        """What has landed is told once it is delivered."""
+        """Tell what was refused. The work that has landed is told later, when it is delivered."""
         self.command.report(self._batch, group, outcome._replace(works=[]), going_back)
 
     def _report_deliveries(self, batch: Batch) -> None:

@@ -103,11 +103,8 @@ class MergeCommand:
             return False
         has_news = self._roster.asking or self._session.queues.steering
         is_needed_elsewhere = has_news and not self.request.in_background
-        if (
-            not child.run.settled
-            or is_needed_elsewhere
-            or self._service.host.providers.drain.reason
-        ):
+        is_stopping = self._service.host.providers.drain.reason
+        if not child.run.settled or is_needed_elsewhere or is_stopping:
             self.say(f"Resume {child.short_id} to have it mended, then merge it again.")
             return False
         self.say(f"Sent {child.label} back, on the new files.")

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -174,11 +174,12 @@ class Merger:
         left = [*skipped.get("not_done", ()), *(leave_out if ends_job else ())]
         partly_landed = [child for child in left if self._ledger.on_tip(child.id)]
         children += partly_landed
-        waits = self._why_it_waits(subagent, command, any_branch=not ends_job) if children else ""
+        why_to_wait = partial(self._why_it_waits, subagent, command, any_branch=not ends_job)
+        waits = why_to_wait() if children else ""
         if waits:
-            command.refuse(children, waits)
+            command.refuse(children, f"Nothing was merged. {waits}")
         elif children:
-            await self._run_queue(subagent, command, children, partly_landed)
+            await self._run_queue(subagent, command, children, partly_landed, why_to_wait)
         shell = bool(command.request.tell)
         for reason, which in skipped.items():
             if not (ends_job and reason == "merged" and command.landed):
@@ -216,7 +217,7 @@ class Merger:
             return ""
         why = why_delivery_waits(command.copies.repository, tip.base, any_branch=any_branch)
         finish = shlex.join(["subagents", "merge", subagent.short_id, "--session", self._reference])
-        return why and f"Nothing was merged yet: {why}, then run: {finish}"
+        return f"The work waits, since {why}, then run: {finish}" if why else ""
 
     async def _run_queue(
         self,
@@ -224,6 +225,7 @@ class Merger:
         command: MergeCommand,
         children: list[Child],
         partly_landed: list[Child],
+        why_to_wait: Callable[[], str],
     ) -> None:
         spec, batch, tell = subagent.spec, batch_of(subagent) or subagent, command.request.tell
         checks = command.checks_for(spec)
@@ -245,7 +247,8 @@ class Merger:
                     subagent.label, candidates, into_files=not spec.branch
                 )
             async with self.turn(subagent, len(group)):
-                outcome = await lander.land(group, approved, self._earlier_checks(subagent))
+                earlier_checks = self._earlier_checks(subagent)
+                outcome = await lander.land(group, approved, earlier_checks, why_to_wait)
             if not outcome.works and isinstance(subagent, Child):
                 require_settled(subagent)  # a call beside this one may have resumed it
             return outcome

@@ -1,16 +1,20 @@
 """A job's items land on its tip as they finish, and the tip is delivered to the user."""
 
 import json
+import os
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 from graphlib import TopologicalSorter
 
 import pytest
 
+from coordinator.vcs.git import Git
 from subagents.items.dependencies import read_dependencies
 from subagents.run import merge_checks
 from tests.support.default_model import make_default
+from tests.support.detached import until
 from tests.support.model_server import ModelServer
 from tests.support.repositories import commit, git
 from tests.support.scripted_job import (
@@ -216,6 +220,83 @@ def test_a_tip_that_fails_by_itself_stops_the_job_and_blames_nobody(job, place):
     assert len(checks_run(place)) == 4
     job.command("run", "-c")
     assert job.merged() == "ab" and job.runs == {"a": 1, "b": 1}
+
+
+def test_a_tip_that_passed_in_an_earlier_search_is_tested_again_before_any_blame(job, place):
+    service_is_up = failing_while(job, place.root / "down", False, False, False, False, True)
+    flags = ("--merge", "--merge-check", f"{service_is_up} -a ! -e a.py")
+    said = job.run([item("a", "touch a.py", "mv a.py b.py")], *flags, code=1)
+    assert "no child is blamed" in said and job.runs == {"a": 2}
+
+
+def test_an_item_that_keeps_the_merge_check_from_running_blocks_no_other(job):
+    rewrites_a_lock_file = "test ! -e b.py || echo b >> notes"
+    items = [*touching("ab"), item("c", "touch c.py", needs=["b"])]
+    job.run(items, "--merge", "--merge-check", rewrites_a_lock_file, "--after", "needs", code=1)
+    assert job.merged() == "ac"
+
+
+def test_work_that_needed_a_discarded_item_leaves_the_tip_and_goes_back(job):
+    items = [*touching("a"), item("b", "touch b.py", "mv b.py d.py", needs="a"), *touching("c")]
+    b_needs_a = "test ! -e b.py -o -e a.py"
+    job.run(items, "--merge", "--merge-check", b_needs_a, "--after", "needs", "--limit", 2)
+    job.command("discard", job.lines()["a"]["id"])
+    job.command("run", "-c")
+    assert job.merged() == "bc" and job.runs == {"a": 1, "b": 2, "c": 1}
+
+
+def test_finished_work_that_makes_a_failing_check_pass_is_merged_later(job):
+    job.run(touching("ab"), "--isolation", "worktree")
+    job.command("run", "-c", "--merge", "--merge-check", "test -e a.py -a -e c.py", code=1)
+    assert not job.merged()
+    job.command("run", "-c", "--merge-check", "test -e a.py -a -e b.py")
+    assert job.merged() == "ab" and job.runs == {"a": 1, "b": 1}
+
+
+def test_delivery_waits_for_a_switch_of_branch_during_its_own_test(job, place):
+    job.on_start["a"] = lambda: place.write("notes", "mine\n")
+    job.during_checks += [lambda: None, lambda: None, lambda: git(place, "switch", "-qc", "wip")]
+    said = job.run(touching("a"), "--merge", "--merge-check", "true", code=1)
+    assert "no longer checked out" in said and not (place.cwd / "a.py").exists()
+    git(place, "switch", "-q", "main")
+    job.command("run", "-c")
+    assert job.merged() == "a"
+
+
+def test_each_resolved_conflict_is_searched_for_markers_once(job, monkeypatch):
+    searched, attempt = [], Git.attempt
+
+    def counting(self, *arguments, **options):
+        if arguments[0] == "grep":
+            searched.append(arguments)
+        return attempt(self, *arguments, **options)
+
+    job.run([item(n, f"echo {n} > shared", RESOLVE) for n in "abcd"], "--isolation", "worktree")
+    monkeypatch.setattr(Git, "attempt", counting)
+    job.command("run", "-c", "--merge")
+    assert job.merged() == "abcd" and len(searched) == 3
+
+
+def test_the_bar_and_the_list_of_jobs_show_what_has_landed_and_what_is_tested(job, place):
+    items = [*touching("a"), item("b", "touch b.py", needs="a")]
+    check = f"while [ -e b.py -a ! -e {place.root}/go ]; do sleep 0.05; done"
+    arguments = [*job_arguments(place, items), "--merge", "--after=needs", "--merge-check", check]
+    screen, terminal = os.openpty()
+    env = place.env | {"TERM": "xterm", "COLUMNS": "120"}
+    with place.start("subagents", *arguments, env=env, stderr=terminal) as process:
+        os.close(terminal)
+        try:
+            shown = b""
+            while "1 landed · testing 1 item for ".encode() not in shown:
+                shown += os.read(screen, 4096)
+            until(lambda: "1 landed, testing 1 item for " in job.command("jobs"))
+        finally:
+            (place.root / "go").touch()
+            with suppress(OSError):  # Linux raises it at a terminal's end
+                while os.read(screen, 4096):
+                    pass
+            os.close(screen)
+    assert process.returncode == 0
 
 
 def test_the_users_edits_restart_nothing_and_are_tested_once_at_delivery(job, place):
