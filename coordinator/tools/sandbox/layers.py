@@ -26,8 +26,11 @@ def nearest(path: str, folders: Iterable[str]) -> str | None:
 
 
 def access_to(path: str, layers: Layers) -> Access:
-    layer = nearest(path, layers)
-    return layers[layer] if layer else "read"
+    while path not in layers:
+        if path in ("/", ""):
+            return "read"
+        path = path.rpartition("/")[0] or "/"
+    return layers[path]
 
 
 def can_write(path: str, layers: Layers) -> bool:
