@@ -14,7 +14,7 @@ import anyio
 
 from coordinator.text import one_line
 from coordinator.undo.git_history import GitDamage, GitHistory
-from coordinator.undo.ignored_data import IgnoredData, is_data
+from coordinator.undo.ignored_data import IgnoredData, is_data, is_write_to_log
 from coordinator.undo.listing import Listing, listing_from
 from coordinator.undo.own_files import OwnFiles
 from coordinator.undo.scanner import LEFT_OUT, Scanner
@@ -98,7 +98,7 @@ class Guard:
                     joined[change.path] = change
             elif change.path not in scanner.known:
                 joined[change.path] = change
-        return list(joined.values())
+        return [change for change in joined.values() if not is_write_to_log(change)]
 
     def _tell_of_lost_data(self, scanner: Scanner, changes: list[Change]) -> None:
         lost = [

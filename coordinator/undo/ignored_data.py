@@ -31,6 +31,17 @@ def is_data(path: str, *, is_folder: bool) -> bool:
     return not (is_folder and (name in LIKELY_GENERATED_NAMES or is_generated(Path(path))))
 
 
+def is_write_to_log(change: Change) -> bool:
+    """Whether a log was written in place. A server does that all the time, and it has no undo."""
+    folders = change.path.split("/")[:-1]
+    if not (change.path.endswith(".log") or "log" in folders or "logs" in folders):
+        return False
+    old, new = change.old.blob, change.new.blob
+    if not (old.startswith(UNSAVED) and new.startswith(UNSAVED)):
+        return False
+    return old.split("_")[1:2] == new.split("_")[1:2]  # the inodes; see `FileState.name`
+
+
 def version_of(state: FileState | None) -> Version:
     if state is None:
         return NOTHING

@@ -172,6 +172,19 @@ async def test_a_write_in_place_is_named_and_the_users_own_is_kept(place, monkey
     assert texts["then-deleted"] == "old\nmore\n"
 
 
+async def test_a_log_that_grows_is_no_step_of_undo_but_a_deleted_one_is(place):
+    commit(place, {".gitignore": "log/\ntmp/\n*.log\n"})
+    for name in ("log/development", "tmp/server.log", "large.log"):
+        place.write(name, bytes(2 << 20))
+    async with user_of(place) as user:
+        await user.ask(write("work", "x"))
+        await user.ask("echo more | tee -a log/development tmp/server.log large.log")
+        assert "Removed: work" in await user.type("/undo")
+        await user.ask("rm -r log")
+        assert "log/development" in await user.type("/undo")
+    assert (place.cwd / "log/development").read_bytes().endswith(b"more\n")
+
+
 async def test_what_the_user_saves_during_a_command_is_kept_as_a_plain_copy(place):
     place.write("notes/draft", "first")
     async with user_of(place) as user:
