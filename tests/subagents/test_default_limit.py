@@ -72,6 +72,14 @@ async def test_the_app_asks(place):
         await user.see("defaultMaxCost limit")
 
 
+def test_json_mode_stops_at_the_limit(place):
+    with ModelServer(lambda request: Served(calls=[("ls", {})], usage={"output": 4000})) as server:
+        make_default(server, place.home, settings=LIMIT)
+        stopped = place.run("coordinator", "--mode", "json", "go")
+        assert stopped.returncode == 1 and len(server.requests) == 2
+        assert "defaultMaxCost limit" in stopped.stderr
+
+
 def test_a_workflow_that_never_ends_is_stopped(place):
     place.write("forever.py", "while True:\n    await run('Look', readonly=True)\n")
     with ModelServer(lambda request: Served("Seen.", usage={"output": 4000})) as server:

@@ -106,6 +106,21 @@ def test_the_terminal_may_close_during_the_hand_over_and_the_parent_finishes(pla
     assert attached.returncode == 0 and "Parent has 1 reports" in attached.stderr
 
 
+def test_a_detached_session_stops_at_the_default_limit(place, server):
+    make_default(server, place.home, settings={"defaultMaxCost": 0.1})
+    hold, told = threading.Event(), notices(place)
+    server.script = lambda request: Reply(calls=[("ls", {})], usage={"output": 4000}, hold=hold)
+    with app(place, "go") as terminal:
+        server.wait_for_requests(1)
+        terminal.send("/detach")
+        terminal.see("Waiting for 1")
+        hold.set()
+        terminal.see(f"{EXITED} 0")
+    (notice,) = until(told)
+    assert notice["state"] == "limited" and "defaultMaxCost" in notice["text"]
+    assert len(server.requests) == 3  # one in the app, and the count starts again when it detaches
+
+
 def test_a_guard_goes_along_and_its_question_waits_for_the_user(place, server):
     work, told = Work("echo risky >> ran"), notices(place)
     server.script = work
