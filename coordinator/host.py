@@ -62,7 +62,11 @@ class ExtensionAPI(Extension):
 class Host(anyio.AsyncContextManagerMixin):
     """Use it with `async with`. Leaving closes every session and ends every process."""
 
-    def __init__(self, options: Options | None = None, ui: UI | None = None) -> None:
+    def __init__(
+        self, options: Options | None = None, ui: UI | None = None, *, only_reads: bool = False
+    ) -> None:
+        """A host that `only_reads` saved sessions may also be started by an agent's command."""
+        self._only_reads = only_reads
         self.options = options = options or Options()
         self.configuration = Configuration(options, lambda: self.ui)
         self.cwd, self.home = self.configuration.cwd, self.configuration.home
@@ -138,16 +142,20 @@ class Host(anyio.AsyncContextManagerMixin):
 
     async def _load(self, stack: AsyncExitStack) -> None:
         options, home = self.options, self.home
-        if options.env.get(AGENT_MARK) == str(home):
+        by_agent = options.env.get(AGENT_MARK) == str(home)
+        if by_agent and not self._only_reads:
             raise UsageError(
                 "An agent's command cannot start coordinator or subagents, which would spend "
-                "outside its session's cap. Use the subagent tool instead"
+                "outside its session's cap. Use the subagent tool instead. "
+                "Only `subagents list` and `subagents show` work here"
             )
         self.settings = settings = await self.configuration.read()
 
-        listed = read_json(home / "models.json", comments=True)
+        # The sandbox hides these two files from an agent's command.
+        listed = {} if by_agent else read_json(home / "models.json", comments=True)
+        saved_keys = {} if by_agent else read_keys(home)
         config = validate(ModelsFile, listed, home / "models.json") if listed else None
-        self.models = Catalog(config, options.env, read_keys(home), home / "cache")
+        self.models = Catalog(config, options.env, saved_keys, home / "cache")
         idle = settings.http_idle_timeout_ms
         seconds = None if idle == "disabled" else idle / 1000 or None
         self.providers = Providers(self.models, idle_timeout=seconds, notify=self.warn)
@@ -161,6 +169,7 @@ class Host(anyio.AsyncContextManagerMixin):
             bash_timeout=settings.bash_timeout,
             shell=settings.shell_path,
             home=home,
+            warn=self.warn,
         )
 
         self.checkpoints = Checkpoints(

@@ -44,6 +44,8 @@ class FoundSecrets:
         self._tracked_by_shape: dict[str, set[str]] = {}
         self._stamps: dict[str, int | None] = {}
         """The files with secrets, and the folders in which new ones are looked for."""
+        self._by_file: dict[str, set[str]] = {}
+        """The secrets that each file with a usual name holds now."""
         self._lock = threading.RLock()  # `edit` redacts in a thread
         self._asking = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -79,6 +81,11 @@ class FoundSecrets:
             for path in list(self._stamps):
                 self._refresh(path)
             return self._values
+
+    def by_file(self) -> dict[str, set[str]]:
+        with self._lock:
+            self.values()
+            return dict(self._by_file)
 
     @property
     def met_a_shape(self) -> bool:
@@ -137,17 +144,24 @@ class FoundSecrets:
             elif stat.S_ISREG(info.st_mode):  # a password manager's pipe would block
                 with open(path, encoding="utf-8-sig", errors="replace") as source:
                     text = source.read(_MOST_BYTES)
-                read = reader_for(path) or read_addresses
-                self._add(read(text))
+                read = reader_for(path)
+                if read:
+                    self._by_file[path] = self._add(read(text))
+                else:
+                    self._add(read_addresses(text))
         except OSError:
+            self._by_file.pop(path, None)
             if self._stamps.get(path):  # gone, as with each private copy in the end
                 del self._stamps[path]
 
-    def _add(self, entries: Iterable[tuple[str, str]]) -> None:
-        new = {secret for name, value in entries for secret in secrets_in(name, value)} - self._seen
+    def _add(self, entries: Iterable[tuple[str, str]]) -> set[str]:
+        """Returns all the secrets among the entries."""
+        secrets = {secret for name, value in entries for secret in secrets_in(name, value)}
+        new = secrets - self._seen
         self._seen |= new
         self._unchecked |= new
         self._values += tuple(new)
+        return secrets
 
 
 def _worth_reading(paths: Iterable[str]) -> list[str]:

@@ -67,6 +67,26 @@ class Secrets:
         """Call it with a path or a command before what that brings in is redacted."""
         self._found.notice(folder, text)
 
+    def by_file(self) -> dict[str, set[str]]:
+        """The secrets that `.env` and similar files hold now."""
+        return self._found.by_file()
+
+    async def files_that_lost_one(self, before: dict[str, set[str]]) -> list[str]:
+        """The files that still exist, but have lost a secret since `by_file` returned `before`.
+
+        A secret that has only moved to another such file is not lost.
+        """
+        now = self.by_file()
+        kept = set[str]().union(*now.values())
+        files = []
+        for path in sorted(before.keys() & now.keys()):
+            lost = "\n".join(before[path] - kept)
+            if lost:
+                await self.prepare(lost)
+                if self.hidden_in(lost):  # a committed value is no secret
+                    files.append(path)
+        return files
+
     def add_variables(self, env: Mapping[str, str]) -> None:
         """Take in the secrets among the variables that the settings give a program."""
         self._found.add_variables(env)

@@ -21,21 +21,29 @@ _TOKENS = {
     "ya29.": r"[\w.-]{40,2000}",
     "gsk_": r"[A-Za-z\d]{52}",  # Groq
     "xai-": r"[A-Za-z\d]{80}",
+    "pplx-": r"[A-Za-z\d]{48}",  # Perplexity
     "hf_": r"[A-Za-z]{34}",  # Hugging Face
     "AKIA": r"[A-Z2-7]{16}",  # AWS
     "ASIA": r"[A-Z2-7]{16}",
+    "ABSK": r"[A-Za-z\d+/]{109,269}={0,2}",  # Amazon Bedrock
+    "bedrock-api-key-": r"[A-Za-z\d+/]{28,4000}={0,2}",
     **dict.fromkeys(("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), r"[A-Za-z\d]{36,255}"),  # GitHub
     "github_pat_": r"\w{82}",
-    "glpat-": r"[\w-]{20,300}(?:\.\w{2}\.\w{9})?",  # GitLab
+    **dict.fromkeys(("glpat-", "gldt-", "glptt-"), r"[\w-]{20,300}(?:\.\w{2}\.\w{9})?"),  # GitLab
+    "ATATT3": r"[\w=-]{186}",  # Atlassian
     "npm_": r"[A-Za-z\d]{36}",
     "pypi-AgE": r"[\w-]{50,1000}",
+    "rubygems_": r"[a-f\d]{48}",
     "dckr_pat_": r"[\w-]{27,64}",  # Docker Hub
-    "xox": r"[abeprs]-\d[A-Za-z\d-]{20,250}",  # Slack
-    "sk_live_": r"[A-Za-z\d]{24,250}",  # Stripe
-    "rk_live_": r"[A-Za-z\d]{24,250}",
+    "xox": r"[abeoprs]-\d[A-Za-z\d-]{20,250}",  # Slack
+    "xapp-": r"\d-[A-Za-z\d-]{20,250}",
+    "hooks.slack.com/services/": r"[A-Za-z\d/]{43,56}",
+    **dict.fromkeys(("sk_live_", "rk_live_", "sk_test_"), r"[A-Za-z\d]{24,250}"),  # Stripe
     "whsec_": r"[A-Za-z\d]{32,64}",
     "SG.": r"[\w-]{22}\.[\w-]{43}",  # SendGrid
-    "shpat_": r"[a-f\d]{32}",  # Shopify
+    **dict.fromkeys(("shpat_", "shpss_"), r"[a-f\d]{32}"),  # Shopify
+    "sntryu_": r"[a-f\d]{64}",  # Sentry
+    "ops_eyJ": r"[A-Za-z\d+/]{250,2000}={0,3}",  # 1Password
     "dop_v1_": r"[a-f\d]{64}",  # DigitalOcean
     "hvs.": r"[\w-]{24,300}",  # Vault
     "AGE-SECRET-KEY-1": r"[A-Z\d]{58}",

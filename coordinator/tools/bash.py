@@ -45,6 +45,7 @@ async def bash(
     # A child's report lists the commands that failed, so a pipe must not hide one.
     shows_stage = context.is_child and "|" in call.command and not is_lookup(call.command)
     command = ShellCommand(call.command, timeout, mark, shows_failed_stage=shows_stage)
+    secrets_before = context.shared.secrets.by_file() if _may_change_users_files(context) else {}
     result = await run_command(context, shell, command, on_update)
     details: Json = {"exitCode": result.exit_code, "truncated": result.truncation is not None}
     notes = []
@@ -59,6 +60,8 @@ async def bash(
     elif result.exit_code:
         notes.append(f"Exit code {result.exit_code}")
     notes += result.hints
+    if secrets_before:
+        notes += await _tell_of_lost_secrets(context, secrets_before)
     if result.cure:
         details["refused"] = result.cure
     if before is not None and (flags := await shell.flags_after(before)):
@@ -68,6 +71,22 @@ async def bash(
     if notes:
         text = "\n\n".join(filter(None, [text.rstrip("\n"), "\n".join(f"[{n}]" for n in notes)]))
     return text_result(text or "(no output)", details=details, is_error=result.exit_code != 0)
+
+
+def _may_change_users_files(context: ToolContext) -> bool:
+    """Whether this is an agent that writes in the user's own folder."""
+    rules = context.confinement
+    return not (context.for_user or (rules and (rules.readonly or rules.private_git)))
+
+
+async def _tell_of_lost_secrets(context: ToolContext, before: dict[str, set[str]]) -> list[str]:
+    """Warn the user, and return notes for the agent, which cannot see what it has overwritten."""
+    notes = []
+    for path in await context.shared.secrets.files_that_lost_one(before):
+        loss = f"removed or replaced a secret in {context.name(os.path.realpath(path))}"
+        context.shared.warn(f"A command {loss}. If that was a mistake, use /undo.")
+        notes.append(f"This {loss}. If the user did not ask for that, stop and tell them")
+    return notes
 
 
 async def run_command(

@@ -43,10 +43,17 @@ class SharedState:
     bash_timeout: float
     chosen_shell: str | None
     home: Path | None
+    warn: Callable[[str], None]
     files: FileTracker = field(default_factory=FileTracker)
     denied: DeniedPaths = field(default_factory=DeniedPaths)
     _guardian: "Guardian | None" = None
     _job_caches: "JobCaches | None" = None
+    _warned: set[str] = field(default_factory=set)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warn(message)
 
     @property
     def guardian(self) -> "Guardian":

@@ -1,7 +1,7 @@
 """This computer as a place to work: it hands out workspaces and outlives them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,8 +50,9 @@ class Machine:
         bash_timeout: float = 120,
         shell: str | None = None,
         home: Path | None = None,
+        warn: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self._shared = SharedState(env, secrets, bash_timeout, shell, home)
+        self._shared = SharedState(env, secrets, bash_timeout, shell, home, warn)
         self._busy: set[LocalWorkspace] = set()
 
     @property

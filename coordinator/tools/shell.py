@@ -24,6 +24,10 @@ from coordinator.tools.sandbox.layers import (
 from coordinator.tools.sandbox.refusals import IN_COPY, THROWN_AWAY, may_need_to_write
 
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
+_NETWORK_NOT_BLOCKED = (
+    "Read-only agents' commands can use the network, since this system allows neither a network "
+    "namespace nor a seccomp filter. They still cannot change your files."
+)
 
 
 class Shell:
@@ -123,6 +127,8 @@ class Shell:
         )
         # Others go on changing the project beneath a read-only child's overlay.
         enclosure = await self._processes.enclose(spec, fresh=context.confinement.readonly)
+        if offline and not enclosure.offline:
+            context.shared.warn_once(_NETWORK_NOT_BLOCKED)
         return as_enforced(layers, enclosure.overlaid), enclosure.spec.layers is not None
 
     async def close(self) -> None:

@@ -40,8 +40,11 @@ def add_state_argument(parser: Parser) -> None:
     )
 
 
-def host_for_folder(args: argparse.Namespace, ui: "UI | None" = None) -> "Host":
+def host_for_folder(
+    args: argparse.Namespace, ui: "UI | None" = None, *, only_reads: bool = False
+) -> "Host":
     from coordinator import Host, Options
 
     cwd, env = Path.cwd(), os.environ
-    return Host(Options(cwd=cwd, env=env, session_dir=args.session_dir, approve=args.approve), ui)
+    options = Options(cwd=cwd, env=env, session_dir=args.session_dir, approve=args.approve)
+    return Host(options, ui, only_reads=only_reads)

@@ -27,7 +27,7 @@ async def _run(args: argparse.Namespace) -> int:
     from subagents.commands.children import printing
     from subagents.commands.finding import find_ids
 
-    async with host_for_folder(args) as host:
+    async with host_for_folder(args, only_reads=True) as host:
         for found in find_ids(host, args.ids, args.session):
             roster, _ = await found.read(host)
             if args.command == "show":

@@ -35,6 +35,12 @@ TOKENS = [
     "AKIA" + noise(16, letters=string.ascii_uppercase),
     "sk_live_" + noise(24),
     "xoxb-" + f"{noise(12, letters=string.digits)}-{noise(24)}",
+    "sk_test_" + noise(99),
+    f"xapp-1-A{noise(10, letters=string.digits)}-{noise(13, letters=string.digits)}-{noise(64)}",
+    f"hooks.slack.com/services/T{noise(8)}/B{noise(10)}/{noise(24)}",
+    "gldt-" + noise(20),
+    f"ABSK{noise(127)}=",
+    f"ATATT3{noise(177)}={noise(8)}",
     f"eyJ{noise(30)}.eyJ{noise(50)}.{noise(43)}",
 ]
 KNOWN = "sk-ant-api03-" + noise(18, "known")
@@ -148,3 +154,16 @@ async def test_write_loses_no_secret_whatever_it_puts_in_its_place(place, name):
         assert "not run" in await shown(session, "bash", command=f"echo '{MARK}' > {name}")
         assert path.read_text() == f"API_KEY={secret}\n"
         assert "Wrote" in await shown(session, "write", path=name, content=f"A=1\nKEY={secret}\n")
+
+
+async def test_the_user_and_the_agent_are_told_when_a_command_loses_a_secret(place):
+    commit(place, {".gitignore": ".env\n", ".env.test": f"API_KEY={noise(20, 'committed')}\n"})
+    place.write(".env", f"API_KEY={noise(20)}\n")
+    async with place.session(Watched()) as session:
+        notices = session.host.ui.notices
+        for harmless in ("echo A=1 >> .env", "echo > .env.test", "sed -i s/API_KEY/A_KEY/ .env"):
+            assert await shown(session, "bash", command=harmless) == "(no output)"
+        assert notices == []
+        result = await shown(session, "bash", command="echo API_KEY=[REDACTED] > .env")
+        assert "a secret in .env" in result and "a secret in .env" in notices[0]
+        assert await shown(session, "bash", command="true") == "(no output)"

@@ -41,6 +41,8 @@ class Enclosure(NamedTuple):
     mounts: set[bytes]
     overlaid: list[str]
     """Those of the spec's `uppers` that got their overlay."""
+    offline: bool
+    """Whether its commands really are kept off the network."""
 
     def submit(self, fds: list[int]) -> None:
         socket.send_fds(self.control.channel, [b"."], fds)
@@ -76,7 +78,7 @@ async def start_enclosure(
                 cause = rest or "no process could be started"
                 raise CoordinatorError(f"Cannot set up the sandbox: {cause}")
             unless_started.pop_all()
-    pid, *mounted = map(int, rest.split())
+    pid, offline, *mounted = map(int, rest.split())
     paths = map(os.fsdecode, request.get("uppers", ()))
     overlaid = list(compress(paths, mounted))
-    return Enclosure(control, pid, EnclosureSpec(), _mounts(pid), overlaid)
+    return Enclosure(control, pid, EnclosureSpec(), _mounts(pid), overlaid, bool(offline))

@@ -261,14 +261,16 @@ def _keep(control: socket.socket, fds: list[int]) -> int:
         os._exit(0)
 
 
-def _go_offline(has_namespace: bool) -> None:
-    """Leave commands only their own loopback, by the best means that the system has."""
+def _go_offline(has_namespace: bool) -> bool:
+    """Leave commands only their own loopback. Returns False if the system has no way to."""
     if has_namespace:
         with contextlib.suppress(OSError):
             linux.leave_network()
-            return
+            return True
     with contextlib.suppress(OSError):
         connections.restrict(_descendants)
+        return True
+    return False
 
 
 def _enclose(control: socket.socket) -> None:
@@ -286,12 +288,11 @@ def _enclose(control: socket.socket) -> None:
         overlaid = [] if layers is None else linux.mount_layers(layers, request["uppers"])
         if not overlays:
             linux.restrict_signals()
-        if request.get("offline"):
-            _go_offline(has_namespace=layers is not None)
+        offline = request.get("offline", False) and _go_offline(has_namespace=layers is not None)
     except OSError as error:
         control.sendall(f"{_failure(error)}\n".encode(errors="replace"))
         return
-    numbers = " ".join(str(int(number)) for number in [os.getpid(), *overlaid])
+    numbers = " ".join(str(int(number)) for number in [os.getpid(), offline, *overlaid])
     control.sendall(f"started {numbers}\n".encode())
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     with contextlib.suppress(OSError):
