@@ -30,8 +30,8 @@ class SandboxConsent:
             ui = self._ui()
             if not ui.interactive:
                 self.warn(
-                    f"Refused, since nobody can be asked (--no-sandbox allows it): {question}"
-                    f"\n{details}"
+                    "Nobody can answer this question here, so the answer is no. To allow it, "
+                    f"start again with --no-sandbox.\n{question}\n{details}"
                 )
                 raise UsageError(
                     "This needs the user's consent, and nobody can be asked. Do without it, or "

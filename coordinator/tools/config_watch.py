@@ -44,6 +44,7 @@ class ConfigurationWatch:
         self._git: list[str] = []
         self._tops: list[str] = []
         self._accepted: dict[str, _File] = {}
+        self._at_start: dict[str, _File] | None = None
 
     def accept(self, is_writable: Callable[[str], bool]) -> None:
         """Take the files as they are now to be what the user wants.
@@ -57,6 +58,18 @@ class ConfigurationWatch:
         tops += [f"{self._project}/{name}" for name in CONFIGURATION]
         self._tops = list(filter(is_writable, {*tops, *map(os.path.realpath, tops)}))
         self._accepted = self._read()
+        if self._at_start is None:
+            self._at_start = self._accepted
+
+    def as_at_start(self, paths: list[str]) -> list[str]:
+        """Those of the paths that exist and are as the first `accept` found them."""
+        first, now = self._at_start or {}, self._read()
+        return [
+            path
+            for path in paths
+            if path in first
+            and self._meaning(path, first[path]) == self._meaning(path, now.get(path))
+        ]
 
     def changes(self) -> list[str]:
         """The paths that were added, changed or removed since `accept`."""

@@ -21,9 +21,11 @@ from coordinator.tools.workspace import (
     text_result,
 )
 from coordinator.transcript.messages import Json, text_block
+from coordinator.vcs.git_position import GitPosition, git_position
 
 if TYPE_CHECKING:
     from coordinator.tools.config_watch import ConfigurationWatch
+    from coordinator.tools.own_branches import OwnBranches
 
 _NO_SANDBOX = (
     "This system has no sandbox, so the agent can change and read all that you can. "
@@ -59,8 +61,8 @@ class ForegroundWorkspace:
         """While plan mode is on, commands run here, confined as a read-only child's are."""
         self._commands = 0
         """How many confined commands are running."""
-        self._consented = 0
-        """How many unconfined calls are running."""
+        self._unconfined_calls = 0
+        """How many calls are running outside the sandbox, with the user's consent."""
         self._reviewing = anyio.Lock()
 
     @property
@@ -98,6 +100,12 @@ class ForegroundWorkspace:
 
         sessions = self._scratch.resolve().parent.parent
         return ConfigurationWatch(self._confined.context.project, str(sessions))
+
+    @cached_property
+    def _own_branches(self) -> "OwnBranches":
+        from coordinator.tools.own_branches import OwnBranches
+
+        return OwnBranches(self._confined, self._confined.context.project)
 
     async def call(
         self, tool: str, arguments: Json, on_update: OnUpdate | None = None
@@ -149,11 +157,11 @@ class ForegroundWorkspace:
     async def _call_unconfined(
         self, tool: str, arguments: Json, on_update: OnUpdate | None
     ) -> ToolResult:
-        self._consented += 1
+        self._unconfined_calls += 1
         try:
             return await self._unconfined.call(tool, arguments, on_update)
         finally:
-            self._consented -= 1
+            self._unconfined_calls -= 1
             if self._commands:  # or they would be blamed for what this call has changed
                 self._accept_configuration()
 
@@ -161,12 +169,15 @@ class ForegroundWorkspace:
         self._watch.accept(self._sandbox.is_in_reach)
 
     async def _run_confined(self, arguments: Json, on_update: OnUpdate | None) -> ToolResult:
+        async with self._reviewing:
+            await self._own_branches.remember()
         if not self._commands:
             self._accept_configuration()
+        before = self._git_position()
         self._commands += 1
         try:
             result = await self._confined.call("bash", arguments, on_update)
-            note = await self._review_configuration(str(arguments.get("command")))
+            note = await self._review_configuration(str(arguments.get("command")), before)
         except anyio.get_cancelled_exc_class():
             self._put_back(self._changed_configuration())
             raise
@@ -178,13 +189,27 @@ class ForegroundWorkspace:
         return result
 
     def _changed_configuration(self) -> list[str]:
-        return [] if self._consented else self._watch.changes()
+        return [] if self._unconfined_calls else self._watch.changes()
 
-    async def _review_configuration(self, command: str) -> str:
+    def _git_position(self) -> GitPosition:
+        return git_position(Path(self._confined.context.project))
+
+    async def _new_to_user(self, changed: list[str], before: GitPosition) -> list[str]:
+        """Leave out the user's own versions, if a switch, a rebase or a stash brought them back."""
+        if not changed or self._git_position() == before:
+            return changed
+        known = await self._own_branches.checked_out(changed, before.commit)
+        known += self._watch.as_at_start(changed)
+        return [path for path in changed if path not in known]
+
+    async def _review_configuration(self, command: str, before: GitPosition) -> str:
         """Have the user keep or drop a command's changes. Returns a note if they are dropped."""
         async with self._reviewing:
-            changed = self._changed_configuration()
+            all_changed = self._changed_configuration()
+            changed = await self._new_to_user(all_changed, before)
             if not changed:
+                if all_changed:  # or a command that is still running would be blamed for them
+                    self._accept_configuration()
                 return ""
             try:
                 await self._consent.require(
@@ -203,12 +228,19 @@ class ForegroundWorkspace:
         self._scratch.mkdir(parents=True, exist_ok=True)
         copies = Path(tempfile.mkdtemp(prefix="put-back-", dir=self._scratch))
         failed = self._watch.put_back(changed, copies)
-        message = (
-            f"A change to hooks or agent configuration was taken back: {self._names(changed)}. "
-            f"The changed files are kept in {copies}."
-        )
+        restored = [path for path in changed if path not in failed]
+        sentences = []
+        if restored:
+            sentences.append(
+                "A change to hooks or agent configuration was taken back: "
+                f"{self._names(restored)}. The changed files are kept in {copies}."
+            )
         if failed:
-            message += f" These could not be put back, so check them: {self._names(failed)}."
+            sentences.append(
+                "Check these hooks or agent configuration files, which changed and could not be "
+                f"put back: {self._names(failed)}."
+            )
+        message = " ".join(sentences)
         self._consent.warn(message)
         self._accept_configuration()
         return message

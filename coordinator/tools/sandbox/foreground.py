@@ -18,12 +18,16 @@ def project_of(root: str, user_home: str) -> str:
 
 
 def places_beside_project(env: Mapping[str, str], project: str, user_home: str) -> list[str]:
-    """The temp folders, the cache folder, the active virtual environment and git's data."""
+    """The temp folders, the cache folder, the active Python environment and git's data."""
     cache = f"{user_home}/Library/Caches" if sys.platform == "darwin" else ""
     places = ["/tmp", "/var/tmp", env.get("TMPDIR", ""), cache]
     places.append(env.get("XDG_CACHE_HOME") or f"{user_home}/.cache")
     if os.path.isfile(f"{env.get('VIRTUAL_ENV', '')}/pyvenv.cfg"):
         places.append(env.get("VIRTUAL_ENV", ""))
+    conda = env.get("CONDA_PREFIX", "")
+    # The base environment has `condabin`. It holds conda itself and all other environments.
+    if os.path.isdir(f"{conda}/conda-meta") and not os.path.isdir(f"{conda}/condabin"):
+        places.append(conda)
     if not within(user_home, project):
         places += git_data.git_paths(project)
     real = [os.path.realpath(path) for path in places if os.path.isabs(path)]

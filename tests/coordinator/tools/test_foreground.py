@@ -103,6 +103,16 @@ async def test_everyday_work_raises_no_question_even_from_a_subfolder(place, hom
     assert (top / "top.txt").read_text() == "two\n"
 
 
+@pytest.mark.parametrize("is_base", [False, True])
+async def test_the_active_conda_environment_is_writable_but_not_conda_itself(place, home, is_base):
+    place.env["CONDA_PREFIX"] = str(place.write(home / "conda/conda-meta/history", "").parents[1])
+    if is_base:
+        (home / "conda/condabin").mkdir()
+    async with foreground(place) as agent:
+        failed, _ = await agent.call("bash", command="mkdir $CONDA_PREFIX/package")
+    assert failed == is_base
+
+
 async def test_a_commands_change_to_configuration_needs_consent(place, home, namespaces):
     config = (place.cwd / ".git/config").read_text()
     script = place.write("script.sh", "true")
@@ -127,6 +137,35 @@ async def test_a_commands_change_to_configuration_needs_consent(place, home, nam
         await agent.ok("bash", command="echo {} > .mcp.json")
         await agent.ok("bash", command="test -e .mcp.json")
         assert len(agent.ui.questions) == 1 and ".mcp.json" in agent.ui.questions[0]
+
+
+async def test_git_may_bring_back_configuration_that_the_user_already_has(place, home):
+    branches = """set -e
+        git switch -qc topic; echo '{ }' > .claude/settings.json; echo a > .claude/added.md
+        git add -A; git commit -qm topic; git switch -q --detach main
+        echo theirs > .mcp.json; git add -A; git commit -qm theirs
+        git update-ref refs/remotes/origin/theirs HEAD; git switch -q main
+        echo '{  }' > .claude/settings.json; echo {} > .claude/settings.local.json
+    """
+    subprocess.run(branches, shell=True, cwd=place.cwd, env=place.env, check=True)
+    async with foreground(place, "No") as agent:
+        for command in (
+            "git stash",
+            "git switch -qc new topic; git commit -q --allow-empty -m more",
+            "git switch -q main",
+            "git stash pop",
+        ):
+            await agent.ok("bash", command=command)
+        assert agent.ui.questions == []
+        for command in (
+            "git switch -qc theirs origin/theirs",
+            "git switch -qf main; echo x > .claude/own; git add .claude/own; git commit -qm own",
+            "git rm -q .claude/settings.json; git commit -qm gone",
+            "rm .claude/settings.local.json; git commit -q --allow-empty -m untracked",
+        ):
+            assert "taken back" in await agent.error("bash", command=command), command
+    names = sorted(path.name for path in (place.cwd / ".claude").iterdir())
+    assert names == ["settings.json", "settings.local.json"]
 
 
 async def test_the_app_shows_the_whole_command_before_it_leaves_the_sandbox(place, home):
@@ -213,3 +252,14 @@ async def test_a_command_cannot_start_a_job_that_spends_outside_the_cap(place):
         assert "Use the subagent tool" in results(session)[0]
         typed = await run_user_command(session, "printenv COORDINATOR_AGENT")
         assert typed["output"] == ""
+
+
+async def test_a_command_can_list_children_although_the_keys_are_hidden(place, home, namespaces):
+    place.write(place.home / "auth.json", {"openai": {"type": "api_key", "key": "dummy"}})
+    place.write(place.home / "models.json", {"providers": {}})
+    steps = [calls(start("kid")), calls(("bash", {"command": "subagents list; subagents prune"}))]
+    async with place.session(Cast(steps, kid=["Finished."])) as session:
+        session.host.machine.guardian.has_namespaces = namespaces
+        await session.prompt("Go")
+        listed, refusal, _ = results(session)[1].partition("Use the subagent tool")
+    assert "kid" in listed and refusal
