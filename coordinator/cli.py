@@ -106,7 +106,7 @@ async def _run(args: argparse.Namespace) -> int:
         from coordinator.modes.export import run_export
 
         async with host:
-            return run_export(host, args.export, *args.messages[:1])
+            return await run_export(host, args.export, *args.messages[:1])
     _settle_resume(args)
     schema = _read_schema(args)
     opening = partial(_open_session, host, args)

@@ -36,6 +36,15 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
+def end_of_path(text: str, width: int) -> str:
+    """`text` as one line of at most `width` characters. A path loses its folders first."""
+    line = one_line(text, 4000)
+    if len(line) <= width or "/" not in line or " " in line:
+        return one_line(line, max(1, width))
+    end = line[len(line) - max(0, width - 1) :]
+    return "…" + end[max(0, end.find("/")) :]
+
+
 def last_state(output: str, *, colours: bool = False) -> str:
     """What a program's output leaves on a screen: of a line that it drew again, the last."""
     if not ("\r" in output or "\x1b" in output or "\x08" in output):

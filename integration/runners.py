@@ -194,7 +194,7 @@ def run_batch(place, name, way, packages):
     saved = "".join(path.read_text() for path in place.home.glob("sessions/**/*.jsonl"))
     assert KEY not in saved and '"toolName":"bash"' in saved
     how = "was told" if "could not be loaded" in model.after_kill else "loaded its session"
-    cost = re.search(r"Cost: (.*?)\. Results", second.stderr)[1]
+    cost = re.search(r"(?m)^\w{8}   .*?   (.*?)(?:   |$)", second.stderr)[1]
     return f"{running} processes at the kill, none left; {how}; cost {cost}"
 
 

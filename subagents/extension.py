@@ -14,8 +14,10 @@ from coordinator import (
     Transcript,
     Usage,
 )
+from coordinator.text import end_of_path
 from coordinator.transcript.usage import empty_usage
 from subagents import overlay
+from subagents.items.templates import item_name
 from subagents.migration.opening import show_saved_states
 from subagents.run import hooks
 from subagents.run.service import RunItems, Service
@@ -45,7 +47,8 @@ def setup(api: ExtensionAPI) -> None:
     api.on_session_shutdown(_stop_following_job)
     api.on_take_over(hooks.take_over)
     api.add_tool(subagent_tool(runners=bool(service.settings.runners)))
-    api.add_related(Related(_usage, _unfinished, partial(_sessions, service), overlay.reports_in))
+    sessions, overview = partial(_sessions, service), partial(_overview, service)
+    api.add_related(Related(_usage, _unfinished, sessions, overlay.reports_in, overview))
     api.add_demo(Demo(_DEMO, _play_demo))
     api.on_reload(service.reload)
     api.on_doctor(partial(_doctor, service))
@@ -109,7 +112,7 @@ def _sessions(service: Service, transcript: Transcript) -> list[RelatedSession]:
     return [
         RelatedSession(
             id=child.id,
-            name=child.label,
+            name=end_of_path(item_name(child.whole_item), 40) or child.label,
             task=child.task,
             status=child.status,
             model=child.model,
@@ -120,6 +123,22 @@ def _sessions(service: Service, transcript: Transcript) -> list[RelatedSession]:
         )
         for child in roster.children
     ]
+
+
+async def _overview(service: Service, transcript: Transcript) -> str:
+    """The export of a job or a workflow opens on its report."""
+    if "program" not in transcript.header:
+        return ""
+    from coordinator.export.markup import Markup
+    from subagents.review.building import build_report
+    from subagents.review.html import as_html
+
+    roster, ledger = saved_roster(transcript), service.workspaces.ledgers.of(transcript.id)
+    if not any(isinstance(subagent, Batch) for subagent in roster):
+        return ""
+    show_saved_states(roster, ledger)
+    report = await build_report(service.host, roster, ledger, roster.started)
+    return as_html(report, ledger, Markup(service.host.secrets.redact))
 
 
 def _facts(child: Child) -> dict[str, str]:

@@ -26,7 +26,7 @@ def chart(descendants: Sequence[Descendant], markup: Markup) -> Iterator[str]:
     columns = sorted({key for descendant in descendants for key in descendant.session.facts})
     headings = "".join(f"<th>{markup.text(key.capitalize())}</th>" for key in columns)
     yield (
-        f'<table class="chart"><thead><tr><th>Child</th><th>Status</th>{headings}'
+        f'<div class="wide"><table class="chart"><thead><tr><th>Child</th><th>Status</th>{headings}'
         f'<th class="when"><div class="axis">{axis}</div></th><th>Time</th><th>Cost</th>'
         "</tr></thead><tbody>"
     )
@@ -50,6 +50,6 @@ def chart(descendants: Sequence[Descendant], markup: Markup) -> Iterator[str]:
             f"{format_cost(session.usage)}"
             f'<i style="width:{session.usage["cost"]["total"] / dearest:.1%}"></i></td></tr>\n'
         )
-    yield "</tbody></table>"
+    yield "</tbody></table></div>"
     if any(descendant.depth for descendant in descendants):
         yield '<p class="note">The cost of a child includes that of its own children.</p>'

@@ -13,17 +13,18 @@ from coordinator.transcript.store import Transcript
 
 async def export_session(host: Host, session: AgentSession, path: Path | None) -> Path:
     """Export a session that is open, and may be at work."""
+    from coordinator.export.page import export_html, overview_of
+
     live, leaf = session.transcript, session.transcript.leaf
     if not live.saved:
         raise UsageError("There is nothing to export yet")
+    overview = await overview_of(host, live)
 
     def write() -> Path:
-        from coordinator.export.page import export_html
-
         # In a thread, so that children keep streaming; it reads a copy, which they cannot change.
         copy = Transcript.load(live.path)
         copy.move_to(leaf)
-        return export_html(host, copy, path)
+        return export_html(host, copy, path, overview)
 
     return await anyio.to_thread.run_sync(write)
 

@@ -25,7 +25,7 @@ class Markup:
 
     def text(self, value: object) -> str:
         """Safe in an element and in a quoted attribute."""
-        return html.escape(self._clean(value))
+        return html.escape(self.clean(value))
 
     def line(self, text: str, width: int) -> str:
         """Like `text`, for the start only."""
@@ -34,11 +34,11 @@ class Markup:
     def markdown(self, text: str) -> str:
         if len(text) > _LONGEST_MARKDOWN:
             return f"<pre>{self.text(text)}</pre>"
-        return f'<div class="prose">{self._markdown.render(self._clean(text))}</div>'
+        return f'<div class="prose">{self._markdown.render(self.clean(text))}</div>'
 
     def diff(self, diff: str) -> str:
         """Of one file, whose name is shown already."""
-        lines = [line for line in diff_lines(self._clean(diff)) if line[0] != "heading"]
+        lines = [line for line in diff_lines(self.clean(diff)) if line[0] != "heading"]
         start = int(bool(lines) and lines[0][0] == "hunk")
         rows = (
             f'<tr class="{kind}"><td data-line="{"⋮" if kind == "hunk" else number or ""}"></td>'
@@ -47,5 +47,6 @@ class Markup:
         )
         return f'<table class="diff">{"".join(rows)}</table>'
 
-    def _clean(self, value: object) -> str:
+    def clean(self, value: object) -> str:
+        """Redacted and printable, but not escaped."""
         return printable(self._redact(str(value)))

@@ -30,7 +30,15 @@ _OPENING = (
 _MOST_UNFOLDED = 5
 
 
-def export_html(host: Host, transcript: Transcript, path: Path | None = None) -> Path:
+async def overview_of(host: Host, transcript: Transcript) -> str:
+    """The HTML with which extensions want this session's page to open."""
+    sources = list(host.extensions.each(lambda api: api.add_related))
+    return "".join([await source.overview(transcript) for source in sources if source.overview])
+
+
+def export_html(
+    host: Host, transcript: Transcript, path: Path | None = None, overview: str = ""
+) -> Path:
     """Write the page to `path`, or into it if it is a folder. Returns where it went."""
 
     sources = list(host.extensions.each(lambda api: api.add_related))
@@ -45,7 +53,9 @@ def export_html(host: Host, transcript: Transcript, path: Path | None = None) ->
         raise UsageError(f"{target} exists and is not an earlier export; export to another path")
     descendants = descendants_of(transcript, related)
     reports = host.extensions.related_reports
-    write_private(target, _page(transcript, descendants, Markup(host.secrets.redact), reports))
+    write_private(
+        target, _page(transcript, descendants, Markup(host.secrets.redact), reports, overview)
+    )
     return target
 
 
@@ -57,14 +67,24 @@ def _may_replace(path: Path) -> bool:
     return False
 
 
-def _page(
-    transcript: Transcript, descendants: list[Descendant], markup: Markup, reports: Reports
-) -> Iterator[str]:
-    title = markup.text(transcript.name or f"Session {transcript.id[:8]}")
+def page_start(title: str) -> str:
+    """A page up to its first heading. `title` is escaped already."""
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    yield (
+    return (
         f"{_OPENING}<title>{title}</title><style>\n{style}</style></head>\n<body><h1>{title}</h1>"
     )
+
+
+def _page(
+    transcript: Transcript,
+    descendants: list[Descendant],
+    markup: Markup,
+    reports: Reports,
+    overview: str,
+) -> Iterator[str]:
+    yield page_start(markup.text(transcript.name or f"Session {transcript.id[:8]}"))
+    if overview:
+        yield f"{overview}<h2>Session</h2>"
     yield _facts(transcript, descendants, markup)
     if descendants:
         yield f"<h2>{counted(len(descendants), 'child', 'children')}</h2>"

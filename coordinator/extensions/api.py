@@ -79,6 +79,8 @@ class Related:
     """All of them, from the files alone."""
     reports: Callable[[Entry], list[RelatedReport]] = lambda entry: []
     """The reports in an entry, which the export shows in place of the entry's text."""
+    overview: Callable[[Transcript], Awaitable[str]] | None = None
+    """HTML with which the export opens. The extension must escape and redact its text."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import stat
 import struct
 import zlib
@@ -151,6 +152,14 @@ class Store:
     async def diff(self, old: str, new: str) -> str:
         """For a person."""
         return (await self._git("diff-tree", "-p", "-M", old, new)).decode(errors="replace")
+
+    async def diffs(self, pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
+        """As `diff` for many pairs of trees. A pair that the store lacks is left out."""
+        asked = "".join(f"{old} {new}\n" for old, new in pairs).encode()
+        output = await self._git("diff-tree", "--stdin", "-p", "-M", stdin=asked)
+        # git repeats each pair before its diff, in which no line can look like that.
+        parts = re.split(r"(?m)^([0-9a-f]{40,}) ([0-9a-f]{40,})\n", output.decode(errors="replace"))
+        return {(parts[n], parts[n + 1]): parts[n + 2] for n in range(1, len(parts), 3)}
 
     async def summary(self, old: str, new: str) -> str:
         return (await self._git.line("diff-tree", "-r", "-M", "--shortstat", old, new)).strip()

@@ -117,8 +117,8 @@ class Bench:
         self.place.run(*self.queued_children(count)[0])
         return ("subagents", "list"), " done "
 
-    def undo_of_one_item(self, count):
-        """Each item of a merged job has written a file of its own."""
+    def merged_job(self, count):
+        """Run a job in which each item writes a file of its own. Returns one item's ID."""
 
         def script(request):
             self.server.requests.clear()
@@ -133,7 +133,14 @@ class Bench:
         model = ("--model", "local/model")
         self.place.run("subagents", *job, *model, input=items, timeout=900).check_returncode()
         lines = (self.place.cwd / "out.jsonl").read_text().splitlines()
-        item = json.loads(lines[count // 2])["id"]
+        return json.loads(lines[count // 2])["id"]
+
+    def report_of_items(self, count):
+        self.merged_job(count)
+        return ("subagents", "report"), f"{count:,} of {count:,} merged"
+
+    def undo_of_one_item(self, count):
+        item, model = self.merged_job(count), ("--model", "local/model")
         self.before_each_run = lambda: self.place.run("subagents", "merge", item, *model)
         return ("subagents", "undo", item, *model), "Undid"
 
@@ -190,6 +197,7 @@ JOBS = {
     "stopped_items": [10_000, 100_000],
     "stopped_items_of_50_kb": [1000, 10_000],
     "listed_children": [1000, 10_000],
+    "report_of_items": [2000],
     "undo_of_one_item": [10, 2000],
     "earlier_merged_sessions": [0, 200],
     "streams_under_1024_files": [100, 1000],

@@ -28,9 +28,14 @@ class Hold(NamedTuple):
     """For `weakened_tests`, how the check fails with the original files."""
 
     @property
+    def title(self) -> str:
+        """The reason without its files, which is the same for many items."""
+        return _WORDS[self.reason]
+
+    @property
     def text(self) -> str:
         """One line, which follows "it" or a child's name."""
-        return f"{_WORDS[self.reason]}: {one_line(', '.join(self.paths), 300)}"
+        return f"{self.title}: {one_line(', '.join(self.paths), 300)}"
 
 
 def describe_holds(holds: Iterable[Hold]) -> str:

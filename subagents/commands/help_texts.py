@@ -20,6 +20,8 @@ subagents run 'Review {item}' --items files.txt --out reviews.jsonl --readonly
 subagents run 'Add types to {item}' --items files.txt --out out.jsonl --check 'mypy {item}' --merge
 subagents run -c""",
     "workflow": "subagents workflow\nsubagents workflow audit.py src/ --max-cost 5",
+    "report": "subagents report\nsubagents report 3f9c1a2b --format markdown",
+    "review": "subagents review\nsubagents review src/app.py",
     "diff": "subagents diff 3f9c1a2b",
     "merge": "subagents merge 3f9c1a2b --merge-check 'pytest -q'",
     "discard": "subagents discard 3f9c1a2b",

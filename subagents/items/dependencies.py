@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from coordinator import Json, UsageError
 from coordinator.text import one_line
-from subagents.items.templates import Item
-
-_NAME_FIELDS = ("item", "id", "name", "path", "file")
+from subagents.items.templates import NAME_FIELDS, Item
 
 
 class ItemDependencies(NamedTuple):
@@ -43,11 +41,9 @@ def read_dependencies(items: Sequence[Item], field: str | None) -> ItemDependenc
 
 
 def _positions_by_name(records: list[Json]) -> dict[str, list[int]]:
-    name_field = next((f for f in _NAME_FIELDS if all(f in record for record in records)), None)
+    name_field = next((f for f in NAME_FIELDS if all(f in record for record in records)), None)
     if not name_field:
-        raise UsageError(
-            f"--after needs a name for each item, in one of: {', '.join(_NAME_FIELDS)}"
-        )
+        raise UsageError(f"--after needs a name for each item, in one of: {', '.join(NAME_FIELDS)}")
     positions: dict[str, list[int]] = {}
     for position, record in enumerate(records):
         positions.setdefault(str(record[name_field]), []).append(position)

@@ -26,6 +26,16 @@ def item_text(item: Item) -> str:
     return text_of(_field(item, "item"))
 
 
+NAME_FIELDS = ("item", "id", "name", "path", "file")
+
+
+def item_name(item: Item | None) -> str:
+    """What a person calls an item. For a record, that is the first of `NAME_FIELDS` that it has."""
+    if not isinstance(item, dict):
+        return item or ""
+    return next((text_of(item[name]) for name in NAME_FIELDS if name in item), item_text(item))
+
+
 def item_path(item: Item | None) -> str | None:
     """The file that an item stands for, if it is one. A linter's `a.py:12:3` stands for `a.py`."""
     if isinstance(item, dict):

@@ -14,7 +14,7 @@ Candidates: TypeAlias = Mapping[str, Sequence[Work]]
 """What is to be merged, under any key. Each has what a child built on, and then its own work."""
 
 
-HeldCause: TypeAlias = Literal["held", "newly_held", "on_held"]
+HeldCause: TypeAlias = Literal["held", "newly_held", "on_held", "on_rejected"]
 """`newly_held` work goes back to its child once. `on_held` work builds on another's held work."""
 
 

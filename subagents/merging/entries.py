@@ -145,9 +145,24 @@ class Cleared(Entry):
 
 @dataclass(frozen=True)
 class Accepted(Entry):
-    """A child's held work was named in a merge, so it may land."""
+    """A child's held or rejected work was named in a merge, so it may land."""
 
     child: str
+
+
+@dataclass(frozen=True)
+class Rejected(Entry):
+    """A person does not want an item's work. It stays out until a merge names it."""
+
+    child: str
+
+
+@dataclass(frozen=True)
+class Rechecked(Entry):
+    """After rejections, the checks ran on this tree, which holds what is left of a batch's work."""
+
+    subagent: str
+    tree: str
 
 
 @dataclass(frozen=True)
@@ -212,6 +227,8 @@ _KINDS: dict[str, type[Entry]] = {
     "held": Held,
     "cleared": Cleared,
     "accepted": Accepted,
+    "rejected": Rejected,
+    "rechecked": Rechecked,
     "landed": Landed,
     "delivered": Delivered,
     "taken_back": TakenBack,

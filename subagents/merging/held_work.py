@@ -1,11 +1,21 @@
-"""Which work is held, and what a person has accepted of it, worked out from a ledger's entries."""
+"""Which work is held, and what a person has accepted or rejected, from a ledger's entries."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast, get_args
 
 from subagents.checks.holds import Hold, HoldReason
-from subagents.merging.entries import Accepted, Cleared, Discarded, Entry, Held, Saved, TakenBack
+from subagents.merging.entries import (
+    Accepted,
+    Cleared,
+    Delivered,
+    Discarded,
+    Entry,
+    Held,
+    Rejected,
+    Saved,
+    TakenBack,
+)
 
 
 class HeldWork:
@@ -16,6 +26,7 @@ class HeldWork:
         self._accepted: dict[str, list[Hold]] = defaultdict(list)
         self._ever_held: set[str] = set()
         self._taken_back: set[str] = set()
+        self._rejected: set[str] = set()
         self._work_ids: dict[str, str] = {}
 
     @property
@@ -37,6 +48,10 @@ class HeldWork:
     def was_ever_held(self, child: str) -> bool:
         return child in self._ever_held
 
+    def is_rejected(self, child: str) -> bool:
+        """A rejection also covers the child's later work, as after a retry."""
+        return child in self._rejected
+
     def was_taken_back(self, child: str) -> bool:
         return child in self._taken_back
 
@@ -51,7 +66,12 @@ class HeldWork:
             case Cleared() | Discarded():
                 self._holds.pop(entry.child, None)
                 return [entry.child]
+            case Rejected():
+                self._rejected.add(entry.child)
+            case Delivered():
+                self._rejected.difference_update(entry.children)
             case Accepted():
+                self._rejected.discard(entry.child)
                 self._accepted[entry.child] += self._holds.pop(entry.child, [])
                 return [entry.child]
             case TakenBack():

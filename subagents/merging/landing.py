@@ -197,6 +197,8 @@ class Lander:
 def _entry_for(child: str, refusal: MergeRefusal) -> Entry | None:
     if refusal.cause == "held" or refusal.cause == "newly_held" or refusal.cause == "on_held":
         return None  # the ledger has the reasons already
+    if refusal.cause == "on_rejected":
+        return None
     if refusal.cause == "configuration" or refusal.cause == "uncommitted":
         return Held(child, refusal.cause, refusal.paths)
     return Refused(child, refusal.cause, refusal.paths, refusal.detail)

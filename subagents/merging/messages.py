@@ -12,7 +12,9 @@ from subagents.merging.storage import CopyStorage
 from subagents.merging.targets import Applied, UndoneWork
 from subagents.state.children import Child, Subagent, children_of
 
-Skipped: TypeAlias = Literal["not_done", "merged", "discarded", "only_ignored", "unchanged"]
+Skipped: TypeAlias = Literal[
+    "not_done", "merged", "discarded", "rejected", "only_ignored", "unchanged"
+]
 """Why a merge had nothing to bring of a child."""
 
 CHILD_CAN_FIX = frozenset({"conflict", "markers", "check", "newly_held"})
@@ -22,6 +24,7 @@ _SKIPPED: dict[Skipped, str] = {
     "not_done": "Not done",
     "merged": "Already merged",
     "discarded": "Discarded earlier",
+    "rejected": "Rejected earlier, and left out until a merge names it",
     "only_ignored": "Only ignored files, which are kept in {kept}",
     "unchanged": "No changes to merge",
 }
@@ -38,6 +41,7 @@ _REFUSALS = {
     "held": "it is held, since it {failure}.",
     "newly_held": "it is held, since it {failure}.",
     "on_held": "it builds on the work of {failure}, which is held.",
+    "on_rejected": "it builds on the work of {failure}, which was rejected.",
     "forbidden": "a merge never writes {paths}.",
     "configuration": "it changes hooks, agent configuration or a denied path ({paths}), which the "
     "user has not approved.",

@@ -154,6 +154,9 @@ class Screening:
                 holds = self._ledger.held.of(work.child)
                 if self._ledger.is_on_tip(work):
                     holds = ()  # they are about its child's later work
+                if work.child != owner and self._ledger.held.is_rejected(work.child):
+                    refused[key] = MergeRefusal("on_rejected", [], self._child_of(work).short_id)
+                    break
                 if work.is_empty or not (holds or work.child in found):
                     continue
                 if work.child == owner:

@@ -100,6 +100,11 @@ class Standing:
     def children(self) -> Collection[str]:
         return self._children.keys()
 
+    @property
+    def entries(self) -> Iterable[Entry]:
+        """In the order in which they were appended."""
+        return self._entries.values()
+
     def entry(self, id: str) -> Entry | None:
         return self._entries.get(id)
 

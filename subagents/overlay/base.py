@@ -1,7 +1,7 @@
 """What the overlay's screens share. One table gives both the keys shown and those that work."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from textual import events
 from textual.screen import Screen
@@ -21,6 +21,15 @@ class ActionScreen(Screen[None], inherit_bindings=False):
 
     AUTO_FOCUS = ""
     DEFAULT_CSS = "ActionScreen > Lines { background: $surface; }"
+    ALIASES: ClassVar[dict[str, str]] = {
+        "escape": "b",
+        "ctrl+c": "b",
+        "enter": "v",
+        "space": "Space",
+        "tab": "Tab",
+        "ctrl+n": "Tab",
+    }
+    """For a key that Textual names, the key of `actions` that it stands for."""
 
     def __init__(self, host: Host) -> None:
         super().__init__()
@@ -77,9 +86,7 @@ class ActionScreen(Screen[None], inherit_bindings=False):
         if self.focused or not self.is_active:
             return
         event.stop()
-        aliases = {"escape": "b", "ctrl+c": "b", "enter": "v", "space": "Space"}
-        aliases |= {"tab": "Tab", "ctrl+n": "Tab"}
-        if action := self.actions().get(aliases.get(event.key) or event.character or ""):
+        if action := self.actions().get(self.ALIASES.get(event.key) or event.character or ""):
             action.run()
             self.paint()
         else:

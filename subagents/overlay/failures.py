@@ -12,10 +12,11 @@ from coordinator.ui import ROOMY, Lines, Rows, spread
 from subagents.overlay import labels
 from subagents.overlay.actions import child_actions, retry_items
 from subagents.overlay.base import Action, ActionScreen
-from subagents.overlay.endings import Cause, Endings, by_cause
+from subagents.overlay.endings import Endings, causes_among
 from subagents.overlay.needs import FAILURES
 from subagents.overlay.rows import Row
 from subagents.overlay.viewer import Viewer
+from subagents.reports.causes import Cause
 from subagents.state.children import Batch, Child
 
 _OPEN_CAUSE = 5
@@ -59,7 +60,7 @@ class FailuresScreen(ActionScreen):
         batch, width, chosen = self._batch, self.app.size.width - 2, self._selected
         self._endings.begin_frame()
         lines = self._lines = []
-        for key, cause in by_cause(failures_of(batch), self._endings).items():
+        for key, cause in causes_among(failures_of(batch), self._endings).items():
             lines.append(_Line(key, cause))
             if self._is_open(key, cause):
                 lines += (_Line(child.id, cause, child) for child in cause.children)

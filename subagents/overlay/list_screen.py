@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.widgets import Input
 
 from coordinator import AgentSession, Host
-from coordinator.text import one_line
+from coordinator.text import end_of_path, one_line
 from coordinator.transcript.usage import format_cost
 from coordinator.ui import ROOMY, Field, Lines, Rows, spread
 from subagents.overlay import labels
@@ -109,7 +109,7 @@ class ListScreen(ActionScreen):
             fold, about = "", child.item or child.task
         name = Text.assemble(indent, labels.mark(child.status), f" {fold}")
         name.append(one_line(child.label), "bold")
-        task = Text.assemble(("earlier session: " * earlier, "cyan"), one_line(about))
+        task = Text.assemble(("earlier session: " * earlier, "cyan"))
         status, model = labels.status_word(child.status), one_line(child.model, 36)
         state = labels.badges(team, child)
         if self._list.row_height == 2 and (not state or width >= _VERY_WIDE):
@@ -117,12 +117,14 @@ class ListScreen(ActionScreen):
         room = width - len(indent) - 3 - state.cell_len * (self._list.row_height == 2)
         doing = Text.assemble(indent, "  ", labels.activity(child, room))
         if self._list.row_height == 2:
-            first = Text.assemble(labels.cell(name, 22), " ", task)
             figures = Text.assemble(
                 " ", labels.cell(status, 11), labels.figures(child, aligned=True)
             )
+            first = Text.assemble(labels.cell(name, 22), " ", task)
+            first.append(end_of_path(about, width - first.cell_len - figures.cell_len - 1))
             return [spread(first, figures, width), spread(doing, state, width)]
         state = state or Text(one_line(child.spec.model, 18), "dim")
+        task.append(end_of_path(about, width - len(indent) - task.cell_len - state.cell_len - 3))
         return [
             spread(name, Text.assemble(status, " ", labels.figures(child)), width),
             spread(Text(f"{indent}  ") + task, state, width),

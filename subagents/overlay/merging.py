@@ -38,8 +38,8 @@ class DiffScreen(ActionScreen):
         super().__init__(team.host)
         self._team, self._child = team, child
         self._view = TranscriptView(from_top=True)
-        hunks = re.split(r"\n(?=diff --git |@@ |# )", diff.rstrip("\n"))
-        self._feed = Feed(*(_Hunk(h) if h.startswith("@@ ") else _FileHeading(h) for h in hunks))
+        hunks = _hunks_and_headings(diff)
+        self._feed = Feed(*diff_blocks(diff))
         marks = Counter(line[:1] for h in hunks if h.startswith("@@ ") for line in h.split("\n"))
         self._size_of_diff = Text.assemble(
             (counted(sum(hunk.startswith("diff --git ") for hunk in hunks), "file"), "dim"),
@@ -69,6 +69,15 @@ class DiffScreen(ActionScreen):
     def _merge(self) -> None:
         _begin(self.app, self._team, self._child, "merge")
         self.dismiss()
+
+
+def diff_blocks(diff: str) -> list[Block]:
+    parts = _hunks_and_headings(diff)
+    return [_Hunk(part) if part.startswith("@@ ") else _FileHeading(part) for part in parts]
+
+
+def _hunks_and_headings(diff: str) -> list[str]:
+    return re.split(r"\n(?=diff --git |@@ |# )", diff.rstrip("\n"))
 
 
 class _Hunk(Block):

@@ -69,6 +69,12 @@ def remarks_on(batch: Batch) -> list[str]:
     if held:
         lines.append(f"{counted(len(held), 'item')} held for a person to look at:")
         lines += [f"{_named(m)}: {describe_holds(m.holds)}" for m in held[:_LISTED_FAILURES]]
+    return lines + notes_on(batch)
+
+
+def notes_on(batch: Batch) -> list[str]:
+    """The cost of its reviews and of each model, and what no merge has brought."""
+    lines = []
     if batch.spec.review:
         reviews = format_dollars(sum(member.review_cost for member in batch.members))
         lines.append(f"Reviews by {batch.spec.review}: {reviews} of the cost")

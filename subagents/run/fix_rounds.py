@@ -135,6 +135,7 @@ class FixRounds:
         members, findings = {each.item: each for each in batch.members}, by_file(self.left)
         new = [file for file in self.files if file not in members]
         known = [members[file] for file in self.files if file in members]
+        known = [each for each in known if not self._team.ledger.held.is_rejected(each.id)]
         again = [each for each in known if _is_due(each, batch, findings[each.item or ""])]
         if not new and not again:
             return False

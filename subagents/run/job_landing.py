@@ -237,7 +237,8 @@ class JobLanding:
         """
         if child in self._queue or child.run in self._queue.given_up:
             return
-        if child.status == "done" and self._ledger.off_tip(self._ledger.pending(child.id)):
+        is_wanted = child.status == "done" and not self._ledger.held.is_rejected(child.id)
+        if is_wanted and self._ledger.off_tip(self._ledger.pending(child.id)):
             self._queue.add(child)
         else:
             self._order.finished(child)

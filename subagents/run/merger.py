@@ -12,9 +12,11 @@ import anyio
 from coordinator import AgentSession, CoordinatorError, UsageError
 from coordinator.text import one_line, printable
 from subagents.isolation.lifecycle import Copies
+from subagents.items.templates import item_name
 from subagents.merging import messages
 from subagents.merging.approvals import Approved
-from subagents.merging.entries import Accepted
+from subagents.merging.check_commands import full_command
+from subagents.merging.entries import Accepted, Rechecked, Rejected
 from subagents.merging.ledger import Ledger
 from subagents.merging.messages import MergeOutcome, Skipped
 from subagents.merging.notices import listed
@@ -89,9 +91,9 @@ class Merger:
         if not ends_job:  # a job in a session delivers just before it reports
             require_settled(subagent)
         accepted = await self._accept_held(subagent, command.request)
-        if command.request.held == "all":
-            if not accepted:
-                raise UsageError(f"{subagent.label} has no held work that waits for you")
+        if command.request.held == "all" and not accepted:
+            raise UsageError(f"{subagent.label} has no held work that waits for you")
+        if command.request.held == "all" or command.request.only:
             leave_out = set(children_of(subagent)).difference(accepted)
         try:
             if isinstance(subagent, Workflow):
@@ -108,15 +110,18 @@ class Merger:
         return command.result(summary)
 
     async def _accept_held(self, subagent: Subagent, request: MergeRequest) -> list[Child]:
-        """Note which held work the request accepts, and return its children."""
+        """Note which held or rejected work the request accepts, and return its children."""
         held, accepted = self._ledger.held, []
-        if request.held == "all":
+        if request.only:
+            accepted = list(request.only)
+        elif request.held == "all":
             waiting = [c for c in children_of(subagent) if c.unmerged and c.status == "done"]
             wanted = [child for child in waiting if not held.was_taken_back(child.id)]
+            wanted = [child for child in wanted if not held.is_rejected(child.id)]
             # Some may have been accepted before, by a merge that did not get to its end.
             accepted = [child for child in wanted if child.holds or held.is_accepted(child.id)]
-        elif request.held == "named" and isinstance(subagent, Child) and subagent.holds:
-            accepted = [subagent]
+        elif request.held == "named" and isinstance(subagent, Child):
+            accepted = [subagent] if subagent.holds or held.is_rejected(subagent.id) else []
         await self._ledger.append(*(Accepted(child.id) for child in accepted))
         return accepted
 
@@ -201,6 +206,8 @@ class Merger:
                 continue
             if child is not subagent and child.status != "done":
                 skipped["not_done"].append(child)
+            elif works and self._ledger.held.is_rejected(child.id):
+                skipped["rejected"].append(child)
             elif works:
                 children.append(child)
             elif child.merge == "merged" or child.merge == "discarded":
@@ -279,10 +286,10 @@ class Merger:
         """How a command in the shell names this session."""
         return self._path if self._service.host.options.session_dir else self._session.id
 
-    async def _take_off_tip(self, subagent: Subagent) -> list[str]:
-        """Returns the labels of its children whose work was on a job's tip."""
+    async def _take_off_tip(self, subagent: Subagent, leaving: Sequence[Child]) -> list[str]:
+        """Returns the labels of those of `leaving` whose work was on a job's tip."""
         batch, repository = batch_of(subagent) or subagent, (await self._copies()).repository
-        children = {child.id for child in children_of(subagent)}
+        children = {child.id for child in leaving}
         async with self._turn:
             return await take_off_tip(repository, self._ledger, batch.id, children)
 
@@ -291,7 +298,7 @@ class Merger:
         children = children_of(subagent)
         for child in children:
             require_settled(child, "discarded")
-        await self._take_off_tip(subagent)
+        await self._take_off_tip(subagent, children)
         async with self._turn, saved_work.storage.locked():
             for each in (subagent, *children):
                 require_settled(each, "discarded")
@@ -321,13 +328,47 @@ class Merger:
                     by_target.setdefault(member.spec.branch, []).append(member)
             if by_target:
                 return "\n".join([await self._undo(each[0], each) for each in by_target.values()])
-        off_tip = await self._take_off_tip(subagent)
+        off_tip = await self._take_off_tip(subagent, children_of(subagent))
         lines = (
             [f"Took {listed(off_tip)} off the tip. The work is unmerged again."] if off_tip else []
         )
         if not off_tip or self._ledger.landings_of(child.id for child in children_of(subagent)):
             lines.append(await self._undo(subagent, children_of(subagent)))
+        if batch_of(subagent):  # or the next merge of its batch would bring it back
+            await self._ledger.append(Rejected(subagent.id))
+            lines.append(f"It stays out until you merge {subagent.short_id} by name.")
         return printable("\n".join(lines))
+
+    async def reject(self, owner: Subagent, children: Sequence[Child]) -> str:
+        """Take out whatever is merged of these children of `owner`, and keep all their work out."""
+        for child in children:
+            require_settled(child, "rejected")
+        await self._take_off_tip(owner, children)
+        by_target = defaultdict(list)
+        for child in children:
+            if self._ledger.landings_of([child.id]):
+                by_target[child.spec.branch].append(child)
+        for merged in by_target.values():
+            await self._undo(merged[0], merged)
+        await self._ledger.append(*(Rejected(child.id) for child in children))
+        return f"Rejected {listed([item_name(c.whole_item) or c.label for c in children])}."
+
+    async def check_what_is_left(self, subagent: Subagent, request: MergeRequest) -> None:
+        """After rejections, run the checks on the rest. Their verdicts go into the ledger."""
+        command, spec = await self.command(request), subagent.spec
+        await self._planner.require_checks_allowed()
+        checks = [full_command(template) for template in command.checks_for(spec).templates]
+        if not checks:
+            kept = [child for child in children_of(subagent) if child.merge in ("merged", "landed")]
+            checks = [child.check_command for child in kept if child.check_command]
+        async with self._turn:
+            tip, destination = self._ledger.tip_of(subagent.id), command.destination_for(spec, "")
+            tree = tip.tree if tip and tip.works else await destination.present_tree()
+            try:
+                await command.trials_for(spec, subagent.id).failures(tree, checks)
+                await self._ledger.append(Rechecked(subagent.id, tree))
+            finally:
+                await self._ledger.forget_verdicts()
 
     async def _undo(
         self, chosen: Subagent, children: Sequence[Child], *, only_last: bool = False

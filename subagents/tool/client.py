@@ -1,6 +1,6 @@
 """The core for programs. Guards, listeners and the transcript see each call as one of the tool."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -78,8 +78,15 @@ class ProgramClient:
             lambda _: self._replies.queued(subagent),
         )
 
-    async def resume(self, subagent: Subagent, task: str | None = None, **options: object) -> None:
-        """`options` are those that a retry may change."""
+    async def resume(
+        self,
+        subagent: Subagent,
+        task: str | None = None,
+        only: Collection[Child] | None = None,
+        /,
+        **options: object,
+    ) -> None:
+        """`options` are those that a retry may change. `only` chooses among a batch's failures."""
         shown: Json = {"action": "resume", "id": subagent.id, "wait": False, "task": task}
         shown |= options
         checked = parse_arguments(Arguments, shown).options
@@ -87,7 +94,7 @@ class ProgramClient:
         self.team.planner.approve(checked)
         await self._record(
             shown,
-            lambda _: self.team.send(subagent, task, limits=limits, changes=changes),
+            lambda _: self.team.send(subagent, task, limits=limits, changes=changes, only=only),
             lambda _: self._replies.queued(subagent),
         )
 
@@ -140,6 +147,12 @@ class ProgramClient:
     async def undo(self, subagent: Subagent | None) -> str:
         shown = {"action": "undo", "id": subagent and subagent.id}
         return await self._record(shown, lambda _: self.team.undo(subagent), text_result)
+
+    async def reject(self, owner: Subagent, children: Sequence[Child]) -> str:
+        """The guards see it as an undo."""
+        shown = {"action": "undo", "id": children[0].id if len(children) == 1 else owner.id}
+        merger = self.team.merger
+        return await self._record(shown, lambda _: merger.reject(owner, children), text_result)
 
     async def call(self, arguments: Json, timeout: float) -> ToolResult:
         """For a client that speaks in the tool's own arguments and reads its text."""

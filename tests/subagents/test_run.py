@@ -62,7 +62,7 @@ def test_each_line_of_a_file_as_people_save_it_gets_one_result(place, server, ru
     ]
     assert list(results[0]) == [
         *("item", "id", "status", "report", "cost"),
-        *("check", "files", "commands_failed", "merged"),
+        *("check", "files", "commands_failed", "merged", "held"),
     ]
     listed = json.loads(place.run("subagents", "list", "--json").stdout)
     assert [c["id"] for c in listed["children"]] == [r["id"] for r in results]
@@ -120,7 +120,7 @@ def test_a_role_a_schema_and_tools_reach_the_children(place, server, run):
     place.write("items.txt", "a\nb")
     place.write("schema.json", '\ufeff{"type": "object", "required": ["n"]}')
     code, said = run(*JOB, "--schema", "schema.json", "--agent", "reviewer", "-t", "read,write")
-    assert code == 1 and "b: failed. The report does not match" in said
+    assert code == 1 and "1  The report does not match" in said
     assert [(r["status"], r["report"]) for r in lines(place)] == [
         ("done", {"n": 1}),
         ("failed", "no"),
@@ -346,7 +346,7 @@ def test_no_cost_is_forecast_from_failures_or_without_a_price(place, server, run
     place.write("items.txt", "a\nb\nc\nd")
     server.script = lambda request: "" if request.body["model"] == "model" else "did"
     code, said = run(*JOB, "--limit", 1)
-    assert code == 1 and "a: failed" in said and "No forecast" in said
+    assert code == 1 and "Failed 1" in said and "No forecast" in said
     code, said = run("run", "-c", "--limit", 2, "--model", "local/unpriced")
     assert code == 0 and "The cost is unknown" in said
     assert [(line["item"], line["status"]) for line in lines(place)] == [(i, "done") for i in "ab"]

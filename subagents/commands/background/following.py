@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from coordinator import CoordinatorError
 from coordinator.modes.background.records import POLL_SECONDS, JobFiles, JobRecord
 from coordinator.modes.process import intercept_signals
 from coordinator.text import format_duration, one_line, printable
@@ -17,7 +18,9 @@ from subagents.commands.background.records import (
     how_to_go_on,
     progress_text,
     recounted,
+    state_text,
 )
+from subagents.commands.reporting import tell_saved_report
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -72,15 +75,22 @@ async def _follow(home: Path, first: JobRecord, log_from: int) -> JobRecord | No
     if record is None:
         _say("The app has taken it back.")
         return None
-    _say(_summary(recounted(record)))
+    has_logged_report = files.log.exists() and record["state"] not in ("stopped", "died")
+    if record["kind"] == "session":
+        _say(_summary(recounted(record)))
+    elif not has_logged_report:
+        with suppress(CoordinatorError):  # its files may have been removed since
+            await tell_saved_report(Path(record["session"]))
     if record["state"] != "done":
-        cause = "" if record["state"] == "stopped" else f"{record['text']}\n"
+        cause = f"{record['text']}\n"
+        if record["state"] == "stopped" or (has_logged_report and record["kind"] != "session"):
+            cause = ""
         _say(f"{cause}{how_to_go_on(record)}")
     return record
 
 
 def _summary(record: JobRecord) -> str:
-    facts = [record["state"], progress_text(record), cost_text(record)]
+    facts = [state_text(record), progress_text(record), cost_text(record)]
     if record["secondsLeft"] is not None:
         facts.append(f"{format_duration(record['secondsLeft'])} left")
     if not record["ended"]:

@@ -86,6 +86,13 @@ def how_to_go_on(record: JobRecord) -> str:
     return f"To go on: {change}{shlex.join(words)}"
 
 
+def state_text(record: JobRecord) -> str:
+    """Programs see a job as `failed` if any item is left. That would mislead a person."""
+    if record["state"] == "failed" and record["kind"] == "job" and record["done"]:
+        return "partly done"
+    return record["state"]
+
+
 def progress_text(record: JobRecord) -> str:
     if record["total"] is None:
         return counted(record["running"], "subagent") if record["running"] else "-"
@@ -102,7 +109,7 @@ def _row(record: JobRecord) -> list[str]:
     left, output, cwd = record["secondsLeft"], record["output"], record["cwd"]
     return [
         one_line(record["id"][:8]),
-        record["state"],
+        state_text(record),
         progress_text(record),
         cost_text(record),
         format_duration((record["ended"] or time.time()) - record["started"]),

@@ -2,8 +2,10 @@
 
 import argparse
 import os
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from coordinator import Host, UsageError, custom_message
@@ -90,13 +92,28 @@ def _take_message_from_ids(host: Host, args: argparse.Namespace) -> None:
 
 async def _change_session(host: Host, args: argparse.Namespace, found: Found) -> bool:
     """Act on what was named in one session. Returns whether all of it succeeded."""
+    extensions = args.extension if args.command in ("merge", "retry") else None
+    async with open_for_changes(host, found.session, extensions) as (client, job):
+        outcomes = await _act(args, client, found, job)
+        tell_parent(client, args.command, "\n".join(outcome.text for outcome in outcomes))
+    return all(outcome.succeeded for outcome in outcomes)
+
+
+@asynccontextmanager
+async def open_for_changes(
+    host: Host, path: Path, extensions: Sequence[object] | None
+) -> AsyncIterator[tuple[ProgramClient, Job]]:
+    """Open a session to act on its work. Its output file is brought up to date afterwards.
+
+    `extensions` are those given with `-e`. Pass None if no command and no child will run.
+    """
     with ExitStack() as stack:
-        job = load_job(found.session) or Job({}, session=found.session)
+        job = load_job(path) or Job({}, session=path)
         if out := job.results:
             stack.enter_context(claim_output(host, out))
             host.checkpoints.own_files.add(out)
-        if args.command in ("merge", "retry"):  # both can run commands and children
-            job.require_extensions(args.extension)
+        if extensions is not None:
+            job.require_extensions(extensions)
         client = await job.open(host)
         session = client.team.session
         if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
@@ -108,12 +125,15 @@ async def _change_session(host: Host, args: argparse.Namespace, found: Found) ->
                 stack.callback(ResultsFile(host.home, out, children_of(batch)).finish)
             except UsageError:  # such as when a later job has been given the same file
                 host.warn(f"{out} has lines that this job did not write, so it is left as it is")
-        outcomes = await _act(args, client, found, job)
-        if "program" not in session.transcript.header:
-            text = "\n".join(outcome.text for outcome in outcomes)
-            notice = f"[System notice] The user ran `subagents {args.command}`:\n{text}"
-            session.add_message(custom_message(NOTICE, notice), at_boundary=True)
-    return all(outcome.succeeded for outcome in outcomes)
+        yield client, job
+
+
+def tell_parent(client: ProgramClient, command: str, text: str) -> None:
+    """If a model leads the session, tell it what the user has done."""
+    session = client.team.session
+    if "program" not in session.transcript.header:
+        notice = f"[System notice] The user ran `subagents {command}`:\n{text}"
+        session.add_message(custom_message(NOTICE, notice), at_boundary=True)
 
 
 def _chosen(args: argparse.Namespace, roster: Roster, found: Found) -> list[Subagent]:

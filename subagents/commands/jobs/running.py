@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
@@ -20,22 +20,21 @@ from subagents.commands.jobs.interrupting import close_interrupted, tell_of_inte
 from subagents.commands.jobs.job import Job, claim_output
 from subagents.commands.jobs.output import ResultsFile, check_path
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
+from subagents.commands.reporting import tell_report
 from subagents.items.dependencies import read_dependencies
 from subagents.items.templates import Item
 from subagents.options import By, RetryOptions, StartRequest, set_by
 from subagents.reports.cards import progress_of
-from subagents.run.batches import remarks_on
 from subagents.run.item_order import ItemOrder
 from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
-from subagents.state.children import Batch, Child, Subagent, children_of
-from subagents.state.entries import JOB_PROGRAM, RESULTS, read_report
+from subagents.state.children import Batch, Subagent, children_of
+from subagents.state.entries import JOB_PROGRAM, RESULTS
 from subagents.tool.client import ProgramClient
 
 if TYPE_CHECKING:  # loaded only for a job with a target
     from subagents.run.fix_rounds import FixRounds
     from subagents.run.job_landing import JobLanding
 
-_LISTED_FAILURES = 10
 _PROGRAM = ProgramCaller()
 
 
@@ -153,6 +152,7 @@ class _JobRun:
                     unmerged = await self._deliver(batch, landing)
                     output.finish()
             await self._client.team.ledger.forget_verdicts()
+            await tell_report(self._client.team, batch)
             if landing and landing.problem:
                 return self._end_at_problem(landing.problem)
             if not batch.run.settled:
@@ -166,7 +166,7 @@ class _JobRun:
                 output.add(member)
             tell_of_interruption(self._host, self._session, "Add -c to finish the job.")
             raise
-        self._summarize(batch, unmerged)
+        self._advise(batch, unmerged)
         succeeded = not unmerged and all(member.status == "done" for member in batch.members)
         if self._fix:
             succeeded = self._fix.is_clean
@@ -303,37 +303,24 @@ class _JobRun:
         tried = [m for m in batch.members if m.run.settled and (m.run.ended or 0) >= self._began]
         failed = [member for member in tried if member.status != "done"]
         done, left = len(tried) - len(failed), sum(m.status != "done" for m in batch.members)
-        self._list_failures(failed)
         lines = [f"Ran {counted(len(tried), 'item')}: {done:,} done. Cost: {self._cost}."]
         if self._fix:
             lines.append(f"Left on the tip: {self._fix.count()}.")
         lines += forecast(tried, left, at_once, self._session)
-        for line in [*remarks_on(batch), f"{lines[0]} Results: {self._out}", *lines[1:]]:
+        for line in [f"{lines[0]} Results: {self._out}", *lines[1:]]:
             notify(line)
         notify(f"Add -c to run the rest{', and then merge' * bool(self._landing)}.")
         return WorkEnd("limited", " ".join(lines), int(bool(failed)))
 
-    def _list_failures(self, members: Sequence[Child]) -> None:
-        for member in members[:_LISTED_FAILURES]:
-            item = one_line(member.item or "", 80)
-            cause = one_line(read_report(member.run).get("error", ""))
-            self._host.ui.notify(f"{member.short_id} {item}: {member.status}. {cause}")
-
-    def _summarize(self, batch: Batch, unmerged: int) -> None:
+    def _advise(self, batch: Batch, unmerged: int) -> None:
+        """After the report, say where the results are and how the job goes on."""
         notify = self._host.ui.notify
         left = [member for member in batch.members if member.status != "done"]
         if self._fix and self._fix.is_clean:
             left = []  # other items' work has fixed their files
-        blocked = read_report(batch.run).get("error") if left else None
-        if blocked:
-            notify(blocked)
-        else:
-            self._list_failures(left)
-        for line in remarks_on(batch):
-            notify(line)
         for line in self._fix.describe_end() if self._fix else ():
             notify(line)
-        notify(f"{progress_of(batch)}. Cost: {self._cost}. Results: {self._out}")
+        notify(f"Results: {self._out}")
         if left:
             budget = self._session.budget
             how = "-c and a higher --max-cost" if budget.reached and budget.cap else "-c"
@@ -344,8 +331,3 @@ class _JobRun:
         held = sum(bool(m.holds) and m.unmerged and m.status == "done" for m in batch.members)
         if unmerged > held:
             notify(f"Not merged: {counted(unmerged - held, 'item')}. Add -c to try again.")
-        if held:
-            notify(
-                f"Held: {counted(held, 'item')}. Read each with `subagents diff ID`. Then "
-                "`subagents merge ID` accepts one, and `subagents merge --held` all."
-            )

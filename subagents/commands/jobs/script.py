@@ -11,10 +11,10 @@ from coordinator import Host, Transcript, UsageError
 from coordinator.modes.background.tracking import TrackedWork, WorkEnd
 from coordinator.modes.process import write_out
 from coordinator.text import one_line
-from coordinator.transcript.usage import format_cost
 from subagents.commands.jobs.interrupting import close_interrupted, tell_of_interruption
 from subagents.commands.jobs.job import Job, saved_jobs
 from subagents.commands.jobs.waiting import count_items, tell_of_waits
+from subagents.commands.reporting import tell_report
 from subagents.flags import options_in
 from subagents.options import FOR_WORKFLOW
 from subagents.reports.cards import progress_of
@@ -120,18 +120,19 @@ async def _finish(host: Host, client: ProgramClient, workflow: Workflow) -> Work
         await close_interrupted(host, session)
         tell_of_interruption(host, session, "Add -c to go on.")
         raise
-    report, cost = read_report(workflow.run), format_cost(session.spending.combined)
+    report = read_report(workflow.run)
     text = host.secrets.redact(report["text"])
     if report["status"] == "done":
         write_out(text)
         for flag in report["evidence"].get("flags", ()):
             notify(flag[0].upper() + flag[1:], "warning")
-        notify(f"{progress_of(workflow)}. Cost: {cost}.")
+        await tell_report(client.team, workflow)
         return WorkEnd("done", one_line(text, 1000), 0)
     error = host.secrets.redact(report.get("error", ""))
     capped = session.budget.reached and session.budget.cap
     how = "-c and a higher --max-cost" if capped else "-c"
-    for line in [*error.splitlines(), *text.splitlines()]:
+    for line in error.splitlines():
         notify(line)
-    notify(f"Cost: {cost}. Add {how} to go on, also after an edit: finished calls are kept.")
+    await tell_report(client.team, workflow)
+    notify(f"Add {how} to go on, also after an edit: finished calls are kept.")
     return WorkEnd("limited" if report["status"] == "limited" else "failed", error)

@@ -95,7 +95,7 @@ def test_without_a_check_the_results_and_the_terminal_show_a_failing_command(pla
     place.write("items.txt", "a")
     done, lines = run(place, *JOB)
     assert (lines["a"]["check"], lines["a"]["commands_failed"]) == (None, ["sh t"])
-    assert re.search(r"1 item done with a command left failing:\n.* a: sh t\n", done.stderr)
+    assert re.search(r"Look at 1\n +1  done with a command left failing: sh t +a\n", done.stderr)
 
 
 def with_strong(script, output=75):

@@ -1,0 +1,101 @@
+"""Works out a job's report from its transcripts and its ledger. No model is asked."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from coordinator import Host, Spending
+from coordinator.modes.background.records import JobFiles
+from coordinator.text import one_line
+from coordinator.transcript.usage import format_cost, format_dollars, sum_usage
+from subagents.items.templates import item_name
+from subagents.merging.standing import Standing
+from subagents.reports.cards import progress_of
+from subagents.review.checks import last_checks
+from subagents.review.diffs import Diffs, works_of
+from subagents.review.edits import parse_diff
+from subagents.review.grouping import ItemChanges, group_items
+from subagents.review.model import Item, JobReport
+from subagents.run.batches import notes_on
+from subagents.state.children import Batch, Child, Subagent, Workflow, children_of
+from subagents.state.entries import read_report
+from subagents.state.roster import Roster
+
+
+async def build_report(
+    host: Host,
+    roster: Roster,
+    ledger: Standing,
+    subjects: Sequence[Subagent],
+    diffs: Diffs | None = None,
+) -> JobReport:
+    """The report on `subjects`, which are batches, workflows or single children of one session."""
+    redact, diffs = host.secrets.redact, diffs or Diffs(host)
+    children = [child for subject in subjects for child in children_of(subject)]
+    works = {child: works_of(ledger, child.id) for child in children}
+    await diffs.read(ledger, (work for own in works.values() for work in own))
+
+    entries = []
+    for child, own in works.items():
+        diff = diffs.of(own)
+        parsed = parse_diff(diff)
+        name = one_line(redact(item_name(child.whole_item) or child.label))
+        paths = list(dict.fromkeys(path for work in own for path in work.paths))
+        if not child.spec.isolation and not child.spec.readonly and child.status == "done":
+            paths = read_report(child.run)["evidence"].get("changed", [])
+        item = Item(child, name, diff, parsed.added, parsed.removed)
+        entries.append(ItemChanges(item, parsed, paths))
+
+    checks, needs_check = last_checks(ledger, {e.id for e in (*subjects, *children)}, redact)
+    has_merged_work = any(child.merge in ("merged", "landed") for child in children)
+    only = subjects[0] if len(subjects) == 1 else None
+    return JobReport(
+        id=only.short_id if only else roster.transcript.id,
+        title=one_line(only.label if only else f"Session {roster.transcript.id[:8]}", 40),
+        task=redact(only.runs[0].template) if only and not isinstance(only, Workflow) else "",
+        progress=_progress(only, children),
+        cost=_cost(host, roster, subjects),
+        checks=checks if has_merged_work else [],
+        needs_check=needs_check and has_merged_work,
+        notes=[one_line(redact(note), 1000) for each in subjects for note in _notes_for(each)],
+        groups=group_items(entries, ledger, redact),
+        is_running=any(subject.run.unfinished for subject in subjects),
+    )
+
+
+def _progress(only: Subagent | None, children: Sequence[Child]) -> str:
+    states = Counter(child.merge for child in children)
+    branches = {child.spec.branch for child in children if child.merge == "merged"}
+    parts = []
+    if states["merged"]:
+        where = "merged"
+        if len(branches) == 1:
+            branch = branches.pop()
+            where = f"landed on branch {one_line(branch)}" if branch else "merged into your files"
+        parts.append(f"{states['merged']:,} of {len(children):,} {where}")
+    elif isinstance(only, Batch) and only.run.settled:
+        parts.append(progress_of(only))
+    else:
+        done = sum(child.status == "done" for child in children)
+        parts.append(f"{done:,} of {len(children):,} done")
+    if states["landed"]:
+        parts.append(f"{states['landed']:,} landed but not delivered")
+    return ", ".join(parts)
+
+
+def _cost(host: Host, roster: Roster, subjects: Sequence[Subagent]) -> str:
+    if len(subjects) < len(roster.started):
+        return format_cost(sum_usage(subject.usage for subject in subjects))
+    cost = format_cost(Spending(roster.transcript.usage, roster.usage).combined)
+    record = JobFiles(host.home, roster.transcript.id).read()
+    if record and record["maxCost"]:
+        return f"{cost} of {format_dollars(record['maxCost'])}"
+    return cost
+
+
+def _notes_for(subject: Subagent) -> list[str]:
+    if not isinstance(subject, Batch):
+        return []
+    notes = notes_on(subject)
+    if subject.run.reason == "stopped_early":
+        notes.insert(0, read_report(subject.run).get("error", ""))
+    return notes

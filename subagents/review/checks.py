@@ -1,0 +1,57 @@
+"""Finds in a ledger how the checks went on a job's work as it stands now."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from coordinator.text import one_line
+from subagents.checks.outcome import CheckOutcome
+from subagents.merging.entries import (
+    Based,
+    Discarded,
+    Landed,
+    Rechecked,
+    Rejected,
+    TakenBack,
+    Tested,
+)
+from subagents.merging.standing import Standing
+from subagents.reports.causes import cause_of_check
+from subagents.review.model import CheckResult
+
+
+def last_checks(
+    ledger: Standing, ids: Collection[str], redact: Callable[[str], str]
+) -> tuple[list[CheckResult], bool]:
+    """The checks' results, and whether work was taken out since they last ran.
+
+    `ids` are those of the job's batch and its children.
+    """
+    outcomes: dict[str, dict[str, CheckOutcome]] = defaultdict(dict)
+    base = tree = ""
+    was_checked = was_taken_out = False
+    for entry in ledger.entries:
+        match entry:
+            case Tested():
+                outcomes[entry.tree][entry.outcome["command"]] = entry.outcome
+            case Based() if entry.batch in ids:
+                base = base or entry.tree
+                if entry.tree in outcomes:  # the baseline of a job that goes on
+                    tree = entry.tree
+            case Rechecked() if entry.subagent in ids:
+                tree, was_taken_out = entry.tree, False
+            case Landed() if any(work.child in ids for work in entry.works):
+                tree = entry.after
+                if tree in outcomes:
+                    was_checked, was_taken_out = True, False
+            case TakenBack() if any(child in ids for child in entry.children):
+                tree, was_taken_out = "", True
+            case Rejected() | Discarded() if entry.child in ids:  # it may have left a tip
+                was_taken_out = True
+
+    results = []
+    for command, outcome in outcomes[tree].items():
+        passed, before = outcome["status"] == "passed", outcomes[base].get(command)
+        error = "" if passed else one_line(redact(cause_of_check(outcome, "")), 300)
+        failed_before = before is not None and before["status"] != "passed"
+        results.append(CheckResult(one_line(redact(command)), passed, error, failed_before))
+    return results, was_checked and was_taken_out and not results

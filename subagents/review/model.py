@@ -1,0 +1,146 @@
+"""A job's report. Every form in which a job's result is shown is drawn from this.
+
+Its texts are redacted, but they come from items, models and files. Each form must escape them.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from coordinator import Json
+from coordinator.text import counted, one_line
+from subagents.state.children import Child
+
+Section: TypeAlias = Literal[
+    "held", "not_merged", "look", "failed", "unfinished", "rejected", "changed", "unchanged"
+]
+HEADINGS: dict[Section, str] = {
+    "held": "Held",
+    "not_merged": "Not merged",
+    "look": "Look at",
+    "failed": "Failed",
+    "unfinished": "Unfinished",
+    "rejected": "Rejected",
+    "changed": "Changed",
+    "unchanged": "No change",
+}
+"""In the order in which they are shown: what needs a person comes first."""
+ROUTINE: tuple[Section, ...] = ("changed", "unchanged")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    child: Child
+    name: str
+    diff: str
+    """Of all its work, merged or not. It is not redacted yet, since few diffs are ever shown."""
+    added: int
+    removed: int
+
+    @property
+    def state(self) -> str:
+        """Such as `done, merged`."""
+        child = self.child
+        return child.status if child.merge == "none" else f"{child.status}, {child.merge}"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Items that one look covers. Each item is in exactly one group."""
+
+    section: Section
+    title: str
+    items: list[Item]
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    """How a check went on the work that is merged now."""
+
+    command: str
+    passed: bool
+    error: str = ""
+    failed_before: bool = False
+    """It also failed on the job's base."""
+
+    @property
+    def text(self) -> str:
+        command = one_line(self.command, 50)
+        if self.passed:
+            return f"{command} passed"
+        verb = "fails, as it did before the job" if self.failed_before else "FAILS"
+        return f"{command} {verb}: {self.error}"
+
+
+@dataclass(frozen=True, slots=True)
+class JobReport:
+    id: str
+    """What a command takes to mean this job."""
+    title: str
+    task: str
+    progress: str
+    """Such as `380 of 400 landed on branch typing`."""
+    cost: str
+    """Such as `$3.63 of $30.00`."""
+    checks: list[CheckResult]
+    needs_check: bool
+    """Work was taken out, and the checks have not run on what is left."""
+    notes: list[str]
+    groups: list[Group]
+    is_running: bool
+
+    def groups_in(self, section: Section) -> list[Group]:
+        return [group for group in self.groups if group.section == section]
+
+    def count(self, section: Section) -> int:
+        return sum(len(group.items) for group in self.groups_in(section))
+
+    @property
+    def sections(self) -> list[Section]:
+        """Those that have any item."""
+        return [section for section in HEADINGS if self.groups_in(section)]
+
+    @property
+    def verdicts(self) -> list[str]:
+        """How the checks went, in a few lines, even if each item has a check of its own."""
+        if self.needs_check:
+            return ["not checked since work was taken out"]
+        if len(self.checks) <= 3:
+            return [check.text for check in self.checks]
+        failed = [check for check in self.checks if not check.passed]
+        if not failed:
+            return [f"{len(self.checks):,} checks passed"]
+        total = f"{len(failed):,} of {counted(len(self.checks), 'check')} FAIL"
+        return [total, *(check.text for check in failed[:3])]
+
+
+def to_json(report: JobReport) -> Json:
+    def item_json(item: Item) -> Json:
+        child = item.child
+        return {
+            "id": child.id,
+            "item": item.name,
+            "status": child.status,
+            "reason": child.run.reason,
+            "merge": child.merge,
+            "added": item.added,
+            "removed": item.removed,
+        }
+
+    return {
+        "id": report.id,
+        "title": report.title,
+        "task": report.task,
+        "running": report.is_running,
+        "progress": report.progress,
+        "cost": report.cost,
+        "checks": [
+            {"command": check.command, "passed": check.passed, "error": check.error}
+            for check in report.checks
+        ],
+        "needsCheck": report.needs_check,
+        "notes": report.notes,
+        "groups": [
+            {"section": g.section, "title": g.title, "items": list(map(item_json, g.items))}
+            for g in report.groups
+        ],
+    }

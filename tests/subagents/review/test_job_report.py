@@ -1,0 +1,225 @@
+"""A job's report in each of its forms, and what a review does with the job."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import chdir
+from html.parser import HTMLParser
+from unittest.mock import patch
+
+import anyio
+import pytest
+from markdown_it import MarkdownIt
+from textual.events import Key
+
+from subagents.cli import build_parser
+from subagents.commands import host_for_folder
+from subagents.commands.children.reviewing import Review
+from subagents.commands.reporting import find_job
+from tests.support.default_model import make_default
+from tests.support.model_server import ModelServer
+from tests.support.repositories import commit, git
+from tests.support.scripted_job import item, job_arguments, run_in_process, run_own_command
+
+HOSTILE = "<img src=x onerror=go()> @someone fixes #1 ``` [a](http://localhost/) \x07"
+CHECK = "if test -e broken; then cat broken; false; fi"
+
+
+@pytest.fixture
+def project(place):
+    with ModelServer(run_own_command) as server:
+        make_default(server, place.home)
+        files = {f"src/mod_{n}.py": f"log.warn(name_{n})\n" for n in range(20)}
+        commit(place, files | {"src/types.py": ""}, "-b", "main")
+        place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
+        yield place
+        server.requests.clear()
+
+
+def renaming(number, more="true", again="true"):
+    path = f"src/mod_{number}.py"
+    return item(path, f"sed -i s/warn/warning/ {path}; {more}", again)
+
+
+def failing(number, output):
+    return item(f"src/mod_{number}.py", f"printf '%s\\n' '{output}' > broken")
+
+
+def run(place, items, *flags, code=0):
+    return run_in_process(place, *job_arguments(place, items), *flags, code=code)
+
+
+def report_of(place):
+    report = json.loads(run_in_process(place, "report", "--format", "json"))
+    groups = {
+        (group["section"], group["title"]): [each["item"] for each in group["items"]]
+        for group in report["groups"]
+    }
+    return report, groups
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.names = set()
+        self.feed(page)
+
+    def handle_starttag(self, tag, attrs):
+        self.names.add(tag)
+
+
+def test_a_report_leads_with_what_needs_a_person_in_every_form(project):
+    project.write(project.home / "settings.json", project_settings(project))
+    items = [renaming(n) for n in range(4)]
+    items.append(renaming(4, "seq 60 >> src/mod_4.py"))
+    items.append(renaming(5, "echo 'A = 1' > src/types.py"))
+    items.append(renaming(6, "echo 'x = 1  # noqa' >> src/mod_6.py"))
+    items += [failing(n, f"ImportError: legacy in src/mod_{n}.py") for n in range(7, 17)]
+    items.append(failing(17, f"Error: {HOSTILE}"))
+    flags = ("--check", CHECK, "--merge-check", "true", "--branch", "typing", "--max-cost", 30)
+    said = run(project, items, *flags, code=1)
+
+    text = run_in_process(project, "report", "src/mod_3.py")
+    assert text in said and "\x07" not in said
+    assert "6 of 18 landed on branch typing" in text and " of $30.00" in text
+    assert "true passed" in text and "4 others made the same edit." in text
+    assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
+    groups = report_of(project)[1]
+    assert [(*key, len(names)) for key, names in groups.items()] == [
+        ("held", "adds markers that silence a checker", 1),
+        ("look", "61 lines, where most changed 1", 1),
+        ("look", "also changed src/types.py", 1),
+        ("failed", "ImportError: legacy in {item}", 10),
+        ("failed", "Error: " + HOSTILE.replace("\x07", "␇"), 1),
+        ("changed", "the same edit: + log.warning(name_0)", 4),
+    ]
+
+    markdown = run_in_process(project, "report", "--format", "markdown")
+    rendered = MarkdownIt().render(markdown)
+    assert "+log.warning(name_0)" in markdown and "@someone" in markdown
+    assert not Tags(rendered).names & {"img", "a"}
+    page = run_in_process(project, "report", "--format", "html")
+    assert "+log.warning(name_3)" in page and not Tags(page).names & {"img", "a", "script"}
+
+    session = next(project.home.glob("sessions/*/*.jsonl"))
+    project.run("coordinator", "--export", session, project.root / "job.html").check_returncode()
+    export = (project.root / "job.html").read_text()
+    assert page[page.index('<section id="report">') : page.index("</body>")] in export
+    assert export.index("6 of 18 landed") < export.index("<table")
+    assert ">src/mod_3.py</a>" in export
+    assert "partly done" in run_in_process(project, "jobs")
+
+
+def project_settings(place):
+    """Its settings, with no second attempt after a failed check."""
+    settings = json.loads((place.home / "settings.json").read_text())
+    return settings | {"subagents": settings.get("subagents", {}) | {"checkRetries": 0}}
+
+
+def test_failures_of_pytest_are_grouped_by_their_error_lines(project):
+    project.write(project.home / "settings.json", project_settings(project))
+    sources = {
+        "import legacy_log": "ModuleNotFoundError: No module named 'legacy_log'",
+        "def test_a():\n    raise KeyError('long key ' * 9)": f"KeyError: {'long key ' * 9!r}",
+    }
+    items = []
+    for number, source in enumerate(sources):
+        folder = project.write(project.root / f"t{number}/test_a.py", source).parent
+        command = [sys.executable, "-m", "pytest"]
+        env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        output = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
+        project.write(f"output{number}", output)
+        items.append(item(f"i{number}", f"cp output{number} broken"))
+    run(project, items, "--check", CHECK, "--merge", code=1)
+    assert list(report_of(project)[1]) == [("failed", line) for line in sources.values()]
+
+
+@pytest.mark.parametrize("target", [["--merge"], ["--branch", "b"]])
+def test_an_undone_item_stays_out_until_it_is_merged_by_name(project, target):
+    run(project, [renaming(0), renaming(1)], *target, "--merge-check", "true")
+    assert "stays out" in run_in_process(project, "undo", "src/mod_0.py")
+    report = report_of(project)[0]
+    assert report["needsCheck"] and not report["checks"]
+
+    said = run_in_process(project, "run", "-c")
+    assert "1 of 2 " in said and "Rejected 1" in said and "true passed" in said
+    assert "Rejected earlier" in run_in_process(project, "merge", report["id"])
+    assert report_of(project)[0]["progress"].startswith("1 of 2 ")
+    run_in_process(project, "merge", "src/mod_0.py")
+    assert report_of(project)[0]["progress"].startswith("2 of 2 ")
+
+
+def on_screen(place, act):
+    """Open `subagents review`, and return its exit code after `act` has used it."""
+
+    async def main():
+        args = build_parser()[0].parse_args(["review"])
+        async with host_for_folder(args) as host, anyio.create_task_group() as tasks:
+            review = Review(host, args, find_job(host, args))
+
+            async def press(keys, then):
+                for key in keys.split():
+                    review.app.simulate_key(key) if len(key) > 1 else type_key(review.app, key)
+                    await anyio.sleep(0.05)
+                await until_shown(review.app, then)
+
+            async def use():
+                await act(press)
+                type_key(review.app, "q")
+
+            tasks.start_soon(use)
+            return await review.run(size=(80, 24))
+
+    with patch.object(os, "environ", place.env), chdir(place.cwd):
+        return anyio.run(main)
+
+
+def type_key(app, character):
+    app.post_message(Key(character, character))
+
+
+async def until_shown(app, text):
+    shown = ""
+    with anyio.move_on_after(30):
+        while text not in shown:
+            await anyio.sleep(0.02)
+            if app.is_running and len(app.screen_stack) > 1:
+                shown = "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+    if text not in shown:
+        app.exit()
+    assert text in shown, shown
+
+
+def test_a_review_accepts_retries_and_rejects_and_then_checks_what_is_left(project, capfd):
+    project.write(project.home / "settings.json", project_settings(project))
+    items = [renaming(0), renaming(1), renaming(2, "echo 'x  # noqa' >> src/mod_2.py")]
+    items.append(item("src/mod_3.py", "echo Error: no > broken", "mv broken src/mod_3.py"))
+    # Once the third has landed, it passes only with the first.
+    check = "! grep -q noqa src/mod_2.py || grep -q warning src/mod_0.py || ! echo Error: mod_0"
+    run(project, items, "--check", CHECK, "--merge-check", check, "--branch", "b", code=1)
+
+    async def act(press):
+        await press("", "+x  # noqa")
+        await press("a", "Accept src/mod_2.py?")
+        await press("y", "3 of 4 landed")
+        await press("g", "r retry")
+        await press("r", "Retry src/mod_3.py")
+        await press("o k enter", "Retried 1: 1 done")
+        await press("", "a accept")
+        await press("g", "Not merged 1")
+        await press("j enter j", "-log.warn(name_0)")
+        await press("x", "Reject src/mod_0.py?")
+        await press("y", "c check")
+        await press("?", "keep it out")
+        await press("q", "Rejected src/mod_0.py")
+
+    assert on_screen(project, act) == 1
+    assert "FAILS: Error: mod_0" in " ".join(capfd.readouterr().err.split())
+    assert git(project, "diff", "--name-only", "main", "b").split() == [
+        "src/mod_1.py",
+        "src/mod_2.py",
+    ]
+    results = map(json.loads, (project.root / "out.jsonl").read_text().splitlines())
+    assert [line["merged"] for line in results] == [False, True, True, False]
+    assert "needs a terminal" in run_in_process(project, "review", code=2)
