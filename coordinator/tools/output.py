@@ -13,6 +13,8 @@ MAX_LINES = 2000
 MAX_BYTES = 49_000
 """With the notes that follow it, a result stays under 50 KB."""
 MAX_SAVED = 256 << 20
+"""The most that is saved of one command's output, and that is kept of an agent's earlier ones."""
+_LOG = ".log"
 
 # One U+FFFD for each bad byte, so that `edit` can map what was shown back to the file.
 codecs.register_error(
@@ -29,6 +31,18 @@ def create_in(scratch: Path, suffix: str) -> tuple[Path, BinaryIO]:
     scratch.mkdir(0o700, parents=True, exist_ok=True)
     path = scratch / f"{os.urandom(4).hex()}{suffix}"
     return path, open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+
+
+def _drop_old_logs(scratch: Path) -> None:
+    """Keep the latest log, and the ones before it for as long as they fit in `MAX_SAVED`."""
+    with suppress(FileNotFoundError):  # another command was quicker
+        logs = [(path, path.stat()) for path in scratch.glob("[0-9a-f]" * 8 + _LOG)]
+        logs.sort(key=lambda log: log[1].st_mtime_ns)
+        total = sum(info.st_size for _, info in logs)
+        for path, info in logs[:-1]:
+            if total > MAX_SAVED:
+                path.unlink()
+                total -= info.st_size
 
 
 def head_of(text: str, scratch: Path) -> str:
@@ -96,7 +110,8 @@ class Tail:
             return
         try:
             if not self._file:
-                self.path, self._file = create_in(self._scratch, ".log")
+                _drop_old_logs(self._scratch)
+                self.path, self._file = create_in(self._scratch, _LOG)
                 self._file.write(self._end)
             self._file.write(data)
             self._file.flush()

@@ -221,12 +221,12 @@ class Checkpoints:
         lines = outcome_lines(restored, recorder.top)
         return UndoResult([heading, *lines], restored.finished)
 
-    async def prune(self, cwd: str, days: int | None, *, dry_run: bool) -> int:
-        """Hold all checkpoints to their limits, and with `days` those of `cwd` to that age."""
+    async def prune(self, cwd: str | None, days: int | None, *, dry_run: bool) -> int:
+        """Hold all checkpoints to their limits, and to `days` those of `cwd`, or all if None."""
         from coordinator.undo.storage import prune_checkpoints
 
-        top = None if days is None else self._top_for(Path(cwd).resolve(), "")
-        return await prune_checkpoints(self._machine, self._home, top, days or 0, dry_run=dry_run)
+        top = None if days is None or cwd is None else self._top_for(Path(cwd).resolve(), "")
+        return await prune_checkpoints(self._machine, self._home, top, days, dry_run=dry_run)
 
     def close(self) -> None:
         for recorder in set(self._recorders.values()):

@@ -52,8 +52,8 @@ def kept_copies_folder(home: Path) -> Path:
     return home / CHECKPOINTS / "undone"
 
 
-def prune_copies(home: Path) -> None:
-    prune_kept_copies(kept_copies_folder(home), time.time() - KEPT_DAYS * _DAY, MOST_STORED)
+def prune_copies(home: Path, days: int = KEPT_DAYS) -> None:
+    prune_kept_copies(kept_copies_folder(home), time.time() - days * _DAY, MOST_STORED)
 
 
 class CheckpointStorage:
@@ -161,16 +161,22 @@ class CheckpointStorage:
 
 
 async def prune_checkpoints(
-    machine: Machine, home: Path, top: Path | None = None, days: int = 0, *, dry_run: bool = False
+    machine: Machine,
+    home: Path,
+    top: Path | None = None,
+    days: int | None = None,
+    *,
+    dry_run: bool = False,
 ) -> int:
-    """Hold every folder's checkpoints to the limits, and those of `top` to `days`."""
+    """Hold all checkpoints to the limits. `days` is a shorter limit, for `top` if that is given."""
+    shorter = KEPT_DAYS if days is None else min(days, KEPT_DAYS)
     if not dry_run:
         prune_author_log(home)
-        prune_copies(home)
+        prune_copies(home, KEPT_DAYS if top else shorter)
     count, digest = 0, "[0-9a-f]" * _NAME_LENGTH
     for pattern in (digest, _TEMPORARY + digest):
         for folder in (home / CHECKPOINTS).glob(pattern):
-            age = min(days, KEPT_DAYS) if top and folder.name == _digest(top) else KEPT_DAYS
+            age = KEPT_DAYS if top and folder.name != _digest(top) else shorter
             with suppress(FileNotFoundError):  # another process was quicker
                 count += await CheckpointStorage(machine, folder).prune(age, dry_run=dry_run)
     return count

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from coordinator.vcs.paths import parents_of
 from subagents.copies.files import copy_file, is_folder, walk
 
 _PACKAGE_MANIFEST = re.compile(r"\.dist-info/METADATA$|node_modules/[^.].*/package\.json$")
+
+
+MOST_KEPT = 2 << 30
+"""Once a repository's children have this much kept, no more large outputs are."""
+SMALL_OUTPUT = 10 << 20
 
 
 def named_by(calls: Iterable[tuple[str, Json]], root: str, subfolder: str) -> set[str]:
@@ -53,6 +59,29 @@ def keep(files: Path, written: Iterable[str], named: Collection[str], folder: Pa
 def has_packages(written: Iterable[str]) -> bool:
     """Whether these ignored files show that a Python or Node package was installed."""
     return any(map(_PACKAGE_MANIFEST.search, written))
+
+
+def drop_if_no_room(folder: Path, kept: list[str], named: Collection[str]) -> list[str]:
+    """Delete a child's large outputs if too much is kept beside `folder`, and return their paths.
+
+    What a file tool `named` always stays.
+    """
+    unnamed = [path for path in kept if path not in named]
+    all_kept = (Path(top, name) for top, _, names in os.walk(folder.parent) for name in names)
+    is_small = _size_of(folder / path for path in unnamed) <= SMALL_OUTPUT
+    if is_small or _size_of(all_kept) <= MOST_KEPT:
+        return []
+    for path in unnamed:
+        (folder / path).unlink(missing_ok=True)
+    return unnamed
+
+
+def _size_of(files: Iterable[Path]) -> int:
+    total = 0
+    for path in files:
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    return total
 
 
 def put_back(folder: Path, files: Path, tracked: Collection[str]) -> None:

@@ -280,37 +280,42 @@ class Copies:
         """Among the children that this process has given a copy."""
         return sum(bool(ledger.unmerged_work(child)) for child, ledger in self._ledgers.items())
 
-    async def _release(self, child: str, root: str = "") -> tuple[list[str], bool]:
+    async def _release(self, child: str, root: str = "") -> tuple[list[str], list[str], bool]:
         """Save a child's changes and give up its copy.
 
-        Returns the ignored files that are kept, and whether it had installed packages.
+        Returns the ignored files that are kept, those for which there was no room, and whether it
+        had installed packages.
         """
         storage = self._storage
         async with storage.child_lock(child):
             copy = storage.in_use.pop(child, None)
             if not copy:
-                return [], False
+                return [], [], False
             saved_work, named_files = self._open_copies.pop(child)
-            saved = False
+            saved, folder = False, storage.kept_folder(child)
             try:
                 await saved_work.save(child, await copy.save(), root)
                 installed = outputs.has_packages(copy.ignored_written())
-                kept = await copy.keep(storage.kept_folder(child), named_files())
+                named = named_files()
+                kept = await copy.keep(folder, named)
                 saved = True
             finally:
                 await copy.release(saved=saved)
-            return kept, installed
+            dropped = outputs.drop_if_no_room(folder, kept, named)
+            return sorted(set(kept).difference(dropped)), dropped, installed
 
     async def after_run(
         self, ledger: Ledger, child: Child, root: str, locate: Callable[[str], None]
     ) -> Evidence:
         """Save a child's work, and say what it is. `root` is where its workspace was."""
         saved_work, flags = self.saved_work(ledger), []
-        kept, installed = await self._release(child.id, root)
+        kept, dropped, installed = await self._release(child.id, root)
         if installed and child.spec.merges_itself:
             flags.append(notices.INSTALLED)
         if kept:
             flags.append(notices.kept(self._storage.kept_folder(child.id), kept))
+        if dropped:
+            flags.append(notices.not_kept(dropped))
         if child.spec.branch:
             await convert_line_ends(self.repository, saved_work, child.id)
         has_patch = await saved_work.write_patch(child.id)

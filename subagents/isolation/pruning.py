@@ -4,21 +4,22 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from coordinator import CoordinatorError, Host
 from coordinator.disk import remove
 from coordinator.errors import describe
+from coordinator.modes.background.records import list_jobs
 from coordinator.text import counted, one_line
 from coordinator.tools.leftovers import clear_leftovers
+from coordinator.transcript.directory import SessionSummary, summarize
 from coordinator.transcript.store import folder_of, has_writer
+from coordinator.vcs.repository import find_top
 from coordinator.vcs.writer import has_cut_off_write
-from subagents.isolation.session_files import remove_session
+from subagents.isolation.session_files import remove_session, saved_outputs
 from subagents.merging.entries import Pruned, Saved
 from subagents.merging.ledger import Ledger, Ledgers, ledger_path
-from subagents.merging.repository import top_of
 from subagents.merging.results import STORAGE_FOLDER
 from subagents.merging.saved_work import SavedWork
 from subagents.merging.storage import CopyStorage, storage_folder
@@ -26,7 +27,11 @@ from subagents.migration.keeping import KeptWork, has_unfinished_old_merge, old_
 from subagents.migration.marks import OLD_RECORD
 
 _DAY = 86_400
-_PLURALS = {"undo patch": "undo patches", "undo history": "undo histories"}
+_PLURALS = {
+    "undo patch": "undo patches",
+    "undo history": "undo histories",
+    "folder of ignored files": "folders of ignored files",
+}
 
 
 class Pruning:
@@ -121,40 +126,68 @@ class Pruning:
         self._needed.add(child)
         self._kept.append(line)
 
-    def older_than(self, days: int) -> None:
+    def older_than(self, days: int, *, everywhere: bool) -> None:
+        """Remove old sessions and what they left: this folder's, or those of all folders."""
         host, now = self._host, time.time()
 
         def is_old(path: Path) -> bool:
             return now - path.stat().st_mtime >= min(days * _DAY, now)
 
-        for session in host.directory.summaries():
-            path, folder = session.path, folder_of(session.path)
-            # A folder given with --session-dir may hold other files, and other projects' sessions.
-            if session.damaged or session.cwd != str(host.cwd) or not is_old(path):
-                continue
-            children = {child.stem for child in folder.rglob("*.jsonl")}
-            if not has_writer(path) and not children & self._needed:
-                if not self._dry_run:
-                    for owner in (session.id, *children):
-                        ledger_path(host.home, owner).unlink(missing_ok=True)
-                self._remove("session", remove_session, path)
-        with suppress(CoordinatorError):  # outside a repository there are no patches
-            top = top_of(host.cwd)
-            storage = CopyStorage(host.machine, storage_folder(host.home, top))
+        # A folder given with --session-dir may hold other files, and other projects' sessions.
+        sessions = {each for each in host.directory.summaries() if each.cwd == str(host.cwd)}
+        if everywhere:
+            sessions.update(map(summarize, host.home.glob("sessions/*/*.jsonl")))
+        for session in sessions:
+            if not session.damaged and is_old(session.path) and not has_writer(session.path):
+                self._prune_session(session)
+
+        top = find_top(host.cwd)
+        folders = [storage_folder(host.home, top)] if top else []
+        if everywhere:
+            folders = list(filter(Path.is_dir, host.home.glob(f"{STORAGE_FOLDER}/*")))
+        for folder in folders:
+            storage = CopyStorage(host.machine, folder)
             for patch in filter(is_old, list(storage.undo_folder.glob("*.patch"))):
                 self._remove("undo patch", remove, patch)
-            for ledger in self._ledgers:
-                if not self._dry_run and _is_orphan(ledger, top) and is_old(ledger.path):
-                    ledger.path.unlink()
+            if everywhere:
+                self._prune_kept_files(storage, is_old)
+        for ledger in self._ledgers:
+            is_chosen = everywhere or _repositories_of(ledger) == {str(top)}
+            if not self._dry_run and is_chosen and _is_orphan(ledger) and is_old(ledger.path):
+                ledger.path.unlink()
 
-    async def checkpoints(self, days: int | None) -> None:
+    def _prune_session(self, session: SessionSummary) -> None:
+        """A session with unmerged work loses only the long outputs of its commands."""
+        children = {child.stem for child in folder_of(session.path).rglob("*.jsonl")}
+        if children & self._needed:
+            for output in saved_outputs(session.path):
+                self._remove("saved output", remove, output)
+            return
+        if not self._dry_run:
+            for owner in (session.id, *children):
+                ledger_path(self._host.home, owner).unlink(missing_ok=True)
+        self._remove("session", remove_session, session.path)
+
+    def _prune_kept_files(self, storage: CopyStorage, is_old: Callable[[Path], bool]) -> None:
+        """Remove the ignored files that children wrote, unless they have unmerged work."""
+        kept = list(storage.kept_folder("").glob("*"))
+        if kept and storage.presence.try_acquire():  # or else a running child may need them
+            try:
+                for folder in kept:
+                    if folder.name not in self._needed and is_old(folder):
+                        self._remove("folder of ignored files", remove, folder)
+            finally:
+                storage.presence.release()
+
+    async def checkpoints(self, days: int | None, *, everywhere: bool) -> None:
+        """Remove old undo histories, temp folders and records of jobs."""
         host, dry_run = self._host, self._dry_run
-        self._removed += Counter(
-            {
-                "killed run": clear_leftovers(dry_run=dry_run),
-                "undo history": await host.checkpoints.prune(str(host.cwd), days, dry_run=dry_run),
-            }
-        )
+        killed = clear_leftovers(dry_run=dry_run, days=days if everywhere else None)
+        cwd = None if everywhere else str(host.cwd)
+        histories = await host.checkpoints.prune(cwd, days, dry_run=dry_run)
+        self._removed += Counter({"killed run": killed, "undo history": histories})
+        if not dry_run:
+            list_jobs(host.home)  # it forgets the jobs whose sessions are gone
 
     def _remove(self, kind: str, removal: Callable[[Path], None], path: Path) -> None:
         self._removed[kind] += 1
@@ -172,14 +205,19 @@ class Pruning:
         return "\n".join(lines)
 
 
-def _is_orphan(ledger: Ledger, top: Path) -> bool:
-    """Whether its session is gone, and all of its work was made in `top` and has been pruned."""
-    last_entries = list(filter(None, map(ledger.last_saved, ledger.children)))
+def _last_entries(ledger: Ledger) -> list[Saved]:
+    return list(filter(None, map(ledger.last_saved, ledger.children)))
+
+
+def _repositories_of(ledger: Ledger) -> set[str]:
+    return {saved.repository for saved in _last_entries(ledger)}
+
+
+def _is_orphan(ledger: Ledger) -> bool:
+    """Whether its session is gone, and all of its work has been pruned."""
+    last_entries = _last_entries(ledger)
     return bool(last_entries) and all(
-        saved.repository == str(top)
-        and ledger.is_pruned(saved.work)
-        and not Path(saved.session).exists()
-        for saved in last_entries
+        ledger.is_pruned(saved.work) and not Path(saved.session).exists() for saved in last_entries
     )
 
 

@@ -10,17 +10,33 @@ from pathlib import Path
 from coordinator.transcript.store import folder_of
 from subagents.state.entries import RESULTS
 
+OUTPUT_FOLDERS = ("scratch", "trial", "review")
+"""The folders beside a transcript in which long outputs of commands are saved."""
 _ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHILD = re.compile(rf"{_ID}\.jsonl")
 _RESULT_START = b'{"item":'
 _OUTPUT = re.compile(r"[0-9a-f]{8}\.(log|txt|sh)")
 
 
+def saved_outputs(path: Path) -> list[Path]:
+    """The files with long outputs of a session's commands, and of its children's."""
+    folder = folder_of(path)
+    outputs = [
+        output
+        for name in OUTPUT_FOLDERS
+        for output in _files_in(folder / name)
+        if _OUTPUT.fullmatch(output.name) and output.stat().st_mode & 0o777 == 0o600
+    ]
+    for child in _files_in(folder):
+        if _CHILD.fullmatch(child.name) and _is_child(child):
+            outputs += saved_outputs(child)
+    return outputs
+
+
 def remove_session(path: Path) -> None:
     folder = folder_of(path)
-    for output in _files_in(folder / "scratch"):
-        if _OUTPUT.fullmatch(output.name) and output.stat().st_mode & 0o777 == 0o600:
-            output.unlink()
+    for output in saved_outputs(path):
+        output.unlink()
     for child in _files_in(folder):
         if _CHILD.fullmatch(child.name) and _is_child(child):
             for report in folder.glob(f"{child.stem}.report-*.md"):
@@ -28,7 +44,7 @@ def remove_session(path: Path) -> None:
             remove_session(child)
     if _is_results(folder / RESULTS):
         (folder / RESULTS).unlink()
-    for emptied in (folder / "scratch", folder):
+    for emptied in (*(folder / name for name in OUTPUT_FOLDERS), folder):
         with suppress(OSError):
             emptied.rmdir()
     path.unlink()  # last, so that the next prune finishes one that was cut off

@@ -50,6 +50,13 @@ def moved(root: str) -> str:
     return f"[System notice] Your copy, with all your changes, is now in {root}."
 
 
+def not_kept(paths: Sequence[str]) -> str:
+    return (
+        f"dropped {listed(paths)}, which git ignores, since the limit for such files is reached; "
+        "`subagents prune` shows how to make room"
+    )
+
+
 def kept(folder: Path, paths: Sequence[str]) -> str:
     first, *others = paths
     beside = f", and under the same folder {listed(others)}" if others else ""

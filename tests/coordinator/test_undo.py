@@ -361,9 +361,10 @@ def test_a_killed_run_without_a_session_is_cleared_away(place, later):
     temp = place.root / "temp"
     own = {place.write(temp / name / "a", "").parent for name in ("coordinator-x", "agent-x")}
     place.env["TMPDIR"] = str(temp)
-    killed_during(place, "touch $TMPDIR/left", "--no-session")
-    assert len(os.listdir(temp)) >= 4 and list(place.home.glob("checkpoints/*/store"))
+    killed_during(place, "touch $TMPDIR/left; echo $TMPDIR > temp", "--no-session")
+    assert len(os.listdir(temp)) >= 3 and list(place.home.glob("checkpoints/*/store"))
     assert place.run(*later).returncode == 0
+    assert not os.path.exists((place.cwd / "temp").read_text().strip())
     assert set(temp.iterdir()) == own and not list(place.home.glob("checkpoints/*/store"))
 
 

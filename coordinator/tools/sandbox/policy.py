@@ -4,10 +4,9 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from coordinator.tools.leftovers import AGENT_PREFIX
+from coordinator.tools.leftovers import SANDBOX_FILES, TempFolder
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
 from coordinator.tools.sandbox.caches import kept_apart, moved_caches, moved_if_read_only
@@ -72,8 +71,6 @@ class Sandbox:
         visibility: Callable[[], Visibility],
         view: View,
     ) -> None:
-        import tempfile
-
         self._root, self._user_home, self._our_home = root, user_home, our_home
         self.visibility = visibility
         self._view = view
@@ -82,8 +79,9 @@ class Sandbox:
         self._private_git = confinement.private_git
         self._fixed = confinement.fixed
         # Not under the scratch folder: that path is too long for a socket's name.
-        self.temp = os.path.realpath(tempfile.mkdtemp(prefix=AGENT_PREFIX))
-        self._own = f"{self.temp}/.sandbox"
+        self._temp_folder = TempFolder(disposable=False)
+        self.temp = self._temp_folder.path
+        self._own = f"{self.temp}/{SANDBOX_FILES}"
         self._has_wrappers = False
         self._caches = [*caches, *_system_places()]
         self._granted = list(confinement.writable)
@@ -279,6 +277,4 @@ class Sandbox:
         return bool(nearest(real, [*links, *self._git]))
 
     def close(self) -> None:
-        shutil.rmtree(self._own, ignore_errors=True)
-        with suppress(OSError):  # files stay, since the child's report may point to them
-            os.rmdir(self.temp)
+        self._temp_folder.close()

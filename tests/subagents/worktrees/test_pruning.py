@@ -36,7 +36,7 @@ async def test_it_removes_what_is_merged_or_old_and_never_unmerged_work(place):
 
     async with place.session(cast, paths["b"]) as session:
         await must(session, "merge", id="b")
-    assert prune(place) == "Removed 1 worktree.\n"
+    assert prune(place).startswith("Removed 1 worktree.\n")
     assert [path.name for path in place.home.glob("worktrees/*/*")] == ["undo"]
     assert (place.cwd / "b").exists()
 
@@ -61,7 +61,7 @@ async def test_it_spares_a_running_child_and_the_work_of_an_interrupted_one(plac
     async with place.session(Cast(a=[sh("touch late"), hold])) as session:
         await isolated(session, "a", wait=False)
         await hold.reached.wait()
-        assert prune(place, "--older-than", 0) == "Nothing to remove.\n"
+        assert prune(place, "--older-than", 0).startswith("Nothing to remove.\n")
     assert "Kept 1 unmerged" in prune(place, "--older-than", 0)
     assert session.transcript.path.exists()
 
