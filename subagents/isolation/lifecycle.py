@@ -131,7 +131,8 @@ class Copies:
         ledger = saved_work.ledger
         storage.child_folder(child.id).mkdir(exist_ok=True)
         try:
-            plan = await self._plan(snapshot, saved.work.tree, saved.head)
+            head = await self._head_for(ledger, child, saved)
+            plan = await self._plan(snapshot, saved.work.tree, head)
             if child.spec.branch:
                 plan = replace(plan, git=plan.git.at(plan.git.head))
             plan = replace(plan, child=child.id, kept=storage.kept_folder(child.id))
@@ -152,6 +153,18 @@ class Copies:
         with suppress(CoordinatorError):  # it can work without this, and its check tries again
             await self._show_earlier_files(copy, child, snapshot.tree, plan.tree)
         return copy, workspace
+
+    async def _head_for(self, ledger: Ledger, child: Child, saved: Saved) -> str:
+        """The commit that is HEAD in a child's copy.
+
+        If the child starts on other items' work, HEAD is a private commit that has that work.
+        Otherwise the child's `git checkout .` would revert it, and the revert would land.
+        """
+        tip = ledger.tip_of(child.batch.id) if child.batch else None
+        if not tip or saved.work.base == tip.base.tree:
+            return saved.head
+        has_parent = saved.head and await self._store.present([saved.head])
+        return await self._store.commit(saved.work.base, saved.head if has_parent else "")
 
     async def _show_earlier_files(self, copy: Copy, child: Child, users: str, tree: str) -> None:
         """Let a child's git see the new files of the work that it starts from."""

@@ -100,14 +100,28 @@ def notes_on(batch: Batch) -> list[str]:
 def _not_brought(batch: Batch) -> list[str]:
     """What stayed in private copies that nobody asked for, and the way to do without those."""
     done = [m for m in batch.members if m.status == "done" and batch.spec.merges_itself]
-    left = [member for member in done if member.run.left_in_copy or member.merge == "unmerged"]
-    if not left:
+    with_leftovers = [member for member in done if member.run.left_in_copy]
+    unmerged = [member for member in done if member.merge == "unmerged" and not member.holds]
+    sentences = []
+    if with_leftovers:
+        count, names = counted(len(with_leftovers), "item"), _first_names(with_leftovers)
+        sentences.append(
+            f"No merge brings ignored files or installed packages. {count} left some: {names}."
+        )
+    if unmerged:
+        count, names = counted(len(unmerged), "item"), _first_names(unmerged)
+        sentences.append(
+            f"The changes of {count} are still in private copies: {names}. "
+            "A merge applies them, unless they need your consent."
+        )
+    if not sentences:
         return []
-    return [
-        f"No merge brings ignored files, installed packages or changes that need your consent. "
-        f"{counted(len(left), 'item')} left some: {', '.join(map(_named, left[:_NAMED]))}"
-        f"{', …' if left[_NAMED:] else '.'} With --isolation none, children work in your folder."
-    ]
+    return [" ".join([*sentences, "With --isolation none, children work in your folder."])]
+
+
+def _first_names(members: list[Child]) -> str:
+    names = ", ".join(map(_named, members[:_NAMED]))
+    return f"{names} and others" if len(members) > _NAMED else names
 
 
 async def result_of(batch: Batch, blocked: str | None, room: int) -> RunResult | None:

@@ -8,6 +8,14 @@ from coordinator import text_of
 from tests.support.scripts import calls
 
 
+class Processes:
+    """Runs git for a `Store` that has no host around it."""
+
+    async def run(self, argv, *, stdin=b"", env=None, timeout=None):
+        done = subprocess.run(argv, input=stdin, env=env, capture_output=True)
+        return done.returncode, done.stdout, done.stderr
+
+
 def git(place, *arguments, cwd=None):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
     done = subprocess.run(

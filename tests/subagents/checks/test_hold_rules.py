@@ -1,7 +1,5 @@
 """The rules for holding work, on the changes between two real trees."""
 
-import subprocess
-
 import pytest
 
 from coordinator.redaction import Secrets
@@ -10,12 +8,7 @@ from coordinator.vcs.store import Store, blob_name
 from subagents.checks.changed_files import read_changes
 from subagents.checks.originals import originals_of
 from subagents.checks.rules import files_adding_secrets, holds_for, leftovers_among
-
-
-class Processes:
-    async def run(self, argv, *, stdin=b"", env=None, timeout=None):
-        done = subprocess.run(argv, input=stdin, env=env, capture_output=True)
-        return done.returncode, done.stdout, done.stderr
+from tests.support.repositories import Processes
 
 
 @pytest.fixture

@@ -2,8 +2,12 @@
 
 import json
 
+import anyio
 import pytest
 
+from subagents.overlay.labels import badges
+from subagents.run import merge_checks
+from subagents.run.team import team_of
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
 from tests.support.repositories import commit, must, sh
@@ -61,6 +65,33 @@ async def test_a_copy_is_made_at_the_first_write_and_knows_what_was_read(place):
         assert child(session, "x-1").merge == "merged"
     assert copies == [[]] and "differ from what you read: g." in cast.requests["a"][-2]
     assert [(place.cwd / name).read_text() for name in "fg"] == ["new\n", "the user's\n"]
+
+
+async def test_a_stopped_batch_says_that_its_done_work_is_not_merged_yet(place):
+    commit(place, {"f": ""})
+    cast = Cast(a=[sh("touch a")], b=[lambda request: anyio.sleep_forever()])
+    async with place.session(cast) as session:
+        await must(session, "start", task="{item}", name="x", items=[*"ab"], wait=False)
+        await must(session, "wait", id="x-1")
+        report = await must(session, "stop", id="x")
+    assert "of 1 item are still in private copies" in report and "ignored files" not in report
+
+
+async def test_the_overlay_shows_what_is_merged_and_what_is_being_tested(place, monkeypatch):
+    commit(place, {"f": ""})
+    place.write(place.home / "settings.json", {"subagents": {"mergeCheck": "test ! -e wrong"}})
+    shown, run_check = [], merge_checks.run_check_for_findings
+
+    async def watched(*arguments):
+        shown.append(badges(team_of(session), child(session, "x")).plain)
+        return await run_check(*arguments)
+
+    monkeypatch.setattr(merge_checks, "run_check_for_findings", watched)
+    cast = Cast(a=[sh("touch a")], b=[sh("touch wrong"), "Done", sh("mv wrong b")])
+    async with place.session(cast) as session:
+        await must(session, "start", task="{item}", name="x", items=[*"ab"])
+    assert shown[0].startswith("testing 2 items for ")
+    assert shown[-1].startswith("testing 1 item for ") and shown[-1].endswith("1 merged")
 
 
 def test_a_plain_job_needs_no_output_file(place):

@@ -147,6 +147,17 @@ def test_a_pilot_waits_on_the_tip_and_an_undo_takes_an_item_off_it(job, place):
     assert job.merged() == "ac" and job.text("c.txt") == "a.py\nold.py\n"
 
 
+@pytest.mark.parametrize("namespaces", [True, False])
+def test_a_child_that_resets_its_copy_keeps_the_work_that_has_landed(job, place, namespaces):
+    settings = json.loads((place.home / "settings.json").read_text())
+    place.write(place.home / "settings.json", settings | {"subagents": {"namespaces": namespaces}})
+    starts_over = "git show HEAD:old.py > old.py; git checkout .; git clean -fd"
+    items = [item("a", "echo a > old.py; touch a.py")]
+    items += [item("b", f"{starts_over}; git diff --name-only > b.txt", needs="a")]
+    job.run(items, "--after", "needs")
+    assert [job.text(name) for name in ("old.py", "a.py", "b.txt")] == ["a\n", "", ""]
+
+
 def test_a_retry_starts_from_the_tip(job):
     items = [item("b", "echo b > b.py", "cp a.py b.py"), item("a", "echo a > a.py")]
     job.run(items, "--branch", "work", "--check", "cmp a.py {item}.py", "--max-active", 1, code=1)
