@@ -250,23 +250,18 @@ class Checks(Changing):
         self.count_changes({str(n): ["right"] * (n % 4 != 3) for n in range(self.children)})
 
 
-class Merges(Changing):
-    """Items 0 and 1 conflict, and 2 and 3 fail only together. Half of the rounds use a branch."""
+class Landing(Changing):
+    """Items 0 and 1 conflict, and 2 and 3 fail only together. Most kills fall into the queue."""
 
+    branch_chance = 0.5
     requests = 2 * Changing.children + 4
 
     def prepare(self):
         super().prepare()
-        self.on_branch = self.chance.random() < 0.5
+        self.on_branch = self.chance.random() < self.branch_chance
         self.command = (*Job.command, "--merge-check", "sleep 0.05; [ ! -e 2.on -o ! -e 3.on ]")
         self.command += ("--branch", "work") if self.on_branch else ("--merge",)
-        self._replied = set()
         self.place.write("../home/.gitconfig", "[user]\nname = Test\nemail = test@localhost\n")
-
-    def reply(self, request):
-        if isinstance(reply := super().reply(request), str):
-            self._replied.add(reply)
-        return reply
 
     def work(self, item, request):
         steps = [f"printf 'old\\nnew\\n' > {item}"]
@@ -278,20 +273,23 @@ class Merges(Changing):
         return "; ".join(steps)
 
     def wait_for_moment(self, alive):
-        """A merge makes few requests, so most moments are taken from its own progress."""
-        moment = self.chance.choice(["request", "merging", "merging", "landing"])
-        if moment == "request":
+        """The queue makes few requests, so most moments come from its entries in the ledger."""
+        if self.chance.random() < 0.25:
             super().wait_for_moment(alive)
             return
-        while alive() and len(self._replied) < self.children:
-            time.sleep(0.01)
-        if moment == "merging":
-            time.sleep(self.chance.uniform(0, 2))
-            return
-        landed = self.place.cwd / (".git/refs/heads/work" if self.on_branch else "0")
-        before = landed.exists() and landed.read_bytes()
-        while alive() and (landed.exists() and landed.read_bytes()) == before:
-            time.sleep(0.0005)
+        steps = len(self.ledger("tested", "landed", "sent_back")) + self.chance.randint(2, 8)
+        while alive() and len(self.ledger("tested", "landed", "sent_back")) < steps:
+            time.sleep(0.005)
+        time.sleep(self.chance.expovariate(1 / 0.015))
+
+    def ledger(self, *kinds):
+        """The ledger's entries of these kinds, so far."""
+        entries = []
+        for path in self.place.home.glob("ledgers/*"):
+            for line in path.read_text().splitlines():
+                with suppress(ValueError):  # it is being written, or a kill has cut it off
+                    entries.append(json.loads(line))
+        return [entry for entry in entries if entry["type"] in kinds]
 
     def read(self, name):
         return git(self.place, "show", f"work:{name}") if self.on_branch else super().read(name)
@@ -305,6 +303,43 @@ class Merges(Changing):
         else:
             names = os.listdir(self.place.cwd)
         self.found["unchecked"] += {"2.on", "3.on"} <= set(names)
+
+
+class Delivery(Landing):
+    """The user edits during the job, and the kill comes once all work has landed on the tip.
+
+    The edits conflict with item 0 and break item 2. So delivery tests, searches and sends back.
+    """
+
+    branch_chance = 0
+
+    def prepare(self):
+        super().prepare()
+        self._first_request = threading.Lock()
+
+    def reply(self, request):
+        if self._first_request.acquire(blocking=False):
+            self.place.write("shared", "old\n1\n")
+            self.place.write("3.on", "")
+        return super().reply(request)
+
+    def work(self, item, request):
+        """The user takes the parts of items 1 and 3."""
+        if item in (1, 3):
+            return f"printf 'old\\nnew\\n' > {item}"
+        return super().work(item, request)
+
+    def wait_for_moment(self, alive):
+        while alive() and len(self._landed_children()) < self.children:
+            time.sleep(0.01)
+        if self.chance.random() < 0.5:
+            super().wait_for_moment(alive)
+            return
+        while alive() and "new" not in self.read("1"):  # the first file that is written
+            time.sleep(0.0005)
+
+    def _landed_children(self):
+        return {work["child"] for entry in self.ledger("landed") for work in entry["works"]}
 
 
 class Workflow(Round):
@@ -371,7 +406,8 @@ KINDS = {
     "parent": Parent,
     "detached": Job,
     "checks": Checks,
-    "merges": Merges,
+    "landing": Landing,
+    "delivery": Delivery,
     "workflow": Workflow,
 }
 

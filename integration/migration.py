@@ -28,8 +28,8 @@ from tests.support.place import Place
 from tests.support.repositories import commit, contents, git
 
 KILLS = ("work", "merge")
-"""While the children work; or once the merge has landed a part, and sent a child back."""
-BAD = ("keeps breaking the import", "breaks only the tests", "resets git")
+"""While the children work, or once the queue has sent a child back."""
+BAD = ("keeps breaking the import", "breaks only the tests")
 SHARED, NOTES, CALLER = "pyproject.toml", "notes.txt", "tests/test_new_caller.py"
 EDIT, DAMAGE, RAN = "# The user's edit", "# damage", "The command ran to its end"
 BREAK_IMPORT = f"no_such_name  {DAMAGE}"
@@ -188,9 +188,12 @@ def problems_of(project, settings, kill):
     if contents(place.cwd / ".git") != theirs:
         yield ".git has changed"
     lines = {line["item"]: line for line in map(json.loads, out.read_text().splitlines())}
+    # A reset reverts the user's uncommitted work only if nothing had landed when its child began.
+    refused_reset = {m for m in roles if roles[m] == "resets git" and not lines[m]["merged"]}
+    bad = refused_reset | {module for module, role in roles.items() if role in BAD}
     for module, role in roles.items():
         old = before[str(Path(module).relative_to("src"))][0].decode()
-        good = role not in BAD
+        good = module not in bad
         wanted = f"{old.replace('old_helper', 'new_helper')}{mark(module)}\n" if good else old
         if (place.cwd / module).read_text() != wanted:
             yield f"{module}, whose child {role}, is not as it should be"
@@ -200,10 +203,11 @@ def problems_of(project, settings, kill):
             yield f"{SHARED} lacks the line of {module}"
     blamed = Counter(roles[module] for module in children.sent_back)
     pair = blamed.pop("renames", 0) + blamed.pop("adds a caller", 0)
-    if pair != 1 or blamed != {"conflicts": 1, "breaks only the tests": 1}:
+    conflicts = blamed.pop("conflicts", 0)  # none if the second began on the first one's work
+    if pair != 1 or conflicts > 1 or blamed != {"breaks only the tests": 1}:
         yield f"the wrong children were sent back: {sorted(children.sent_back)}"
     changed = {line[3:] for line in git(place, "status", "--porcelain").splitlines()}
-    if changed != {SHARED, NOTES, CALLER, *(m for m, role in roles.items() if role not in BAD)}:
+    if changed != {SHARED, NOTES, CALLER, *(roles.keys() - bad)}:
         yield f"these files differ from HEAD: {sorted(changed)}"
     if EDIT not in (place.cwd / project.edited).read_text() or NOTES not in changed:
         yield "the user's uncommitted work is lost"
