@@ -7,6 +7,12 @@ from pathlib import Path
 from coordinator.tools.workspace import ShellCommand
 
 _SCRIPT = Path(__file__).with_name("strict.bash").read_text()
+_MAIN = (
+    'eval "shift; $1"; '
+    '(set -eT --; trap "$_check_trap" DEBUG RETURN; eval "$_check_script"); '
+    "_check_finish $?"
+)
+"""It is one line, because bash numbers the check's lines from the line of their `eval`."""
 _AFTER_LINE = re.compile(r"(?<=\n)(?<!\\\n)")
 _AFTER_SEMICOLON = re.compile(r"(?<=[^\\];)")
 
@@ -16,7 +22,7 @@ def strict(command: str, timeout: float) -> ShellCommand:
 
     `CI` is set, so that a test tool starts its own server and does not reuse the user's.
     """
-    text = shlex.join(["exec", "bash", "-c", _SCRIPT, "bash", *_pieces_of(command)])
+    text = shlex.join(["exec", "bash", "-c", _MAIN, "bash", _SCRIPT, *_pieces_of(command)])
     return ShellCommand(text, timeout, {"CI": "true"})
 
 

@@ -38,6 +38,11 @@ async def workspace(place):
         ("test $(grep TODO /dev/null | wc -l) = 0; false || true # a; false", "passed", None),
         ("if false; then\n false\nelse cat <<E \\\n | cat\na; b\nE\nfi", "passed", None),
         ("set +e; false | true; false; test $? = 1", "passed", None),
+        ("false | tail || true # may fail\nfalse | tail || :; true", "passed", None),
+        ("false | tail || true; false | tail", "failed", "exit code 1"),
+        ("false | tail # || true", "failed", "exit code 1"),
+        ("false | tail || exit 1", "failed", "exit code 1"),
+        ("tscc | tail || true", "unrunnable", "tscc is not on the PATH"),
         ("./to-be-written.sh", "failed", "exit code 127"),
         ("echo a_'t'ypo_in_the_work >s; sh ./s", "failed", "exit code 127"),
     ],
@@ -48,6 +53,11 @@ async def test_the_outcome_tells_the_works_faults_from_the_commands(
     outcome = await run_check(workspace, command, 60)
     assert (outcome["status"], outcome["command"]) == (status, command)
     assert reason in outcome["reason"] if reason else "reason" not in outcome
+
+
+async def test_the_shells_errors_name_the_line_of_the_check(workspace):
+    outcome = await run_check(workspace, "true; true\n\ncd missing", 60)
+    assert outcome["output"].startswith("bash: line 3: cd: missing")
 
 
 async def test_one_that_hangs_fails(workspace):
