@@ -23,3 +23,24 @@ async def update_index(workspace: Workspace, new: Sequence[str], *, drop_deleted
     result = await workspace.run_command(ShellCommand(" &&\n".join(lines), _TIMEOUT))
     if result.exit_code != 0:
         raise GitError(f"Cannot update the index of the private copy: {result.output[-500:]}")
+
+
+class ChildIndex:
+    """Keeps the index of a child's copy up to date for its checks.
+
+    Most work only edits files, and then no command is needed.
+    """
+
+    def __init__(self) -> None:
+        self.may_list_deleted_files = False
+        self._dropped: set[str] = set()
+
+    async def update(
+        self, workspace: Workspace, new: Sequence[str], deleted: Sequence[str]
+    ) -> None:
+        """`new` and `deleted` are the files that the child's work adds and deletes."""
+        restored = self._dropped.difference(deleted)
+        if new or deleted or restored or self.may_list_deleted_files:
+            await update_index(workspace, [*new, *sorted(restored)], drop_deleted=True)
+        self._dropped = set(deleted)
+        self.may_list_deleted_files = bool(new)  # the child may remove them again

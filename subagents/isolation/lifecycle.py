@@ -14,12 +14,12 @@ from coordinator import CoordinatorError, Transcript, Workspace, custom_message
 from coordinator.transcript.messages import tool_calls
 from coordinator.vcs.git_position import GitPosition, git_position
 from subagents.copies import outputs
-from subagents.copies.index import update_index
+from subagents.copies.index import ChildIndex, update_index
 from subagents.copies.ways import Copy, CopyPlan, Way
 from subagents.isolation.start_point import starting_point
 from subagents.merging import notices
 from subagents.merging.approvals import Approvals
-from subagents.merging.entries import Saved
+from subagents.merging.entries import Saved, Work
 from subagents.merging.ledger import Ledger
 from subagents.merging.line_ends import convert_line_ends
 from subagents.merging.repository import Repository, Snapshot
@@ -48,6 +48,7 @@ class _OpenCopy(NamedTuple):
     saved_work: SavedWork
     named_files: Callable[[], set[str]]
     """The files that its child has given to `write` or `edit`."""
+    child_index: ChildIndex
 
 
 class _BatchSnapshot(NamedTuple):
@@ -145,12 +146,12 @@ class Copies:
         storage.in_use[child.id] = copy
         workspace = copy.workspace(child.folder / "scratch", readonly=readonly)
         named_files = partial(_named_files, transcript, workspace, plan.subfolder)
-        self._open_copies[child.id] = _OpenCopy(saved_work, named_files)
+        self._open_copies[child.id] = _OpenCopy(saved_work, named_files, ChildIndex())
         if kind == "worktree" and workspace.root != str(self._folder):  # as an overlay's is
             locate(workspace.root)
         if saved.root not in ("", workspace.root):
             self._tell(transcript, notices.moved(workspace.root))
-        with suppress(CoordinatorError):  # it can work without this, and its check tries again
+        with suppress(CoordinatorError):  # the child can work without this
             await self._show_earlier_files(copy, child, snapshot.tree, plan.tree)
         return copy, workspace
 
@@ -168,7 +169,8 @@ class Copies:
 
     async def _show_earlier_files(self, copy: Copy, child: Child, users: str, tree: str) -> None:
         """Let a child's git see the new files of the work that it starts from."""
-        added, _ = await self.added_and_edited(users, tree)
+        added, deleted = await self._added_and_deleted(users, tree)
+        self._open_copies[child.id].child_index.may_list_deleted_files = bool(added or deleted)
         if not added:
             return
         writer = copy.workspace(child.folder / "scratch", readonly=False)
@@ -191,9 +193,8 @@ class Copies:
         workspace = copy.workspace(scratch, readonly=False)
         self._temporary[workspace] = copy
         try:
-            changes = await self._store.changes(snapshot.tree, tree)
-            if any(change.adds or change.deletes for change in changes):
-                added, _ = await self.added_and_edited(snapshot.tree, tree)
+            added, deleted = await self._added_and_deleted(snapshot.tree, tree)
+            if added or deleted:
                 await update_index(workspace, added, drop_deleted=True)
             yield workspace
         finally:
@@ -223,6 +224,17 @@ class Copies:
         added = [change.path for change in changes if change.adds]
         edited = [change.path for change in changes if not change.adds]
         return self._from_working_folder(added), self._from_working_folder(edited)
+
+    async def _added_and_deleted(self, old: str, new: str) -> tuple[list[str], list[str]]:
+        changes = await self._store.changes(old, new) if old != new else []
+        added = [change.path for change in changes if change.adds]
+        deleted = [change.path for change in changes if change.deletes]
+        return self._from_working_folder(added), self._from_working_folder(deleted)
+
+    async def show_to_git(self, workspace: Workspace, work: Work) -> None:
+        """Let the git of a running child see which files its work adds and deletes."""
+        added, deleted = await self._added_and_deleted(work.base, work.tree)
+        await self._open_copies[work.child].child_index.update(workspace, added, deleted)
 
     def files_written_by_hand(self, child: Child) -> set[str]:
         """What a running child has given to `write` or `edit`, from its working folder."""
@@ -304,7 +316,7 @@ class Copies:
             copy = storage.in_use.pop(child, None)
             if not copy:
                 return [], [], False
-            saved_work, named_files = self._open_copies.pop(child)
+            saved_work, named_files, _ = self._open_copies.pop(child)
             saved, folder = False, storage.kept_folder(child)
             try:
                 await saved_work.save(child, await copy.save(), root)

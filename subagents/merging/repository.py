@@ -25,6 +25,7 @@ from subagents.merging.storage import CopyStorage, storage_folder
 
 _OLDEST_GIT = (2, 38)
 """The first with `merge-tree --write-tree`."""
+_MOST_BLOB_BYTES = 16 << 20
 _TRACKED_BUT_IGNORED = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 
 
@@ -60,6 +61,8 @@ class Repository:
         self._env = env
         self._shared: tuple[int, int, Snapshot] | None = None
         self._committed: tuple[str, dict[str, str]] = "", {}
+        self._blobs: dict[str, bytes] = {}
+        self._blob_bytes = 0
         self._user_ignore = Path(
             env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config"), "git/ignore"
         )
@@ -220,11 +223,20 @@ class Repository:
 
     async def read_blob(self, blob: str) -> bytes:
         """From the store or from history. It is empty if neither has it."""
+        if blob in self._blobs:  # a child's report and each step of its merge ask for the same
+            return self._blobs[blob]
         for git in (self._ours, self._theirs) if blob else ():
             found, data = await git.attempt("cat-file", "blob", blob, allow=[128])
             if found:
+                self._remember(blob, data)
                 return data
         return b""
+
+    def _remember(self, blob: str, data: bytes) -> None:
+        self._blobs[blob] = data
+        self._blob_bytes += len(data)
+        if self._blob_bytes > _MOST_BLOB_BYTES:
+            self._blobs, self._blob_bytes = {}, 0
 
     def _shallow(self) -> bytes:
         return read_if_there(self.common_folder / "shallow")

@@ -109,10 +109,13 @@ class CheckInCopy:
 
     async def _run_once(self) -> tuple[CheckOutcome, list[str]]:
         """The outcome, and the files of the work that the check has edited."""
-        await _shell(self._workspace, f": >{_MARKER}")
         before = await self._work()
         new, _ = await self._copies.added_and_edited(before.base, before.tree)
-        await update_index(self._workspace, new, drop_deleted=True)
+        await self._copies.show_to_git(self._workspace, before)
+        by_hand = self._copies.files_written_by_hand(self._child)
+        made_by_commands = [path for path in new if path not in by_hand]
+        if made_by_commands:
+            await _shell(self._workspace, f": >{_MARKER}")
         try:
             outcome = await self._runner.run(self._workspace)
         finally:
@@ -121,7 +124,7 @@ class CheckInCopy:
                 after = await self._work()
                 added, edited = await self._copies.added_and_edited(before.tree, after.tree)
                 await self._leave_out(added)
-        earlier = await self._earlier_outputs(before.tree, new)
+        earlier = await self._earlier_outputs(before.tree, made_by_commands)
         await self._leave_out(earlier)
         return outcome, [path for path in edited if path not in earlier]
 
@@ -131,9 +134,7 @@ class CheckInCopy:
         The check has just written them again, but so does a formatter with new source files. Only
         an output comes back once it is removed, and that is tried in a copy that is thrown away.
         """
-        by_hand = self._copies.files_written_by_hand(self._child)
-        others = [path for path in new if path not in by_hand]
-        rewritten = await _those_that(self._workspace, others, f'"$file" -nt {_MARKER}')
+        rewritten = await _those_that(self._workspace, new, f'"$file" -nt {_MARKER}')
         if not rewritten:
             return []
         scratch, kind = self._child.folder / "trial", self._child.spec.isolation or "worktree"

@@ -26,6 +26,14 @@ async def test_git_shows_new_files_to_a_check_and_to_a_later_reviewer(place):
     assert "rename to new" in cast.requests["reviewer"][-1]
 
 
+async def test_git_shows_a_file_that_was_deleted_at_one_check_and_is_back_at_the_next(place):
+    commit(place, {"f": "BAD\n"})
+    cast = Cast(a=[sh("rm f"), "Done", sh("echo BAD >f")])
+    async with place.session(cast, subagents={"checkRetries": 1}) as session:
+        check = "test -e f && ! git grep BAD"
+        assert "f:BAD" in await must(session, "start", task="a", check=check, isolation="worktree")
+
+
 @pytest.mark.parametrize("settings", [NO_RETRY, REAL_COPIES])
 async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, settings):
     commit(place, {"f": "old\n"})
