@@ -214,7 +214,7 @@ class StartOptions(RetryOptions, total=False):
         bool,
         Option(
             "go on although the merge check fails, and land work that adds no failure",
-            By.CLI | By.PYTHON | By.MCP,
+            By.CLI | By.PROGRAMS,
             flag="--no-new-failures",
             for_merge=True,
         ),
@@ -232,7 +232,7 @@ class StartOptions(RetryOptions, total=False):
         str,
         Option(
             "an existing git branch, which gets a commit for each child that is merged",
-            By.CLI | By.PYTHON | By.MCP,
+            By.CLI | By.PROGRAMS,
             flag="--onto BRANCH",
             never_empty=True,
         ),

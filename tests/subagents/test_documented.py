@@ -28,6 +28,8 @@ def script(request):
         edit = {"oldText": "import unittest", "newText": "import pytest"}
         path = re.match(r"Port (.*) from", task)[1]
         return Reply(calls=[("edit", {"path": path, "edits": [edit]})])
+    if task.startswith("Fix src/") and not request.results:
+        return Reply(calls=[("bash", {"command": f"echo '# Fixed' >> {task[4:12]}"})])
     if task.startswith("Make the tests pass") and not request.results:
         ways = {"smallest": "a = 2", "rewrite": "a = sum([1, 1])", "standard": "a=3"}
         text = next(text for word, text in ways.items() if word in task)
@@ -87,7 +89,7 @@ def test_the_batch_commands(place, server):
 
 def test_records_from_a_table_and_from_results(place, server):
     shell(place, "batches.md", "Items")
-    asked = sorted(request.prompts[0] for request in server.requests)
+    asked = sorted({request.prompts[0] for request in server.requests})
     assert asked[0].startswith("Fix src/a.py: Answer to: Review src/a.py for Ana")
     assert len(asked) == 4
 

@@ -221,7 +221,7 @@ async def test_a_role_has_what_its_author_meant_or_the_user_hears_once(
 @pytest.mark.parametrize(
     ("header", "cause"),
     [
-        ("isolation: worktrees", "'worktree' or 'cluster'"),
+        ("isolation: worktrees", "'worktree', 'cluster' or 'none'"),
         ("permissionMode: planning", "planning is unknown"),
         ("disalowedTools: Write", "did you mean disallowedtools"),
         ("disallowedTools: Wirte", "If that means write"),

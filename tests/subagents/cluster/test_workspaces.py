@@ -12,6 +12,7 @@ import pytest
 
 from coordinator.redaction import MARK
 from coordinator.tools.output import MAX_BYTES
+from coordinator.tools.sandbox.denied import DeniedPaths
 from subagents.copies.cluster.link import WorkerLink
 from subagents.copies.cluster.protocol import Hello
 from subagents.run.team import team_of
@@ -196,7 +197,7 @@ async def test_a_repeated_call_is_refused(pair):
 
     async with Client(pair.address, asynchronous=True, set_as_default=False) as client:
         link = WorkerLink(client, next(iter(await client.nthreads())))
-        await link.ask("hello", Hello(30, 30, [], []))
+        await link.ask("hello", Hello(30, 30, [], [], DeniedPaths()))
         assert (await link.ask("begin", "same", "holdings", "mirror")).finished
         with pytest.raises(Exception, match="sent twice"):
             await link.ask("begin", "same", "holdings", "mirror")

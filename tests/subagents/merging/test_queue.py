@@ -187,7 +187,9 @@ async def test_items_in_files_of_their_own_need_no_three_way_merge_after_an_edit
 ):
     commit(place, FILES | {"c": "1\n2\n3\n"})
     merges, merge = [], Store.merge
-    monkeypatch.setattr(Store, "merge", lambda *given: merges.append(given) or merge(*given))
+    monkeypatch.setattr(
+        Store, "merge", lambda *given, **how: merges.append(given) or merge(*given, **how)
+    )
     cast = Cast(a=[sh("rm use1")], b=[sh("echo b > lib")], c=[sh("sed -i s/1/one/ c")])
     async with place.session(cast) as session:
         await batch(session, [*"abc"])

@@ -12,8 +12,8 @@ import pytest
 
 from coordinator import Price, Reply, UsageError, text_of
 from subagents import Subagents
+from subagents.options import By, set_by
 from subagents.run.team import team_of
-from subagents.tool.fields import FIELDS
 from subagents.workflows import interpreter, language
 from subagents.workflows.calls import Calls
 from tests.support.place import RecordingUI
@@ -401,8 +401,8 @@ async def test_a_failure_stands_until_its_child_is_retried(place):
         assert (await agents.workflow(script, name="w")).value == "done"
 
 
-async def test_run_takes_every_field_of_start(place):
-    options = ", ".join(f"{n}=None" for n in FIELDS["start"] if n not in ("task", "items"))
+async def test_run_takes_every_option_that_a_workflow_may_set(place):
+    options = ", ".join(f"{n}=None" for n in set_by(By.WORKFLOW))
     async with agents_of(place, Echo()) as agents:
         assert (await agents.workflow(f"(await run('a', {options})).text")).value == "did a"
 
