@@ -50,7 +50,7 @@ def explain_holds(holds: Iterable[Hold]) -> str:
         if hold.detail:
             lines.append(f"With the original files put back: {hold.detail}")
     lines.append(
-        "\nIf the task can be done without that, take it back and fix the real cause. If the task "
-        "needs it, keep it and say why. Then give your complete report again."
+        "\nIf the task can be done without those changes, undo them and fix the real cause. If the "
+        "task needs them, keep them and say why. Then give your complete report again."
     )
     return "\n".join(lines)

@@ -76,7 +76,21 @@ async def files_adding_secrets(secrets: Secrets, files: Sequence[ChangedFile]) -
 
 def leftovers_among(files: Sequence[ChangedFile], private_folders: Sequence[str]) -> list[str]:
     """The paths of new backup files, logs, and links into one of `private_folders`."""
-    return [f.path for f in files if f.change.adds and _is_leftover(f, private_folders)]
+    found = [file for file in files if file.change.adds and _is_leftover(file, private_folders)]
+    return [file.path for file in found if file.is_link or not _was_moved(file, files)]
+
+
+def _was_moved(new: ChangedFile, files: Sequence[ChangedFile]) -> bool:
+    """Whether this is one of the project's own logs or backups, under a new path."""
+    for old in files:
+        is_alike = old.name == new.name or old.change.old.blob == new.change.new.blob
+        if old.change.deletes and is_alike and _has_leftover_name(old):
+            return True
+    return False
+
+
+def _has_leftover_name(file: ChangedFile) -> bool:
+    return bool(_BACKUP.fullmatch(file.name) or _LOG.fullmatch(file.name))
 
 
 def _is_leftover(file: ChangedFile, private_folders: Sequence[str]) -> bool:

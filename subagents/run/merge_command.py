@@ -23,6 +23,7 @@ from subagents.merging.results import MergeResult
 from subagents.merging.screening import Screening
 from subagents.merging.targets import Destination, Target
 from subagents.merging.trials import Trials
+from subagents.run.leftovers import describe_leftovers, remove_from_saved_work
 from subagents.run.merge_checks import run_checks_on
 from subagents.run.request import MergeRequest, merge_commands
 from subagents.run.service import Service
@@ -91,6 +92,14 @@ class MergeCommand:
         return Lander(
             self.saved_work, self._roster, target, trials, checks, self._screening, folder, self.id
         )
+
+    async def leave_out_leftovers(self, children: Sequence[Child]) -> None:
+        """Tidy the work of children that had no check when they answered."""
+        home = self._service.host.home
+        for child in children:
+            paths = await remove_from_saved_work(child, self.copies, self._ledger, home)
+            if paths:
+                self.say(describe_leftovers(child, paths))
 
     async def send_back(self, child: Child, refusal: MergeRefusal) -> bool:
         """Have a child fix its refused work. Returns whether it finished."""

@@ -240,6 +240,7 @@ class Merger:
         is_tested = bool(checks.templates or has_own or self._earlier_checks(subagent))
         if is_tested:
             await self._planner.require_checks_allowed()
+            await command.leave_out_leftovers(children)
             if tell:
                 tell(f"Checking the project with the changes of {one_line(subagent.label)}.")
         target, trials = command.destination_for(spec, batch.id), command.trials_for(spec, batch.id)

@@ -61,7 +61,7 @@ COMMITTED = (
 )
 PROTECTED = "Change, add or remove no file that matches these patterns, or you fail: {globs}"
 _CHECK_FAILED = (
-    "[System notice] Your report was not accepted. {{failure}}\n\nMend the cause, and give your "
+    "[System notice] Your report was not accepted. {{failure}}\n\nFix the cause, and give your "
     "complete report again; or {give_up} if you cannot. Your background jobs were ended."
 )
 CHECK_FAILED = _CHECK_FAILED.format(give_up="call give_up")

@@ -16,6 +16,7 @@ from subagents.merging.combining import with_changes
 from subagents.reports.evidence import files_changed_in
 from subagents.run.child.checking import CheckRunner, remove_files
 from subagents.run.child.fixing import FixingChild
+from subagents.run.leftovers import describe_leftovers, find_leftovers
 from subagents.run.service import Owner, Service
 from subagents.state.children import Child
 from subagents.state.entries import LEFTOVERS, SHARED_START
@@ -83,18 +84,13 @@ class WorkInspector:
         """Remove backup files, logs and links into the copy, unless they were asked for."""
         child, workspace = self._child, self._session.workspace
         folder = self._copies.working_folder
-        top = os.path.normpath(os.path.join(workspace.root, os.path.relpath(".", folder)))
-        found = rules.leftovers_among(self.files, [top, str(self._service.host.home)])
-        asked = "\n".join([child.task, child.run.task])
-        is_link = {file.path: file.is_link for file in self.files}
-        unwanted = [p for p in found if is_link[p] or os.path.basename(p) not in asked]
+        home = self._service.host.home
+        unwanted = find_leftovers(self.files, child, self._copies, workspace.root, home)
         if unwanted:
             paths = [os.path.relpath(path, folder) for path in unwanted]
             await remove_files(workspace, paths)
             self._session.transcript.append_custom(LEFTOVERS, {"paths": paths})
-            self._service.warn_once(
-                f"Subagent {child.label}: left out of its work: {', '.join(paths[:20])}"
-            )
+            self._service.warn_once(describe_leftovers(child, paths))
 
     async def files_with_secrets(self) -> list[str]:
         return await rules.files_adding_secrets(self._service.host.secrets, self.files)

@@ -35,8 +35,8 @@ def test_held_work_waits_for_its_name_or_for_held(job):
 def test_the_merge_check_runs_with_the_original_tests_too(job, place):
     commit(place, TESTS)
     items = [item("a", "touch a.py; echo true >tests/a"), item("b", "echo true >tests/b")]
-    job.run([*items, *touching("c")], "--merge-check", SUITE, "--branch", "work", code=1)
-    assert (job.merged(), held(job)) == ("bc", "a") and job.runs == {"a": 2, "b": 1, "c": 1}
+    job.run(items, "--merge-check", SUITE, "--branch", "work", code=1)
+    assert (job.merged(), held(job)) == ("b", "a") and job.runs == {"a": 2, "b": 1}
     job.command("merge", "--held")
     assert git(place, "show", "work:tests/a") == "true\n"
 

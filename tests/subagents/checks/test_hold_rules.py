@@ -111,6 +111,8 @@ async def test_leftovers_and_secrets_count_only_where_they_are_new(store):
     left = {"a.py.bak": "", "a.py~": "", "tests/debug.log": "", "link": "-> /copy/a.py"}
     kept = {"tests/fixtures/a.log": "", "near": "-> a.py", "far": "-> /copy2/a", "log.py": "KEY"}
     files = {path: (None, text) for path, text in (left | kept).items()}
+    files |= {"from/moved.log": ("text", None), "to/moved.log": (None, "text")}
+    files |= {"b.log": ("renamed", None), "c.log": (None, "renamed")}
     files = await changed(store, files | {"old.log": ("KEY", "KEY more")})
     assert leftovers_among(files, ["/copy"]) == sorted(left)
     secrets = Secrets(lambda: ["KEY"], list, shortest=3)

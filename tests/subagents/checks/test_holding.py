@@ -63,3 +63,21 @@ async def test_leftovers_are_named_and_neither_checked_nor_merged(place):
         assert 'check="passed"' in report and "copy: debug.log, f.bak, link" in report
         await must(session, "merge", id="a")
     assert sorted(path.name for path in place.cwd.iterdir()) == [".git", "f", "tests"]
+
+
+async def test_leftovers_stay_out_if_the_check_is_first_given_with_the_merge(place):
+    commit(place, {"f": "bad\n", "old/sample.log": "kept\n"})
+    cast = Cast(a=[sh("cp f f.bak; echo good >f; mv old new")])
+    async with place.session(cast) as session:
+        await run(session, "a", check=None)
+        assert "f.bak" in await must(session, "merge", id="a", merge_check="test ! -e f.bak")
+    assert sorted(path.name for path in place.cwd.iterdir()) == [".git", "f", "new"]
+    assert (place.cwd / "new/sample.log").exists()
+
+
+async def test_a_batch_stops_once_its_first_eight_items_are_held_for_one_cause(place):
+    commit(place, FILES)
+    cast = Cast(a=[sh("echo '# noqa' >a.py"), "Done", "It is needed"] * 8)
+    async with place.session(cast, subagents={"maxActive": 1, "mergeCheck": "true"}) as session:
+        text = await must(session, "start", task="a", items=[*"012345678"], isolation="worktree")
+    assert "1 stopped" in text and "same way. Held: adds markers that silence a checker" in text
