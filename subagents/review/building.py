@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from coordinator import Host, Spending
 from coordinator.modes.background.records import JobFiles
@@ -86,9 +87,10 @@ def _cost(host: Host, roster: Roster, subjects: Sequence[Subagent]) -> str:
     if len(subjects) < len(roster.started):
         return format_cost(sum_usage(subject.usage for subject in subjects))
     cost = format_cost(Spending(roster.transcript.usage, roster.usage).combined)
-    record = JobFiles(host.home, roster.transcript.id).read()
-    if record and record["maxCost"]:
-        return f"{cost} of {format_dollars(record['maxCost'])}"
+    with suppress(OSError):  # a job also runs where its record cannot be kept
+        record = JobFiles(host.home, roster.transcript.id).read()
+        if record and record["maxCost"]:
+            return f"{cost} of {format_dollars(record['maxCost'])}"
     return cost
 
 

@@ -328,6 +328,12 @@ class _JobRun:
         waiting = batch.spec.isolation and not self._landing and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
-        held = sum(bool(m.holds) and m.unmerged and m.status == "done" for m in batch.members)
+        is_rejected = self._client.team.ledger.held.is_rejected
+        wanted = [m for m in batch.members if m.status == "done" and not is_rejected(m.id)]
+        held = sum(bool(member.holds) and member.unmerged for member in wanted)
         if unmerged > held:
             notify(f"Not merged: {counted(unmerged - held, 'item')}. Add -c to try again.")
+        if held:
+            notify(
+                "`subagents merge ITEM` accepts held work, and `subagents merge --held` all of it."
+            )

@@ -53,7 +53,8 @@ def test_one_item_is_undone_retried_and_merged(place, run):
     assert "+mended" in run("diff", b) and not (place.cwd / "b").exists()
     run("undo", c)
     run("discard", c)
-    assert "Merged 1 of 3" in run("run", "-c")
+    assert "Rejected earlier" in run("run", "-c")  # also after its retry
+    run("merge", b)
     assert [line["merged"] for line in lines(place)] == [True, True, False]
     assert (place.cwd / "b").read_text() == "mended\n" and not (place.cwd / "c").exists()
 
@@ -105,7 +106,7 @@ def test_a_branch_gets_a_commit_for_each_item_and_nothing_of_the_users(place, ru
     assert contents(place.cwd) == before and (place.cwd / ".git/index").read_bytes() == index
     git(place, "fsck", "--strict")
     git(place, "-c", "core.hooksPath=/dev/null", "switch", "-q", "work")
-    assert "is checked out" in run("run", "-c", code=1)
+    assert "is checked out" in run("merge", "c three", code=2)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ async def test_one_item_is_undone_and_what_it_shares_with_others_stays(place):
         assert sorted(contents(place.cwd)) == ["a", "c", "f", "shared"]
         assert "\n8\n" in (place.cwd / "f").read_text()
         assert "Nothing of x-2 is merged" in (await act(session, "undo", id="x-2"))[0]
-        assert "Merged 1 of 3" in await must(session, "merge", id="x")
+        assert "Rejected earlier" in await must(session, "merge", id="x")
+        assert "Merged x-2" in await must(session, "merge", id="x-2")
         assert contents(place.cwd) == merged
         assert "Undid x-2." in await must(session, "undo")
         assert "Undid x-1, x-3." in await must(session, "undo")

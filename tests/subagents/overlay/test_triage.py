@@ -109,6 +109,13 @@ async def test_a_batchs_failures_are_grouped_by_cause_and_retried(place):
         assert len(cast.requests["fine"]) == 1
 
 
+async def test_at_80_columns_an_items_path_keeps_its_file_name(place):
+    async with open_app(place, Cast(batch(["src/reports/mod_012.py"])), size=(80, 24)) as user:
+        await go(user)
+        user.type("", "ctrl+n")
+        await user.see("…/mod_012.py")
+
+
 async def test_many_reports_fold_into_one_summary_with_the_failures_first(place):
     names, last = [f"c{n}" for n in range(8)], Hold("parent finished")
     cast = Cast([*background(*names), last], c6=[Reply(error="No luck")])

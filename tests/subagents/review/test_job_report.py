@@ -108,6 +108,7 @@ def test_a_report_leads_with_what_needs_a_person_in_every_form(project):
     assert page[page.index('<section id="report">') : page.index("</body>")] in export
     assert export.index("6 of 18 landed") < export.index("<table")
     assert ">src/mod_3.py</a>" in export
+    assert text in run_in_process(project, "attach", code=1)
     assert "partly done" in run_in_process(project, "jobs")
 
 

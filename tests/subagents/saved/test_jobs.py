@@ -71,13 +71,15 @@ def test_a_job_whose_merge_left_no_trace_is_not_run_again(reopen):
     assert not job.server.requests
 
 
-def test_an_undone_item_stays_out_until_the_job_is_continued(reopen):
+def test_an_item_that_an_old_release_undid_returns_when_the_job_is_continued(reopen):
     job = reopen("0.2/job-undone")
     assert job.states() == ALL_MERGED | {"b": "unmerged"}
     job.subagents("undo", job.ids["a"])
     assert job.edited() == {"c": NEW}
     assert job.merged_items() == ["c"]
     job.subagents("run", "-c")
+    assert job.merged_items() == ["b", "c"]
+    job.subagents("merge", job.ids["a"])
     assert_all_merged(job)
     assert not job.server.requests
 
