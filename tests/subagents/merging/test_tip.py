@@ -310,6 +310,18 @@ def test_the_bar_and_the_list_of_jobs_show_what_has_landed_and_what_is_tested(jo
     assert process.returncode == 0
 
 
+def test_a_job_that_is_interrupted_while_a_child_is_back_goes_on_from_there(job, place):
+    def interrupt_its_next_run():
+        job.on_start["a"] = lambda: os.kill(os.getpid(), signal.SIGINT)
+
+    job.on_start["a"] = interrupt_its_next_run
+    items = [item("a", "echo bad > a.py", "echo good > a.py"), item("b", "cp a.py b.py", needs="a")]
+    job.run(items, "--merge", "--merge-check", LINT, "--after", "needs", code=130)
+    assert not (place.cwd / "a.py").exists()
+    job.command("run", "-c")
+    assert job.merged() == "ab" and job.text("b.py") == "good\n"
+
+
 def test_the_users_edits_restart_nothing_and_are_tested_once_at_delivery(job, place):
     edits = [f"mine {n}\n2\n3\n" for n in range(3)]
     job.during_checks += [lambda text=text: place.write("notes", text) for text in edits]
