@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from coordinator.files import atomic_write, make_private_folder
+from coordinator.files import atomic_write, make_private_folder, sync_file
 from coordinator.locks import try_lock
 
 
@@ -49,17 +49,21 @@ def append_line(path: Path, line: bytes, *, sync: bool) -> None:
         if os.write(descriptor, data) < len(data):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
         if sync:
-            os.fsync(descriptor)
+            sync_file(descriptor)
     finally:
         os.close(descriptor)
 
 
-def sync_path(path: Path) -> None:
-    """Make a file's content, or the names in a folder, survive a power cut."""
+def sync_path(path: Path, *, is_last: bool = True) -> None:
+    """Make a file's content, or the names in a folder, survive a power cut.
+
+    On macOS that holds only once a call with `is_last` has followed, which is slower.
+    """
+    sync = sync_file if is_last else os.fsync
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
     except OSError:

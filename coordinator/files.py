@@ -1,13 +1,15 @@
 """Reading the files that people edit, replacing files in one step, and noticing their changes."""
 
+import fcntl
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from coordinator.errors import ConfigError
+from coordinator.errors import ConfigError, cause_of
 
 MAX_FILE_BYTES = 8 << 20
 _TEMPORARY_NAME = r"\.coordinator-[0-9a-f]{12}\.tmp"
@@ -38,6 +40,18 @@ def make_private_folder(folder: Path) -> list[Path]:
     return [*made, folder]
 
 
+def sync_file(descriptor: int) -> None:
+    """Make an open file or folder survive a power cut.
+
+    On macOS, `fsync` only hands the data to the drive, and `F_FULLFSYNC` makes the drive write all
+    that it holds. So of many files that are synced together, only the last needs this function.
+    """
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        with suppress(OSError):  # network file systems refuse it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 @contextmanager
 def atomic_write(
     path: Path | str,
@@ -59,7 +73,7 @@ def atomic_write(
             yield file
             if sync:
                 file.flush()
-                os.fsync(descriptor)
+                sync_file(descriptor)
         before_replace()
         os.replace(temporary, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
     except BaseException:
@@ -82,7 +96,7 @@ def write_private(path: Path, parts: Iterable[str]) -> None:
         with atomic_write(path, 0o600) as file:
             file.writelines(part.encode() for part in parts)
     except OSError as error:
-        raise ConfigError(f"Cannot save {path}: {error.strerror}") from error
+        raise ConfigError(f"Cannot save {path}: {cause_of(error)}") from error
 
 
 def stamp_of(info: os.stat_result) -> int:

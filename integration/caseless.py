@@ -12,6 +12,10 @@ from contextlib import contextmanager
 STAT = ("st_mode", "st_ino", "st_nlink", "st_uid", "st_gid", "st_size")
 
 
+class CannotMount(Exception):
+    """This system has no FUSE 2, or allows no mounts, as most containers do not."""
+
+
 @contextmanager
 def caseless_folder(parent, fusermount):
     backing, mounted = parent / "backing", parent / "mounted"
@@ -20,7 +24,8 @@ def caseless_folder(parent, fusermount):
     with subprocess.Popen([sys.executable, __file__, backing, mounted]) as server:
         try:
             while not os.path.ismount(mounted):
-                assert server.poll() is None, "FUSE could not be mounted"
+                if server.poll() is not None:
+                    raise CannotMount
                 time.sleep(0.02)
             yield mounted
         finally:

@@ -3,14 +3,12 @@
 Run it with `scripts/test integration/test_ignored_case.py`. FUSE makes it too slow for the suite.
 """
 
-import ctypes.util
-import os
 import sys
 import tempfile
 
 import pytest
 
-from integration.caseless import caseless_folder
+from integration.caseless import CannotMount, caseless_folder
 from tests.subagents.merging.test_tip import job  # noqa: F401
 from tests.support.place import Place, need_program
 from tests.support.repositories import commit, git
@@ -29,10 +27,11 @@ def caseless(tmp_path_factory):
     if sys.platform == "darwin":
         yield folder
         return
-    if not os.access("/dev/fuse", os.W_OK) or not ctypes.util.find_library("fuse"):
-        pytest.skip("FUSE 2 is not available")
-    with caseless_folder(folder, need_program("fusermount")) as mounted:
-        yield mounted
+    try:
+        with caseless_folder(folder, need_program("fusermount")) as mounted:
+            yield mounted
+    except CannotMount:
+        pytest.skip("FUSE cannot be mounted here")
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def _verdict(host: Host, skipped: int) -> str:
         return f"Not ready. {error}"
     words = [f"Ready to use {model.ref}; its key was not tried."]
     if not host.machine.sandboxed:
-        words.append("This system has no sandbox, so agents are not confined.")
+        words.append(f"This system has {host.machine.no_sandbox}, so agents are not confined.")
     if skipped:
         words.append(f"See Skipped above for {counted(skipped, 'thing')} that will not apply.")
     return " ".join(words)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from coordinator.tools.own_branches import OwnBranches
 
 _NO_SANDBOX = (
-    "This system has no sandbox, so the agent can change and read all that you can. "
+    "This system has {}, so the agent can change and read all that you can. "
     'Set "sandbox": false in settings.json to hide this notice.'
 )
 _ONLY_IN_SANDBOX = "This call was not run: in plan mode, no command runs without the sandbox."
@@ -85,7 +85,7 @@ class ForegroundWorkspace:
     @cached_property
     def _is_confined(self) -> bool:
         if self._wants_sandbox and not self._machine.sandboxed:
-            self._consent.warn(_NO_SANDBOX)
+            self._consent.warn(_NO_SANDBOX.format(self._machine.no_sandbox))
         return self._wants_sandbox and self._machine.sandboxed
 
     @property

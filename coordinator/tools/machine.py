@@ -13,6 +13,7 @@ from coordinator.tools import ls, read, specs
 from coordinator.tools.context import SharedState, ToolContext
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox.denied import DeniedPaths
+from coordinator.tools.sandbox.policy import why_unavailable
 from coordinator.tools.sandbox.visibility import SandboxRefusal
 from coordinator.tools.schema import parse_arguments
 from coordinator.tools.workspace import (
@@ -59,6 +60,11 @@ class Machine:
     def sandboxed(self) -> bool:
         """Whether the operating system can confine an agent's commands."""
         return self._shared.sandboxed
+
+    @property
+    def no_sandbox(self) -> str:
+        """For messages, if it is not `sandboxed`: "no sandbox", with the cause and the cure."""
+        return f"no sandbox ({why_unavailable()})"
 
     @property
     def guardian(self) -> "Guardian":

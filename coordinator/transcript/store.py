@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from coordinator.errors import SessionError, SessionInUse, StorageError
+from coordinator.errors import SessionError, SessionInUse, StorageError, cause_of
 from coordinator.files import make_private_folder
 from coordinator.locks import try_lock
 from coordinator.text import counted
@@ -257,7 +257,7 @@ class Transcript:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            raise StorageError(f"Cannot save {self.path}: {error.strerror}") from error
+            raise StorageError(f"Cannot save {self.path}: {cause_of(error)}") from error
         self.unsynced.add(self.path)
 
     def _start_file(self) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 
+from coordinator.errors import cause_of
 from coordinator.text import counted, one_line
 from coordinator.undo.git_repair import GitRepair, Repaired
 from coordinator.undo.ignored_data import BackedUpVersions
@@ -130,7 +131,7 @@ class Restorer:
             names.append(_name(change))
         self._result.edited += map(_name, outcome.edited)
         for change, error in outcome.failed.items():
-            self._result.failed.append(f"{_name(change)} ({error.strerror})")
+            self._result.failed.append(f"{_name(change)} ({cause_of(error)})")
 
 
 def _name(change: Change) -> str:

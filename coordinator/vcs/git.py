@@ -1,16 +1,19 @@
 """Runs git with nothing but our own configuration, and lays out repositories for it."""
 
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from coordinator.disk import read_if_there, replace_file
-from coordinator.errors import CoordinatorError
+from coordinator.errors import FREE_SPACE, CoordinatorError
 from coordinator.text import one_line
 
 _TIMEOUT = 600
+_NEARLY_FULL = 1 << 20
 _AS_THEY_ARE = b"* -text !eol -filter -ident -working-tree-encoding !conflict-marker-size\n"
 """Outranks any `.gitattributes`: no bytes are converted, no filter runs, and markers are usual."""
 _OURS_ALONE = {
@@ -77,8 +80,17 @@ class Git:
         code, out, err = await self.runner.run(argv, stdin=stdin, env=self.env, timeout=_TIMEOUT)
         if code and code not in allow:
             cause = one_line(err[-2000:].decode(errors="replace"), 500) or f"exit code {code}"
+            if "No space left" in cause or self._is_disk_full():
+                cause += f". The disk is full. {FREE_SPACE}"
             raise GitError(f"git {arguments[0]} failed in {self.files}: {cause}")
         return code == 0, out
+
+    def _is_disk_full(self) -> bool:
+        """git often says no more than "unable to write file"."""
+        with suppress(OSError):
+            folders = (self.files, self.env.get("GIT_DIR", self.files))
+            return any(shutil.disk_usage(folder).free < _NEARLY_FULL for folder in folders)
+        return False
 
     async def __call__(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return (await self.attempt(*arguments, stdin=stdin, allow=()))[1]

@@ -90,10 +90,10 @@ class Placer:
     def sync_folders(self) -> None:
         """Make the renames survive a power cut."""
         folders = {folder for change in self._changes for folder in parents_of(change.path)}
-        for folder in ("", *folders):
+        for folder in (*folders, ""):
             if (self._top / folder).is_dir():
                 with suppress(PermissionError):
-                    sync_path(self._top / folder)
+                    sync_path(self._top / folder, is_last=not folder)
 
     def _steps(self) -> Iterator[tuple[Callable[[], None], Change]]:
         """Read-only folders are opened first, and removals come before new files."""

@@ -1,5 +1,6 @@
 """Appending lines beside other writers, and through crashes."""
 
+import errno
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from coordinator.disk import append_line
+from coordinator.errors import describe
 from tests.support.disk import Disk
 
 
@@ -45,3 +47,16 @@ def test_lines_that_are_appended_at_once_stay_whole(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda line: append_line(path, line, sync=False), lines))
     assert sorted(path.read_bytes().split()) == lines
+
+
+def test_errors_name_the_cure_for_a_full_disk_and_for_another_users_folder(tmp_path, monkeypatch):
+    assert "subagents prune" in describe(OSError(errno.ENOSPC, "No space left on device"))
+    refused = PermissionError(errno.EACCES, "Permission denied", str(tmp_path / "made by/a/new"))
+    (tmp_path / "made by/a").mkdir(parents=True)
+    assert "chown" not in describe(refused)
+    if os.geteuid() == 0:
+        for folder in ("made by", "made by/a"):
+            os.chown(tmp_path / folder, 1, 1)
+        assert f"sudo chown -R $USER '{tmp_path}/made by'" in describe(refused)
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)  # nothing on the way is the user's
+    assert "chown" not in describe(refused)

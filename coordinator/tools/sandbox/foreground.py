@@ -10,6 +10,8 @@ from coordinator.tools.sandbox.layers import nearest, within
 from coordinator.tools.sandbox.policy import Sandbox
 from coordinator.tools.sandbox.visibility import SandboxRefusal
 
+_XCODE_BUILDS = "Developer/Xcode/DerivedData"
+
 
 def project_of(root: str, user_home: str) -> str:
     """The whole repository, since git changes files all over it. A home folder is no project."""
@@ -19,8 +21,9 @@ def project_of(root: str, user_home: str) -> str:
 
 def places_beside_project(env: Mapping[str, str], project: str, user_home: str) -> list[str]:
     """The temp folders, the cache folder, the active Python environment and git's data."""
-    cache = f"{user_home}/Library/Caches" if sys.platform == "darwin" else ""
-    places = ["/tmp", "/var/tmp", env.get("TMPDIR", ""), cache]
+    places = ["/tmp", "/var/tmp", env.get("TMPDIR", "")]
+    if sys.platform == "darwin":
+        places += [f"{user_home}/Library/{name}" for name in ("Caches", _XCODE_BUILDS)]
     places.append(env.get("XDG_CACHE_HOME") or f"{user_home}/.cache")
     if os.path.isfile(f"{env.get('VIRTUAL_ENV', '')}/pyvenv.cfg"):
         places.append(env.get("VIRTUAL_ENV", ""))

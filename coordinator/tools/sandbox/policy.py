@@ -38,23 +38,39 @@ _SYSTEM_TEMP = ("/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp")
 
 
 def is_available() -> bool:
+    return not why_unavailable()
+
+
+def why_unavailable() -> str:
+    """Why this system has no sandbox, and what would give it one. Empty if it has one."""
     if sys.platform == "darwin":
         from coordinator.tools.sandbox import seatbelt
 
-        return os.access(seatbelt.PROGRAM, os.X_OK)
+        if not os.access(seatbelt.PROGRAM, os.X_OK):
+            return f"{seatbelt.PROGRAM} is missing"
+        if seatbelt.is_in_another_sandbox():
+            return "macOS allows none inside another program's; start from a plain terminal"
+        return ""
     if sys.platform != "linux":
-        return False
+        return "only Linux and macOS have one"
     from coordinator.tools.processes import linux
 
-    # Version 1 forbids every rename between folders, which breaks ordinary tools.
-    return linux.landlock_version() >= 2
+    version = linux.landlock_version()
+    if version == 0:
+        return (
+            "Landlock is missing or turned off; use Linux 5.19 or later with landlock in the "
+            "kernel's lsm= list, and in a container allow the landlock system calls"
+        )
+    if version == 1:  # it forbids every rename between folders, which breaks ordinary tools
+        return "this kernel's Landlock is too old; use Linux 5.19 or later"
+    return ""
 
 
 def _system_places() -> list[str]:
     if sys.platform == "darwin":
         from coordinator.tools.sandbox import seatbelt
 
-        return [seatbelt.system_temp()]
+        return seatbelt.system_folders()
     return [os.path.realpath("/dev/shm")]
 
 

@@ -1,12 +1,15 @@
 """A sandbox's layers as a profile for macOS."""
 
 import os
+import subprocess
 from collections.abc import Sequence
+from functools import cache
 
 from coordinator.tools.sandbox.layers import DEVICES, Layers
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _CS_DARWIN_USER_TEMP_DIR = 65537
+_CS_DARWIN_USER_CACHE_DIR = 65538
 _TERMINALS = r'(regex #"^/dev/(ttys[0-9]+|fd/[0-9]+|dtracehelper)$")'
 _RULES = {
     "write": "(allow file-read-data file-write* {0}) (deny file-write-unlink {1})",
@@ -15,9 +18,32 @@ _RULES = {
 }
 
 
-def system_temp() -> str:
-    """Where `mktemp` and Apple's tools write, whatever `$TMPDIR` says."""
-    return os.path.realpath(os.confstr(_CS_DARWIN_USER_TEMP_DIR) or "/var/empty")
+def system_folders() -> list[str]:
+    """The user's temp and cache folders in `/var/folders`, which no variable can move.
+
+    `mktemp` and the `git` that comes with Xcode write in the first. clang keeps its compiled
+    modules in the second.
+    """
+    found = []
+    for name in (_CS_DARWIN_USER_TEMP_DIR, _CS_DARWIN_USER_CACHE_DIR):
+        try:
+            folder = os.confstr(name)
+        except OSError:  # an account that nobody has logged in to may have none
+            continue
+        if folder:
+            found.append(os.path.realpath(folder))
+    return found
+
+
+@cache
+def is_in_another_sandbox() -> bool:
+    """macOS lets no process that is in a sandbox enter a second one.
+
+    Any other failure does not count, so that a bad profile stops commands and never frees them.
+    """
+    trial = command(["/usr/bin/true"], {}, scope_signals=False)
+    done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    return done.returncode != 0 and b"sandbox_apply" in done.stderr
 
 
 def command(

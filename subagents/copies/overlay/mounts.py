@@ -109,6 +109,8 @@ class Overlays:
 
     async def _try_one(self) -> bool:
         """Before a checkout is spent on it. A system may refuse any one of the steps."""
+        if sys.platform != "linux":
+            return False
         trial = self._shared / "trial"
         try:
             for folder in (trial / "lower", trial / "files", *self._layers.history):

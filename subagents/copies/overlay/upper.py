@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+import sys
 from collections.abc import Collection, Iterable
 from io import BytesIO
 from pathlib import Path
@@ -169,6 +170,8 @@ def _is_within(path: str, places: Collection[str]) -> bool:
 
 def _is_opaque(folder: str) -> bool:
     """Whether it was removed and made anew, and so hides all that lower layers have in it."""
+    if sys.platform != "linux":  # only Linux has overlays
+        return False
     name = "user.overlay.opaque"
     names = os.listxattr(folder, follow_symlinks=False)
     return name in names and os.getxattr(folder, name, follow_symlinks=False) == b"y"

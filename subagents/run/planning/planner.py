@@ -24,7 +24,7 @@ _MAX_NAME = 80
 _WORKED_OUT = ("agent", "model", "thinking", "tools", "check", "protect", "escalate", "review")
 """The options for which the spec holds the planner's result, and not what the caller wrote."""
 _NO_CHECK = (
-    "A check cannot run, since this system has no sandbox; the user can set "
+    "A check cannot run, since this system has {}; the user can set "
     "subagents.allowUnsandboxed to allow it"
 )
 _NO_ROLE = Role.model_validate({"name": ""})
@@ -244,11 +244,12 @@ class Planner:
                 )
         if plan.unsandboxed and not self._consents.granted(UNSANDBOXED):
             if plan.spec.check:
-                raise UsageError(_NO_CHECK)
+                raise UsageError(_NO_CHECK.format(self._service.host.machine.no_sandbox))
             kept = tuple(name for name in plan.spec.tools if name != "bash")
             plan.spec = replace(plan.spec, tools=kept)
             self._service.warn_once(
-                "Subagents have no bash, since this system has no sandbox; "
+                "Subagents have no bash, since this system has "
+                f"{self._service.host.machine.no_sandbox}; "
                 "set subagents.allowUnsandboxed to allow it"
             )
 
@@ -258,7 +259,7 @@ class Planner:
         if not service.settings.allow_unsandboxed and not service.host.machine.sandboxed:
             await self._ask_unsandboxed()
             if not self._consents.granted(UNSANDBOXED):
-                raise UsageError(_NO_CHECK)
+                raise UsageError(_NO_CHECK.format(self._service.host.machine.no_sandbox))
 
     def role(self, name: str | None) -> Role:
         roles = self._service.roles

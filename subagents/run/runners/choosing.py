@@ -51,7 +51,8 @@ def require_allowed(service: Service, owner: Owner, spec: Spec, caps: Sequence[s
     if spec.isolation == "cluster":
         raise UsageError(f"Runner {name} works only on this machine; use isolation worktree")
     if not service.host.machine.sandboxed:
-        raise UsageError(f"Runner {name} cannot be confined, since this system has no sandbox")
+        lack = service.host.machine.no_sandbox
+        raise UsageError(f"Runner {name} cannot be confined, since this system has {lack}")
     if caps and not runner.flat_rate:
         raise UsageError(
             f"Runner {name} is refused under {caps[0]}, since its spending cannot be bounded. If "
