@@ -137,12 +137,16 @@ class FixRounds:
         known = [members[file] for file in self.files if file in members]
         known = [each for each in known if not self._team.ledger.held.is_rejected(each.id)]
         again = [each for each in known if _is_due(each, batch, findings[each.item or ""])]
-        if not new and not again:
+        # These end as `done` with no request, so that a clean file is not listed as a failure.
+        failed = [each for each in batch.members if each.status == "failed" and not each.unmerged]
+        fixed_by_others = [each for each in failed if self.is_clean and _is_due(each, batch, [])]
+        if not new and not again and not fixed_by_others:
             return False
         spec = replace(batch.spec, fixes_tests=self.has_failing_tests)
-        anchors.save_round(self._team.roster, batch, _AGAIN, spec, again, new)
-        files = counted(len(again) + len(new), "file")
-        self._tell(f"Left: {self.count()}. Another round for {files}.")
+        anchors.save_round(self._team.roster, batch, _AGAIN, spec, again + fixed_by_others, new)
+        if not self.is_clean:
+            files = counted(len(again) + len(new), "file")
+            self._tell(f"Left: {self.count()}. Another round for {files}.")
         return True
 
     def count(self) -> str:
@@ -172,5 +176,7 @@ def _is_due(member: Child, batch: Batch, findings: list[Finding]) -> bool:
     rounds = sum(run.has_item and run.batch_run is batch.run for run in member.runs)
     if rounds >= MOST_ROUNDS or member.status == "stopped" or member.holds:
         return False
-    # Each file gets one more try when the user continues a job that has ended.
-    return rounds == 0 or fingerprint(findings) != last_fingerprint(member)
+    if rounds == 0:  # the user has continued a job that had ended
+        return True
+    # It has no fingerprint if it failed before it began, as when its copy cannot be made.
+    return last_fingerprint(member) not in ("", fingerprint(findings))

@@ -41,17 +41,19 @@ FINDINGS_BEFORE_CHANGES = (
     "them, the command reports {count} in {file}:"
 )
 FIX_FILE = (
-    "Fix their causes. Other agents are fixing the other files, so change one of those only where "
-    "the cause is there. Do not silence a finding, delete needed code or loosen the configuration."
+    "Fix their causes, and keep what the code does. Other agents are fixing the other files, so "
+    "change one of those only where the cause is there. Do not silence a finding, delete needed "
+    "code or loosen the configuration."
 )
 FIX_TESTS = (
     "Find out why these tests fail, and fix the cause, which is usually in the code under test. Do "
     "not skip, delete or weaken a test."
 )
 FIX_CHECKED = (
-    "After your report, this check runs in your working directory:\n{command}\nIt need not pass. "
-    "Your work counts if this file has fewer findings, and so has the project. Fix all that you "
-    "can, and leave those that only another agent's work can fix."
+    "After your report, this check runs in your working directory:\n{command}\nIt need not pass: "
+    "your work counts if this file has fewer findings, and so has the project. If not, you are "
+    "told, so run it yourself only if you need its output. Fix all that you can, and leave what "
+    "only another agent's work can fix. If that is all that is left, give up and say so."
 )
 NOTE = "Guidance from the user:\n{note}"
 COMMITTED = (

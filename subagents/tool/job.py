@@ -27,8 +27,8 @@ command line in args, one word for each element, with no shell quoting.
 fix CMD [TASK]
   Runs CMD (a compiler, linter or test run), starts a child for each file with findings, and \
 repeats until CMD passes. Each child gets its own findings, so do not run CMD or list files first. \
-TASK is extra guidance. If the project's configuration must change, prefer a flag in CMD: with \
---branch, children start from HEAD and see no uncommitted edit.
+TASK is extra guidance. With --branch, children start from HEAD and see no uncommitted edit. So \
+give a stricter option as a flag in CMD, and then put it into the configuration with run --onto.
 run TASK --items FILE
   One child for each item, as {item} or {field} in TASK. The tool's items field can give them \
 instead. Add --check CMD for each item, and --merge or --branch.

@@ -1,12 +1,15 @@
 """`subagents fix`: items from a command's findings, progress as the check, and rounds."""
 
+import io
 import json
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from subagents.checks.findings.model import Finding, Findings
 from subagents.checks.findings.progress import setback_of
+from subagents.commands.jobs import progress
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer
 from tests.support.repositories import commit, git
@@ -118,6 +121,37 @@ def test_what_has_landed_is_delivered_whatever_its_child_does_in_a_later_round(p
     fix(place, LINT, "--merge-check", "! grep fails *.py", code=1)
     assert [(place.cwd / file).read_text() for file in later] == ["good\nbad\n"] * 3
     assert results(place)["held.py"]["held"]
+
+
+def test_a_fix_escalates_stops_at_its_cap_and_counts_findings_in_its_bar(
+    place, fixers, monkeypatch
+):
+    project(place, a="bad\n", b="bad\n")
+    said = fix(place, LINT, "--max-cost", "0.0001", code=1)
+    assert "higher --max-cost" in said and "Another round" not in said
+    assert not fixers.told
+
+    views = []
+    monkeypatch.setattr(
+        progress, "live_view", lambda host, view: views.append(view) or nullcontext()
+    )
+    monkeypatch.setattr(io, "TextIOWrapper", Terminal)
+    models = json.loads((place.home / "models.json").read_text())
+    listed = models["providers"]["local"]["models"]
+    listed.append(listed[0] | {"id": "strong"})
+    place.write(place.home / "models.json", models)
+    # The first model fails three times. The second fixes both files, and b.py's child neither.
+    fixers.commands = {"a.py": [":", ":", ":", "sed -i s/bad/good/ a.py b.py"], "b.py": []}
+    fix(place, "-c", "--max-cost", "5", "--escalate", "local/strong")
+
+    assert "Another agent tried" in fixers.told["a.py"][3] and "a.py:1" in fixers.told["a.py"][3]
+    assert [line["status"] for line in results(place).values()] == ["done", "done"]
+    assert "0 of 2 findings left" in str(*views[0]().columns[1].cells)
+
+
+class Terminal(io.TextIOWrapper):
+    def isatty(self):
+        return True
 
 
 def test_a_failing_test_is_fixed_at_its_cause_and_not_in_its_own_file(place, fixers):

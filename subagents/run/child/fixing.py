@@ -57,8 +57,10 @@ class FixingChild:
 
         A run that the merge queue or the user has asked for has its own task, and gets no findings.
         """
-        run = self._child.run
+        run, saved = self._child.run, self._ledger.latest(self._child.id)
         if not run.has_item:
+            return None
+        if not saved or saved.run != run.number:  # no money is left, so it was given no copy
             return None
         entries = entries_of_run(session.transcript, run.number)
         told = [entry for entry in entries if entry.get("customType") == FINDINGS]
