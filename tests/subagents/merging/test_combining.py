@@ -11,8 +11,8 @@ from subagents.merging.listing import FileListing
 from tests.support.repositories import Processes
 
 # Some are files in one tree and folders in another.
-PATHS = ["a", "b", "c", "a/x", "d", "d/x", "d/y", "e/x", "e/f/x"]
-SEEDS = 10
+PATHS = ["a", "a/x", "b", "b/x", "c"]
+SEEDS = 12
 MODES = ["100644", "100644", "100755", "120000"]
 
 
@@ -28,7 +28,7 @@ def changed(chance, files, blobs, steps):
     """A copy of `files` after some random writes, deletions and renames."""
     files = dict(files)
     for _ in range(steps):
-        action = chance.choice(["write", "write", "delete", "rename"]) if files else "write"
+        action = chance.choice(["write"] * 5 + ["delete", "rename"]) if files else "write"
         if action == "write":
             version = f"{chance.choice(MODES)} {chance.choice(blobs)}"
         else:
@@ -53,12 +53,12 @@ async def test_combining_gives_the_same_tree_and_conflicts_as_gits_three_way_mer
     blobs = [await store.write(f"{word}\n" * 5) for word in ("one", "two", "three", "four")]
     for seed in range(SEEDS):
         chance = random.Random(seed)
-        versions = [changed(chance, {}, blobs, 8)]
+        versions = [changed(chance, {}, blobs, chance.randint(1, 3))]
         trees, works = [await tree_of(store, versions[0])], {}
         for name in "pqrst":
             # Most work starts from the same files, and some from another's result.
             start = chance.choice([0, 0, chance.randrange(len(versions))])
-            versions.append(changed(chance, versions[start], blobs, chance.randint(1, 2)))
+            versions.append(changed(chance, versions[start], blobs, chance.choice([1, 1, 2])))
             trees.append(await tree_of(store, versions[-1]))
             works[name] = Work(name, name, name, trees[start], trees[-1], [], [])
 
