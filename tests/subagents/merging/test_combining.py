@@ -12,7 +12,7 @@ from tests.support.repositories import Processes
 
 # Some are files in one tree and folders in another.
 PATHS = ["a", "a/x", "b", "b/x", "c"]
-SEEDS = 12
+SEEDS = 14
 MODES = ["100644", "100644", "100755", "120000"]
 
 
