@@ -172,6 +172,7 @@ def test_a_failing_test_is_fixed_at_its_cause_and_not_in_its_own_file(place, fix
 def test_a_job_that_cannot_help_makes_no_request(place, fixers):
     project(place, a="good\n")
     assert "nothing to fix" in fix(place, LINT)
+    assert "No item is left" in fix(place, LINT, "--dry-run")
     said = fix(place, "echo out of $((6 * 7)) cheeses; false", code=2)
     assert "out of 42 cheeses" in said and "no finding" in said
     assert "not on the PATH" in fix(place, "mypyy src", code=2)

@@ -118,6 +118,9 @@ class _JobRun:
             task, spec, items = plan.task, plan.spec, plan.items or []
         if self._fix:
             items = [*self._fix.files]
+        if not items:
+            print("No item is left to run.")
+            return 0
         items = items[: int(min(len(items), self._scheduler.items_left))]
         budget, baseline = self._session.budget, self._landing.baseline if self._landing else []
         cap = budget.cap or self._host.settings.default_max_cost
