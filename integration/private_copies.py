@@ -7,6 +7,8 @@ then gets the same copy, and must find it whole. Nothing is set up for them.
 
 The Python cases install pytest and an editable project with pip. `--python-project` gives a real
 one with a `src/` layout, such as click's source; without it a small one is written.
+
+The other projects are in `toolchains.py`. A case is skipped if its program is not on the PATH.
 """
 
 import argparse
@@ -17,8 +19,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
+from integration import toolchains
+from integration.toolchains import Case
 from tests.support.model_server import ModelServer, Reply
 from tests.support.place import Place
 from tests.support.projects import BROKEN, cargo_crate, npm_workspace
@@ -30,11 +33,6 @@ SMALL = {
     "src/lib/__init__.py": "ANSWER = 42\n",
     "tests/test_lib.py": "import lib\n\ndef test_it():\n    assert lib.ANSWER == 42\n",
 }
-
-
-class Case(NamedTuple):
-    test: str
-    damage: str
 
 
 def python_project(place, source, *, inside, active):
@@ -62,6 +60,28 @@ CASES = {
     "python-outside": lambda p, s: python_project(p, s, inside=False, active=False),
     "npm": lambda place, _: Case(*npm_workspace(place)),
     "cargo": lambda place, _: Case(*cargo_crate(place)),
+    "cargo-workspace": lambda place, _: toolchains.cargo_workspace(place),
+    "poetry": lambda place, _: toolchains.poetry(place),
+    "uv-workspace": lambda place, _: toolchains.uv_workspace(place),
+    "pnpm-workspace": lambda place, _: toolchains.pnpm_workspace(place),
+    "go": lambda place, _: toolchains.go_module(place),
+    "maven": lambda place, _: toolchains.maven(place),
+    "cmake-make": lambda place, _: toolchains.cmake(place, "Unix Makefiles"),
+    "cmake-ninja": lambda place, _: toolchains.cmake(place, "Ninja"),
+    "pre-commit": lambda place, _: toolchains.pre_commit(place),
+}
+PROGRAMS = {
+    "npm": "npm",
+    "cargo": "cargo",
+    "cargo-workspace": "cargo",
+    "poetry": "poetry",
+    "uv-workspace": "uv",
+    "pnpm-workspace": "pnpm",
+    "go": "go",
+    "maven": "mvn",
+    "cmake-make": "cmake",
+    "cmake-ninja": "ninja",
+    "pre-commit": "pre-commit",
 }
 
 
@@ -79,7 +99,8 @@ def problems_of(place, case, settings):
 
     if not user_passes(place, case):
         yield "the user's tests fail to begin with"
-    before, out = contents(place.cwd), Path(tempfile.mkdtemp(dir=place.root)) / "out.jsonl"
+    project = place.root / "project"
+    before, out = contents(project), Path(tempfile.mkdtemp(dir=place.root)) / "out.jsonl"
     outside = contents(place.root / ".venv")
     with ModelServer(child) as server:
         server.write_models_json(place.home)
@@ -105,7 +126,7 @@ def problems_of(place, case, settings):
         yield f"the child did not test its own code: {said['breaks']}"
     if "exit=0" not in said["follows"]:
         yield f"the next child's tests failed: {said['follows']}"
-    if contents(place.cwd) != before or contents(place.root / ".venv") != outside:
+    if contents(project) != before or contents(place.root / ".venv") != outside:
         yield "the user's files or environment changed"
     if not user_passes(place, case):
         yield "the user's tests fail"
@@ -120,9 +141,13 @@ def main():
         parser.error(f"unknown case: {', '.join(unknown)}")
     failed = False
     for name in args.cases or CASES:
+        if name in PROGRAMS and not shutil.which(PROGRAMS[name]):
+            print(f"{name:<24}skipped: {PROGRAMS[name]} is not installed", flush=True)
+            continue
         with tempfile.TemporaryDirectory() as root:
             place = Place(root)
             case = CASES[name](place, args.python_project)
+            place.cwd /= case.subfolder
             for way, settings in WAYS.items():
                 problems = list(problems_of(place, case, settings))
                 print(f"{name:<24}{way:<20}{'; '.join(problems) or 'ok'}", flush=True)

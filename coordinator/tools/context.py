@@ -16,7 +16,12 @@ from coordinator.errors import UsageError
 from coordinator.redaction import Secrets
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
-from coordinator.tools.sandbox.caches import holds_environment, lock_folders, package_caches
+from coordinator.tools.sandbox.caches import (
+    holds_environment,
+    hook_folders,
+    lock_folders,
+    package_caches,
+)
 from coordinator.tools.sandbox.credentials import CredentialFiles
 from coordinator.tools.sandbox.denied import DeniedPaths
 from coordinator.tools.sandbox.foreground import (
@@ -180,7 +185,8 @@ class ToolContext:
         if confinement.readonly:
             return []
         if not confinement.private_git:
-            return shared.caches
+            hooks = hook_folders(shared.env)
+            return [path for path in shared.caches if path not in hooks]
         if confinement.fills_caches:
             users = [path for path in shared.caches if path not in shared.caches_with_environments]
         else:

@@ -12,13 +12,22 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from coordinator.files import stamp_of
-from coordinator.generated import PYTHON_CACHE, is_cache, is_dependency
+from coordinator.generated import (
+    CACHE_MARK,
+    CMAKE_MARK,
+    LIKELY_GENERATED_NAMES,
+    PYTHON_CACHE,
+    is_by_product,
+    is_cache,
+    is_dependency,
+)
 from coordinator.vcs.paths import parents_of
 from subagents.copies.files import copy_file
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20
 _LARGEST_TEXT = 200_000
+_LARGEST_BUILD_FILE = 50 << 20
 _LONGEST_SHEBANG = 127
 _MAY_NAME_PROJECT = re.compile(
     r"(^|/)(\.?bin/[^/]+|pyvenv\.cfg|direct_url\.json|\.env[^/]*|__editable__[^/]*\.py"
@@ -42,7 +51,7 @@ class Survey(NamedTuple):
     in_place: list[str]
     """What is too large to copy, and is read through links."""
     generated: set[str]
-    """The folders of dependencies and caches."""
+    """The folders of dependencies, caches and CMake's builds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +81,26 @@ class Environment:
                 size -= sum(info.st_size for _, info in found)
                 for path, info in found:
                     survey.entries[path] = self._entry(path, info, dependency)
-            elif not cache:  # a build fails on a cache that it cannot write
+            elif cache:  # it starts empty, since a build fails on a cache that it cannot write
+                survey.entries[root] = IgnoredPath("folder")
+                survey.entries[f"{root}/{CACHE_MARK}"] = IgnoredPath("file")
+            else:
                 survey.in_place.append(root)
                 survey.entries.update(self._links(root))
+        marks = (path for path in survey.entries if path.endswith(f"/{CMAKE_MARK}"))
+        survey.generated.update(map(os.path.dirname, marks))
         return survey
+
+    def build_folders_beside(self, subfolder: str) -> list[str]:
+        """The folders outside `subfolder` that a build there may write, as in a workspace."""
+        survey, found = self.survey, []
+        for root in self.ignored if subfolder else ():
+            entry, name = survey.entries.get(root), os.path.basename(root)
+            if not entry or entry.kind != "folder" or Path(root).is_relative_to(subfolder):
+                continue
+            if root in survey.generated or name in LIKELY_GENERATED_NAMES or is_by_product(name):
+                found.append(root)
+        return found
 
     def _urgency(self, root: str) -> tuple[bool, bool]:
         path = self.top / root
@@ -125,12 +150,17 @@ class Environment:
             yield path, entry
 
     @cached_property
-    def _project_path(self) -> re.Pattern[bytes]:
-        """Also by way of a link, if the user's shell came that way."""
+    def _project_names(self) -> list[bytes]:
+        """The project's path, also by way of a link, if the user's shell came that way."""
         here = Path(self.variables.get("PWD", "/"))
         linked = (p for p in (here, *here.parents) if os.path.realpath(p) == str(self.top))
-        names = (re.escape(os.fsencode(p)) for p in (self.top, *linked) if p.is_absolute())
-        return re.compile(rb"(?<![\w.-])(?:" + b"|".join(names) + rb")(?=$|[/:\s\"'])")
+        return [os.fsencode(p) for p in (self.top, *linked) if p.is_absolute()]
+
+    @cached_property
+    def _project_path(self) -> re.Pattern[bytes]:
+        names = map(re.escape, self._project_names)
+        before = rb"(?:(?<![\w.-])|(?<=\W-[A-Z]))"  # or a compiler's option, such as -I
+        return re.compile(before + rb"(?:" + b"|".join(names) + rb")(?=$|[/:;,\s\"'])")
 
     def place(self, path: str, copy: Path, built: float) -> None:
         """Put one entry into `copy`, whose source files were written after the time `built`."""
@@ -148,6 +178,26 @@ class Environment:
             # Or a build from other versions of the source would pass for up to date.
             if entry.kind == "build" and os.stat(target).st_mtime > built:
                 os.utime(target, (built, built))
+
+    def relocate_build(self, path: str, copy: Path) -> None:
+        """If a placed build file is text that names the project, make it name `copy` instead.
+
+        That is how a Makefile, CMake's cache or a list of headers comes to mean the copy's source.
+        """
+        file = copy / path
+        info = file.stat()
+        if info.st_size > _LARGEST_BUILD_FILE:
+            return
+        with file.open("rb") as opened:
+            start = opened.read(4096)
+            data = b"" if b"\0" in start else start + opened.read()
+        # The plain search is much quicker than the pattern, and most files have no match.
+        if b"\0" in data or not any(name in data for name in self._project_names):
+            return
+        file.unlink()  # it may be read-only
+        file.write_bytes(self._project_path.sub(lambda _: os.fsencode(copy), data))
+        file.chmod(stat.S_IMODE(info.st_mode))
+        os.utime(file, ns=(info.st_atime_ns, info.st_mtime_ns))
 
     def _link(self, source: str, target: str, copy: Path) -> str:
         full = Path(os.path.normpath(os.path.join(os.path.dirname(source), target)))
@@ -172,6 +222,19 @@ class Environment:
             if each.is_relative_to(self.top) and not each.is_relative_to(self.home):
                 return str(copy / each.relative_to(self.top))
         return path
+
+    @cached_property
+    def unmovable(self) -> set[str]:
+        """The build folders that would compile the user's files, so a real copy goes without them.
+
+        Meson keeps its paths in a binary file. A CMake folder that is read in place is unchanged.
+        """
+        found = set()
+        for path, entry in self.survey.entries.items():
+            folder, _, name = path.rpartition("/")
+            if folder and (name == "meson-private" or (name, entry.kind) == (CMAKE_MARK, "link")):
+                found.add(folder)
+        return found
 
     def is_brought(self, path: str) -> bool:
         """Such a file is the user's, even if the child's rules stop ignoring it."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from coordinator import Json
 from coordinator.disk import remove
-from coordinator.generated import is_by_product, is_generated
+from coordinator.generated import CMAKE_MARK, is_by_product, is_generated
 from coordinator.vcs.paths import parents_of
 from subagents.copies.files import copy_file, is_folder, walk
 
@@ -34,6 +34,8 @@ def on_purpose(files: Path, written: Iterable[str], named: Collection[str]) -> l
 
     @cache
     def is_made_by_tools(folder: str) -> bool:
+        if os.path.exists(files / folder / CMAKE_MARK):  # it would be of no use in another copy
+            return True
         return is_by_product(os.path.basename(folder)) or is_generated(files / folder)
 
     def is_wanted(path: str) -> bool:

@@ -1,6 +1,7 @@
 """What a private copy is made from, and what every way of making one provides."""
 
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -33,6 +34,16 @@ class CopyPlan:
     """Whose work the copy holds, if a crash leaves it behind."""
     kept: Path | None = None
     """A folder of ignored files from the child's last run, to put back."""
+
+    def build_folders(self, top: Path, resolve: Callable[[str], str]) -> list[str]:
+        """What a child in a subfolder may also write: the copy's dependencies and build folders.
+
+        `resolve` follows links as the child sees them.
+        """
+        beside = self.environment.build_folders_beside(self.subfolder) if self.environment else []
+        folders = (os.path.join(resolve(str(top)), each) for each in beside)
+        # The tree may have a link where the user has a folder, and it could lead anywhere.
+        return [folder for folder in folders if resolve(folder) == folder]
 
     def setup_confinement(self, top: Path) -> Confinement:
         """`setup` is the user's command, so it may write the whole copy and the package caches."""

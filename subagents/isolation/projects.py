@@ -70,7 +70,8 @@ class Projects:
 
     def _way_for(self, repository: Repository) -> Way:
         storage, size = repository.storage, self._settings.max_active
-        return best_way(self._host.machine, storage.store, storage.pool_folder, size, storage.adopt)
+        machine, warn = self._host.machine, self._host.warn
+        return best_way(machine, storage.store, storage.pool_folder, size, storage.adopt, warn)
 
     def _cluster(self) -> "ClusterBackend":
         if not self._backend:

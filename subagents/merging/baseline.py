@@ -26,6 +26,10 @@ async def run_baseline(trials: Trials, checks: MergeChecks, tree: str) -> dict[s
             cure = "Raise subagents.checkTimeout in your settings, or give a quicker check"
             raise BaselineFailed(describe_failure(verdict.outcome), cure)
         if not verdict.passed and not checks.no_new_failures:
-            cure = "Fix that first, or add --no-new-failures to land work that adds no failure"
+            cure = (
+                "Fix that first, or add --no-new-failures to land work that adds no failure. "
+                "It ran in a private copy: if it passes for you, subagents.setup can supply what "
+                "the copy lacks"
+            )
             raise BaselineFailed(describe_failure(verdict.outcome), cure)
     return verdicts

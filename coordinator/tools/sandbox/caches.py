@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from coordinator.generated import poetry_environments, user_cache_folder
 from coordinator.tools.sandbox.layers import Layers, can_write
 
 _MOVABLE = (
@@ -15,6 +16,12 @@ _MOVABLE = (
     "HYPOTHESIS_STORAGE_DIRECTORY", "COVERAGE_FILE", "npm_config_cache", "CARGO_TARGET_DIR",
     "GOCACHE", "CCACHE_DIR",
 )  # fmt: skip
+
+PNPM_UNATTENDED = {"npm_config_ci": "true", "npm_config_prefer_frozen_lockfile": "true"}
+"""Once its store has moved, pnpm 10 asks before it installs again, unless it runs as in CI.
+
+The second setting is its default. Stated, it lets pnpm still update the lock file.
+"""
 
 
 class Cache(NamedTuple):
@@ -45,7 +52,7 @@ class Cache(NamedTuple):
 def known_caches(env: Mapping[str, str]) -> list[Cache]:
     home = env.get("HOME") or os.path.expanduser("~")
     xdg = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
-    base = f"{home}/Library/Caches" if sys.platform == "darwin" else xdg
+    base = user_cache_folder(env)
     data = f"{home}/Library" if sys.platform == "darwin" else f"{home}/.local/share"
     go_modules = r"@v\d[^/]*$|\.zip$"
     defaults = [
@@ -60,6 +67,14 @@ def known_caches(env: Mapping[str, str]) -> list[Cache]:
         Cache("bun", "BUN_INSTALL_CACHE_DIR", f"{home}/.bun/install/cache"),
         Cache("deno", "DENO_DIR", f"{base}/deno"),
         Cache("ccache", "CCACHE_DIR", f"{base}/ccache"),
+        Cache(
+            "pre-commit",
+            "PRE_COMMIT_HOME",
+            f"{xdg}/pre-commit",
+            project_file=".pre-commit-config.yaml",
+            packages=("",),
+            unchanging=r"/repo[^/]+$",
+        ),
         Cache("go", "GOCACHE", f"{base}/go-build"),
         Cache("go", "GOPATH", f"{home}/go", ("pkg",), "go.mod", ("pkg",), go_modules),
         Cache("go", "GOMODCACHE", "", (), "go.mod", ("",), go_modules),
@@ -119,6 +134,12 @@ def lock_folders(env: Mapping[str, str]) -> list[str]:
     return [os.path.realpath(cache.folder) for cache in known_caches(env) if not cache.variable]
 
 
+def hook_folders(env: Mapping[str, str]) -> list[str]:
+    """Those of the `package_caches` whose code runs, with no sandbox, when the user commits."""
+    hooks = (cache for cache in known_caches(env) if cache.program == "pre-commit")
+    return [os.path.realpath(cache.folder) for cache in hooks]
+
+
 def holds_environment(cache: str) -> bool:
     """A virtual environment, other than those that uv makes for one run of a tool."""
     import glob
@@ -133,6 +154,7 @@ def moved_caches(env: Mapping[str, str], folder: str) -> dict[str, str]:
 
     pytest = f"{env.get('PYTEST_ADDOPTS', '')} -o {shlex.quote(f'cache_dir={folder}/pytest')}"
     moved = {name: f"{folder}/{name.lower()}" for name in _MOVABLE}
+    moved["POETRY_VIRTUALENVS_PATH"] = poetry_environments(env)  # or they move with its cache
     return moved | {"PYTEST_ADDOPTS": pytest.strip()}
 
 
@@ -144,6 +166,14 @@ def moved_if_read_only(env: Mapping[str, str], folder: str, layers: Layers) -> d
         for name in _MOVABLE
         if os.path.isabs(env.get(name, "")) and not can_write(os.path.realpath(env[name]), layers)
     }
+
+
+def temp_for_java(env: Mapping[str, str]) -> dict[str, str]:
+    """Java ignores `$TMPDIR`, so give that folder to every JVM as an option."""
+    import shlex
+
+    option = shlex.quote(f"-Djava.io.tmpdir={env['TMPDIR']}")
+    return {"JAVA_TOOL_OPTIONS": f"{env.get('JAVA_TOOL_OPTIONS', '')} {option}".strip()}
 
 
 def kept_apart(env: Mapping[str, str], copy: str, folder: str) -> dict[str, str]:

@@ -9,11 +9,17 @@ from pathlib import Path
 from coordinator.tools.leftovers import SANDBOX_FILES, TempFolder
 from coordinator.tools.processes.views import View
 from coordinator.tools.sandbox import git_data
-from coordinator.tools.sandbox.caches import kept_apart, moved_caches, moved_if_read_only
+from coordinator.tools.sandbox.caches import (
+    kept_apart,
+    moved_caches,
+    moved_if_read_only,
+    temp_for_java,
+)
 from coordinator.tools.sandbox.layers import (
     Layers,
     access_to,
     around,
+    can_write,
     entries,
     having,
     nearest,
@@ -199,6 +205,8 @@ class Sandbox:
             added = kept_apart(env, copy or self._root, self._own) | added
         elif copy:
             added = kept_apart(env, copy, self._own) | added
+        if not can_write(os.path.realpath("/tmp"), layers):
+            added |= temp_for_java(env)
         search = env.get("PATH", os.defpath)
         if not self._has_wrappers:  # only once, since a command could put a link in their place
             self._has_wrappers = True

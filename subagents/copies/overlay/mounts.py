@@ -35,10 +35,15 @@ _BUILT_BY_A_SERVER = (
 
 
 def best_way(
-    machine: Machine, store: Store, folder: Path, size: int, abandon: Callable[[Path], None]
+    machine: Machine,
+    store: Store,
+    folder: Path,
+    size: int,
+    abandon: Callable[[Path], None],
+    warn: Callable[[str], None] = lambda _: None,
 ) -> "Overlays":
     """Overlays where they work, and elsewhere a pool of at most `size` idle copies."""
-    pool = CopyPool(machine, store, folder, size, abandon)
+    pool = CopyPool(machine, store, folder, size, abandon, warn)
     return Overlays(machine, store, folder, abandon, pool)
 
 
@@ -194,9 +199,11 @@ class Overlays:
     ) -> Workspace:
         given, top = plan.confinement, self._top(plan)
         readable = [top, self._store.folder / "objects", *self._layers.history]
+        built = [] if readonly else plan.build_folders(top, view.resolve)
         confinement = replace(
             given,
             readonly=readonly,
+            writable=(*given.writable, *built),
             readable=(*given.readable, *map(str, readable)),
             hidden=(*given.hidden, str(self._folder)),
             private_git=str(top / ".git"),

@@ -23,13 +23,12 @@ from subagents.copies.checkout import Checkout, retrying
 from subagents.copies.environment import Environment, IgnoredPath
 from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
+from subagents.copies.real import poetry
 from subagents.copies.ways import CopyPlan, set_up
 
 T = TypeVar("T")
 _STARTUP = Path(__file__).parent / "startup/sitecustomize.py"
 _COARSEST_CLOCK = 2
-_BOUND_TO_SOURCE = ("CMakeCache.txt", "meson-private")
-"""A build folder with one of these would compile the user's files, so a copy goes without it."""
 
 
 class RealCopy:
@@ -66,6 +65,8 @@ class RealCopy:
         self._saved: tuple[dict[str, int | None], str, list[str]] = {}, "", []
         """The stamps of the changed files at the last save, its tree, and the ignored ones."""
         self._laid_out: tuple[GitView, Stamps] | None = None
+        self._venv_links = folder / "poetry"
+        self._poetry_variables: dict[str, str] = {}
         self._saving = anyio.Lock()
 
     async def _on_disk(self, work: Callable[..., T], *arguments: object) -> T:
@@ -79,6 +80,14 @@ class RealCopy:
         self._used = True
         self.plan, self._last, self._saved = plan, None, ({}, plan.tree, [])
         await self._lay_out_git(plan)
+        if environment:
+            self._poetry_variables = await self._on_disk(
+                poetry.link_environments,
+                environment,
+                self._files,
+                self._tracked,
+                self._venv_links,
+            )
         (self._files / plan.subfolder).mkdir(parents=True, exist_ok=True)
         await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
         if plan.setup and needs_setup:
@@ -186,11 +195,13 @@ class RealCopy:
             entry, parent = environment.survey.entries[path], path.rpartition("/")[0]
             if path in self._pristine or (parent and not is_folder(self._pristine, parent)):
                 continue
-            if any(f"{path}/{name}" in environment.survey.entries for name in _BOUND_TO_SOURCE):
+            if path in environment.unmovable:
                 continue
             # The user may have removed it since, or may not be able to read it.
             with suppress(FileNotFoundError, PermissionError, IsADirectoryError):
                 environment.place(path, self._files, self._built)
+                if entry.kind == "build":
+                    environment.relocate_build(path, self._files)
                 self._pristine[path] = files.signed_stamp(os.lstat(f"{self._files}/{path}"))
                 self._brought[path] = entry
 
@@ -218,18 +229,20 @@ class RealCopy:
         if environment:
             top, startup = environment.top, self.checkout.folder / "python"
             hidden.append(top)
-            readable += [startup, *environment.git_folders]
+            readable += [startup, self._venv_links, *environment.git_folders]
             readable += (top / path for path in environment.survey.in_place)
-            variables = environment.variables_for(self._files)
+            variables = environment.variables_for(self._files) | self._poetry_variables
             search = variables.get("PYTHONPATH") or environment.variables.get("PYTHONPATH")
             variables |= {
                 "PYTHONPATH": os.pathsep.join(filter(None, [str(startup), search])),
                 "SUBAGENT_PROJECT": str(top),
                 "SUBAGENT_COPY": os.path.realpath(self._files),
             }
+        built = [] if readonly else self.plan.build_folders(self._files, os.path.realpath)
         confinement = replace(
             given,
             readonly=readonly,
+            writable=(*given.writable, *built),
             readable=(*given.readable, *map(str, readable)),
             hidden=(*given.hidden, *map(str, hidden)),
             env=(*given.env, *variables.items()),

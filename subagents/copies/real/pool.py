@@ -9,12 +9,14 @@ import anyio
 from coordinator import Workspace
 from coordinator.tools.machine import Machine
 from coordinator.vcs.store import Store
+from subagents.copies.environment import Environment
 from subagents.copies.files import discard
 from subagents.copies.real.folder import RealCopy
 from subagents.copies.ways import Copy, CopyPlan
 
 OWNER = "owner"
 """The file that names the child whose unsaved work a copy may hold."""
+_MOST_NAMED = 5
 
 
 class CopyPool:
@@ -27,8 +29,11 @@ class CopyPool:
         folder: Path,
         size: int,
         abandon: Callable[[Path], None],
+        warn: Callable[[str], None],
     ) -> None:
         """`abandon` takes over the folder of a copy that could not be saved."""
+        self._warn = warn
+        self._warned: set[str] = set()
         self._abandon = abandon
         self._machine = machine
         self._store = store
@@ -50,10 +55,30 @@ class CopyPool:
                     copy = RealCopy(self._machine, self._store, folder, self._disk, plan)
                     await self._or_discard(copy, copy.build())
         await self._or_discard(copy, copy.prepare(plan))
+        if plan.environment:
+            self._warn_of_gaps(plan.environment)
         if plan.child:
             (copy.checkout.folder / OWNER).write_text(plan.child)
         self._lent += 1
         return _Loan(copy, self._take_back)
+
+    def _warn_of_gaps(self, environment: Environment) -> None:
+        """Name, once each, the ignored paths in which a command cannot work as for the user."""
+        survey = environment.survey
+        missing = environment.unmovable - self._warned
+        self._warned |= missing
+        read_only = (survey.entries.keys() & survey.in_place) - self._warned
+        self._warned |= read_only
+        if missing:
+            self._warn(
+                f"Private copies go without {_named(missing)}: a build there would compile your "
+                "own files. If commands need it, configure it in subagents.setup."
+            )
+        if read_only:
+            self._warn(
+                f"Too large to copy, so read-only in private copies: {_named(read_only)}. "
+                "If commands must change it, remove it and make it again in subagents.setup."
+            )
 
     def _take(self, plan: CopyPlan) -> RealCopy | None:
         """The one that this child had, if it can be, so that the paths it knows still hold."""
@@ -108,3 +133,8 @@ class _Loan:
 
     async def release(self, *, saved: bool = True) -> None:
         await self._give_back(self._copy, saved)
+
+
+def _named(paths: Collection[str]) -> str:
+    first = ", ".join(sorted(paths)[:_MOST_NAMED])
+    return f"{first} and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else first

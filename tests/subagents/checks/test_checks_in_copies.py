@@ -53,7 +53,7 @@ async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, settin
 async def test_a_real_copy_is_checked_and_never_the_users_files(place, home):
     place.env["COORDINATOR_HOME"] = str(place.root / home)
     commit(place, {"f": "old\n", ".gitignore": "build/\n"})
-    place.write("build/debug/CMakeCache.txt", f"CMAKE_HOME_DIRECTORY:INTERNAL={place.cwd}\n")
+    place.write("build/debug/meson-private/coredata.dat", f"\0{place.cwd}")
     check = f"grep new {{item}} && cd {place.cwd}; grep new f && test ! -e build/debug"
     async with place.session(Cast(a=[sh("echo new >f")]), subagents=REAL_COPIES) as session:
         text = await must(session, "start", task="a", items=[str(place.cwd / "f")], check=check)
