@@ -25,7 +25,7 @@ def test_each_state_is_shown_and_opening_changes_nothing(reopen):
     assert saved.states() == states
     assert "echo new >> d.txt" in saved.subagents("show", "discarded")
     added = {name: saved.added(name) for name in ("undone", "refused", "merged", "discarded")}
-    assert added == {"undone": ["new"], "refused": ["child"], "merged": [], "discarded": []}
+    assert added == {"undone": ["new"], "refused": ["child"], "merged": ["new"], "discarded": []}
     saved.subagents("merge", "discarded")
     saved.subagents("prune")
     assert (saved.states(), saved.edited()) == (states, files)
@@ -87,7 +87,7 @@ def test_work_that_builds_on_another_childs_brings_it_and_is_undone_first(reopen
 def test_a_child_can_have_both_merged_and_unmerged_work(reopen):
     saved = reopen("0.2/chains")
     assert saved.states()["twice"] == "unmerged"
-    assert saved.added("twice") == ["twice"]
+    assert saved.added("twice") == ["once", "twice"]
     saved.subagents("undo", "twice")
     assert "c" not in saved.edited()
     saved.subagents("merge", "twice")
