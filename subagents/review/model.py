@@ -95,6 +95,11 @@ class JobReport:
         return sum(len(group.items) for group in self.groups_in(section))
 
     @property
+    def cost_phrase(self) -> str:
+        """The cost where it has no label. With no price it is the word `unknown`."""
+        return f"cost {self.cost}" if self.cost.startswith("unknown") else self.cost
+
+    @property
     def sections(self) -> list[Section]:
         """Those that have any item."""
         return [section for section in HEADINGS if self.groups_in(section)]

@@ -109,7 +109,9 @@ class ReviewScreen(ActionScreen):
         report, row = self._report, self._selected
         if not report:
             return
-        top = [Text.assemble((report.title, "bold"), f"   {report.progress}   {report.cost}")]
+        top = [
+            Text.assemble((report.title, "bold"), f"   {report.progress}   {report.cost_phrase}")
+        ]
         if report.verdicts:
             passed = not report.needs_check and all(check.passed for check in report.checks)
             top.append(Text("   ".join(report.verdicts), "green" if passed else "bold red"))

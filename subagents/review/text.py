@@ -13,7 +13,7 @@ _COUNT_WIDTH = 6
 
 
 def as_text(report: JobReport, width: int = 80) -> str:
-    lines = _fill([report.title, report.progress, report.cost, *report.verdicts], width)
+    lines = _fill([report.title, report.progress, report.cost_phrase, *report.verdicts], width)
     for note in report.notes:
         lines += _wrap(note, width)
     for section in report.sections:
