@@ -1,6 +1,6 @@
 """Decides when a batch's first results show that its other items would only waste money."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from coordinator.text import one_line
 from subagents.checks.holds import Hold, describe_holds
@@ -11,26 +11,43 @@ _WITHOUT_PROGRAM = 3
 
 
 class FirstResults:
-    """Watches whether the first eight items to finish all go wrong for one cause."""
+    """Watches whether the first items to finish all go wrong for one cause.
+
+    Failures often end sooner than successes, which must pass a check. So after eight alike
+    failures, the items that are still at work decide, and no other item begins meanwhile.
+    """
 
     def __init__(self, batch: Batch) -> None:
+        self.awaited: set[Run] = set()
+        """The items whose end will decide whether the batch stops."""
         self._causes: list[str] = []
+        self._example = ""
         # Whoever continues a batch has seen its results, and wants it to go on.
         self._watching = batch.run.number == 1 and not any(m.begun for m in batch.members)
 
-    def add(self, run: Run, result: RunResult) -> str | None:
+    def add(self, run: Run, result: RunResult, at_work: Iterable[Run]) -> str | None:
         """Take note of an item's end. Returns why the batch should stop, if it should."""
-        if not self._watching or result.status == "stopped":
+        if not self._watching:
             return None
-        cause = _cause_of(run, result)
-        self._causes.append(cause)
-        if not cause or cause != self._causes[0]:
-            self._watching = False
-        elif len(self._causes) == _FIRST_ITEMS:
-            self._watching = False
-            example = one_line(result.error or f"Held: {describe_holds(_holds_of(run))}", 500)
-            return f"The first {_FIRST_ITEMS} items all went wrong in the same way. {example}"
-        return None
+        self.awaited.discard(run)
+        if result.status != "stopped":
+            cause = _cause_of(run, result)
+            self._causes.append(cause)
+            if not cause or cause != self._causes[0]:
+                self.stop_watching()
+                return None
+            self._example = one_line(result.error or f"Held: {describe_holds(_holds_of(run))}", 500)
+            if len(self._causes) == _FIRST_ITEMS:
+                self.awaited = set(at_work)
+        if len(self._causes) < _FIRST_ITEMS or self.awaited:
+            return None
+        self.stop_watching()
+        count = len(self._causes)
+        return f"The first {count} items all went wrong in the same way. {self._example}"
+
+    def stop_watching(self) -> None:
+        self._watching = False
+        self.awaited.clear()
 
 
 def _cause_of(run: Run, result: RunResult) -> str:

@@ -68,6 +68,7 @@ class Execution:
     ) -> RunResult:
         """One attempt; and if that is due, a fresh one on another model."""
         agent = await self._agent_with_slot(child)
+        await self._wait_for_first_results(agent)
         file = self.begin()
         if inputs:
             file.append_message(inputs.message(INPUTS, self._host.secrets))
@@ -112,6 +113,17 @@ class Execution:
         agent = self.agent = ChildAgent(self._service, self._owner, self._roster, child)
         await agent.take_slot()
         return agent
+
+    async def _wait_for_first_results(self, agent: ChildAgent) -> None:
+        """Stay in the queue, with no slot, while the batch decides whether to stop early."""
+        batch = self.launched_by
+        if not batch or not batch.first_results or not batch.first_results.awaited:
+            return
+        agent.release_slot()
+        self._roster.queue(self.run)
+        while batch.first_results.awaited:
+            await batch.waiters.wait()
+        await agent.take_slot()
 
     async def _attempt(self, agent: ChildAgent, budget: Budget, after: list[Subagent]) -> RunResult:
         file = self._file()

@@ -257,9 +257,7 @@ class Scheduler:
         outages = member.agent and member.agent.outages
         cause = (outages.blocked if outages else None) or fault_of_check(member.run)
         cause = cause or self._session.budget.lineage[-1].storage_error
-        alike = None
-        if batch.first_results and result:
-            alike = batch.first_results.add(member.run, result)
+        alike = self._add_to_first_results(batch, member, result)
         if not cause and not alike:
             return
         begun = {run for run, execution in self.executions.items() if execution.begun}
@@ -268,6 +266,25 @@ class Scheduler:
         if cause or queued:
             batch.blocked = cause or alike
             self._stop_members(queued, f"Not started: {batch.blocked}")
+
+    def _add_to_first_results(
+        self, batch: Execution, member: Execution, result: RunResult | None
+    ) -> str | None:
+        """Returns why the batch should stop, if its first items have all gone wrong alike."""
+        first_results = batch.first_results
+        if not first_results:
+            return None
+        if first_results.awaited:
+            batch.waiters.notify()  # the members that wait for the decision look again
+        if not result and not member.stop_reason:  # interrupted, so it will decide nothing
+            first_results.stop_watching()
+            return None
+        at_work = (
+            run
+            for run, execution in self.executions.items()
+            if run.batch_run is batch.run and execution.begun and not execution.closing
+        )
+        return first_results.add(member.run, result or RunResult("stopped"), at_work)
 
     async def _veto(self, run: Run) -> str | None:
         """Show the guards a start that a crash cut off before they had seen it."""

@@ -2,12 +2,14 @@
 
 import socket
 
+import anyio
 import pytest
 
 from coordinator.modes.print import run_prompts
 from coordinator.modes.prompts import UserPrompt
+from subagents.run.team import TEAM
 from tests.support.repositories import act, commit, must, sh
-from tests.support.scripts import Cast, calls, child, start
+from tests.support.scripts import Cast, Hold, calls, child, start
 
 NO_RETRY = {"checkRetries": 0}
 REAL_COPIES = NO_RETRY | {"namespaces": False}
@@ -94,6 +96,24 @@ async def test_a_batch_stops_after_eight_alike_failures_and_a_retry_goes_on(plac
         cast.steps["a"] = [calls(("give_up", {"reason": "no"}))] * 10
         cast.steps["a"][3] = ""
         assert "10 failed" in await must(session, "start", task="a", items=[*"0123456789"])
+
+
+@pytest.mark.parametrize(
+    ("last_word", "counts"),
+    [("It works", "3 done"), (calls(("give_up", {"reason": "no"})), "9 failed, 2 stopped")],
+)
+async def test_a_batch_waits_for_the_items_at_work_before_it_stops_early(place, last_word, counts):
+    slow = Hold(last_word)
+    cast = Cast(slow=[slow], quits=[calls(("give_up", {"reason": "no"}))] * 8)
+    items = ["slow", *(f"quits {number}" for number in range(10))]
+    async with place.session(cast, subagents={"maxActive": 2}) as session:
+        await must(session, "start", task="{item}", name="x", items=items, wait=False)
+        (batch,) = session.state[TEAM].roster.started
+        await session.state[TEAM].scheduler.until_settled(batch.members[1:9])
+        await anyio.wait_all_tasks_blocked()
+        assert len(cast.requests["quits"]) == 8
+        slow.release()
+        assert counts in await must(session, "wait", id="x")
 
 
 async def test_a_merge_check_sees_new_files_and_must_edit_none(place):
