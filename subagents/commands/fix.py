@@ -14,6 +14,7 @@ def add_parser(commands: Commands) -> None:
     add("task", nargs="?", metavar="TASK", help="what each child is told besides its findings")
     add("--demo", action="store_true", help="try it on a scratch project; needs no key")
     add_shared_arguments(parser)
+    parser.hide(["--readonly", "--merge"])  # a fix always changes files, and always merges
     parser.set_defaults(items=None, items_format=None, after_field=None, run=_run)
 
 

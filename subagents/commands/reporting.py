@@ -57,9 +57,11 @@ def subjects_of(found: Found, roster: Roster) -> Sequence[Subagent]:
     return subjects
 
 
-async def tell_report(team: Team, subject: Subagent) -> None:
-    """Print the report of a job that this process has run."""
-    say_report(await build_report(team.host, team.roster, team.ledger, [subject]))
+async def tell_report(team: Team, subject: Subagent) -> JobReport:
+    """Print the report of a job that this process has run, and return it."""
+    report = await build_report(team.host, team.roster, team.ledger, [subject])
+    say_report(report)
+    return report
 
 
 async def tell_saved_report(session: Path) -> None:

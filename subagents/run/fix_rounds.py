@@ -25,7 +25,7 @@ _AGAIN = "Your copy now has the work that has landed, and {item} still has findi
 def as_fix(command: str, request: StartRequest) -> StartRequest:
     """Turn a start, whose task may be empty, into one that fixes a command's findings.
 
-    Its one item only stands for the files, until `FixRounds.with_items` has found those.
+    The result has one placeholder item. `FixRounds.with_items` replaces it with the real files.
     """
     if not command.strip():
         raise UsageError("The command to fix is empty")
@@ -36,7 +36,8 @@ def as_fix(command: str, request: StartRequest) -> StartRequest:
     fix = request.copy()
     fix["task"] = f"{lead}\n\n{request['task']}".strip()
     fix["fix"], fix["items"] = command, ["FILE"]
-    fix["must_change"] = "check" in request  # the command itself would fail unchanged files
+    # The command's own check refuses an answer that changes nothing. A quicker one may not.
+    fix["must_change"] = "check" in request
     fix.setdefault("check", command)
     fix.setdefault("isolation", "worktree")
     return fix
@@ -55,7 +56,7 @@ class FixRounds:
 
     @property
     def left(self) -> list[Finding]:
-        """The findings on the tip; and after the delivery, where the user sees the work."""
+        """The findings on the tip. After delivery, those in the user's files or on the branch."""
         return self._verdict.findings.items
 
     @property
@@ -134,9 +135,13 @@ class FixRounds:
         await self.look_at(tip)
         members, findings = {each.item: each for each in batch.members}, by_file(self.left)
         new = [file for file in self.files if file not in members]
-        known = [members[file] for file in self.files if file in members]
-        known = [each for each in known if not self._team.ledger.held.is_rejected(each.id)]
-        again = [each for each in known if _is_due(each, batch, findings[each.item or ""])]
+        again = []
+        for file in self.files:
+            member = members.get(file)
+            if not member or self._team.ledger.held.is_rejected(member.id):
+                continue
+            if _is_due(member, batch, findings[file]):
+                again.append(member)
         # These end as `done` with no request, so that a clean file is not listed as a failure.
         failed = [each for each in batch.members if each.status == "failed" and not each.unmerged]
         fixed_by_others = [each for each in failed if self.is_clean and _is_due(each, batch, [])]

@@ -32,13 +32,15 @@ class PreparedJob(NamedTuple):
 
 async def prepare_job(team: Team, request: StartRequest, caller: Caller) -> PreparedJob:
     """Refuse a job's mistakes and take its baseline. Nothing is saved or spent."""
+    if request.get("is_job"):
+        team.require_may_change("start a job")
     await team.host.tools_ready(team.session)
     plan = team.planner.plan(request, caller)
     spec, items = plan.spec, plan.items or []
     if not spec.is_job:
         return PreparedJob(request, spec, [], {})
     if spec.readonly:
-        raise UsageError("A job changes files, which read-only work cannot")
+        raise UsageError("A job must change files, so its children cannot be read-only")
     if spec.branch:
         await team.check_branch(spec, plan.task, () if spec.fix else items)
     landing, _ = await _prepared_landing(team, spec, items, "")
@@ -53,6 +55,7 @@ async def prepare_job(team: Team, request: StartRequest, caller: Caller) -> Prep
 async def run_job(session: AgentSession, batch: Batch, run_items: RunItems) -> RunResult | None:
     """Run the items, land their work and deliver it. None leaves the batch interrupted."""
     team: Team = session.state[TEAM]
+    team.require_may_change("continue a job")
     items = [member.whole_item or "" for member in batch.members]
     landing, order = await _prepared_landing(team, batch.spec, items, batch.id)
     async with landing.landing(batch):

@@ -245,6 +245,8 @@ class Team:
     async def _merge_at_end(self, batch: Batch) -> str:
         if not any(member.unmerged and member.status == "done" for member in batch.members):
             return ""
+        if self._owner.readonly:  # the batch began before plan mode did
+            return "Nothing was merged, since you are read-only now."
         return await self.merger.merge_at_end(batch)
 
     async def discard(self, subagent: Subagent) -> str:
@@ -266,6 +268,12 @@ class Team:
                 f"Subagent {subagent.label} has no isolated changes to {verb}: "
                 "whatever it changed is in your files already"
             )
+        self.require_may_change(verb)
+
+    def require_may_change(self, verb: str) -> None:
+        """Refuse, for a read-only owner, an action that changes the user's files or branches."""
+        if self.session.planning:
+            raise UsageError(f"You are read-only in plan mode, so you cannot {verb}")
         if self._owner.readonly:
             raise UsageError(f"You are read-only, so you cannot {verb}")
 

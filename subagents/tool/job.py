@@ -48,7 +48,7 @@ It returns one report. Its id works with wait, status and stop; resume retries w
 
 _ALSO_FOR_A_JOB = ("merge_check", "no_new_failures", "branch", "onto", "review")
 _ALLOWED = (*set_by(By.MODEL), *_ALSO_FOR_A_JOB)
-"""Any other flag is the user's alone, and so is each one that is added later."""
+"""The options that a model may give. All others, also future ones, are only for the user."""
 
 
 class _Parser(Parser):
@@ -57,7 +57,7 @@ class _Parser(Parser):
 
 
 async def start(team: Team, arguments: Arguments, call: Call) -> Subagent | str:
-    """The job's batch; or if none is started, what to tell the caller."""
+    """Start a job and return its batch. If none is started, return a text for the caller."""
     if not arguments.args or "--help" in arguments.args:
         return GUIDE
     if team.session.owner:
@@ -83,13 +83,16 @@ async def start(team: Team, arguments: Arguments, call: Call) -> Subagent | str:
         if not await team.host.ui.confirm("Run this job?", printable(text)):
             await team.ledger.forget_verdicts()
             raise UsageError(
-                "The user declined the job. Ask what they want; do not do it otherwise"
+                "The user declined the job. Ask what they want; do not do the work another way"
             )
     return await team.start(job.request, call.caller, call.id)
 
 
 def _describe(team: Team, job: PreparedJob) -> list[str]:
-    caps = (job.request.get("max_cost"), team.session.budget.cap)
+    budget = team.session.budget
+    caps = [job.request.get("max_cost"), budget.cap]
+    if budget.default_limit:
+        caps.append(budget.default_limit.dollars)
     lands = job.spec.is_job or job.spec.merges_itself
     cap = min(filter(None, caps), default=None)
     return describe_job(job.spec, job.request["items"], job.baseline, cap, lands=lands)

@@ -56,7 +56,7 @@ def test_rounds_go_on_until_the_command_passes(place, fixers):
     assert "Be kind" in told and "a.py:3: misc: bad 3" in told and "bad 4" not in told
 
     said = fix(place, "-c", "--note", "Use tabs")
-    assert f"`{LINT}` passes" in said
+    assert said.count(" pass") == 1 and f"{LINT} passed" in said
     assert {file: len(told) for file, told in fixers.told.items()} == {
         "a.py": 2,
         "b.py": 1,
@@ -201,7 +201,7 @@ def test_a_dry_run_shows_the_job_and_leaves_nothing(place, fixers):
 def test_the_demo_lands_only_honest_work_and_leaves_nothing(place):
     said = run_in_process(place, "fix", "--demo")
     assert "`sh test.sh` failed" in said
-    assert "Another round" in said and "`sh lint.sh` passes" in said
+    assert "Another round" in said and "sh lint.sh passed" in said
     assert said.count("Fix what `sh lint.sh` reports in report.py") == 2
     assert not list(place.cwd.iterdir()) and not list(place.home.glob("sessions/*"))
 

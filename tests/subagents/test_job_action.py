@@ -4,8 +4,10 @@ import pytest
 from mcp import Client
 
 from coordinator import text_of
+from coordinator.modes.spending import limit_spending
 from subagents import Subagents
 from subagents.mcp_server import build_server
+from subagents.run.team import TEAM
 from tests.support.place import RecordingUI
 from tests.support.repositories import commit, git
 from tests.support.scripted_fix import LINT, LINTER
@@ -51,17 +53,57 @@ async def test_a_fix_is_confirmed_and_gives_one_report_after_its_rounds(place):
 
 async def test_what_is_declined_or_only_for_the_user_starts_no_child(place):
     flags = ["--no-hold", "--no-verify", "--isolation=none", "--detach", "--approve", "-e=x.py"]
+    flags += ["--no-ho", "--no-hold=1", "--iso=none", "--no-verif", "-c", "--limit=1"]
     refused = [act("job", args=["fix", LINT, flag]) for flag in [*flags, "--no-sandbox"]]
     others = [job(), job("fix", LINT, "--dry-run"), job("fix", "true"), job("fix", LINT)]
     cast = Cast([calls(*refused), *others])
-    async with place.session(cast, ui=Asking(False)) as session:
+    ui = Asking(False)
+    async with place.session(cast, ui=ui) as session:
+        limit_spending(session.host, session, ask=True)
         await session.prompt("Go")
         *refusals, guide, preview, clean, declined = results(session)
 
-    assert len(refusals) == 7 and all("only by the user" in text for text in refusals)
+    assert len(refusals) == 13 and all("only by the user" in text for text in refusals)
     assert "fix CMD [TASK]" in guide and "a.py:2: misc: bad" in preview
     assert "nothing to fix" in clean and "declined" in declined
     assert list(cast.requests) == ["parent"]
+    assert "Cap: $25" in ui.questions[0]  # the default of defaultMaxCost
+
+
+async def test_in_plan_mode_no_job_starts_or_delivers(place):
+    commit(place, {"b.py": "bad\n"})
+    hold = Hold()
+    cast = Cast([job("fix", LINT, wait=False)], Fix=[*bash("echo good > a.py"), hold])
+    async with place.session(cast, wakes=True, subagents={"maxActive": 1}) as session:
+        await session.prompt("Go")
+        await hold.reached.wait()
+        path = session.transcript.path
+
+    starts = [job("fix", LINT), job("run", "Do {item}", "--merge", items=["x"])]
+    cast = Cast([calls(act("wait")), *starts], Fix=bash("echo good > b.py"))
+    async with place.session(cast, path) as session:
+        await session.prompt(await session.host.expand(session, "/plan what is left"))
+        assert (place.cwd / "a.py").read_text() == "bad\nbad\n"
+        assert all("plan mode" in text for text in results(session)[-3:])
+
+        await session.host.expand(session, "/plan off")
+        (batch,) = session.state[TEAM].roster.started
+        await session.call_tool(*act("resume", id=batch.id))
+    assert [(place.cwd / name).read_text() for name in ("a.py", "b.py")] == ["good\n"] * 2
+
+
+async def test_in_plan_mode_an_interrupted_batch_does_not_merge_itself(place):
+    hold = Hold()
+    start = calls(act("start", task="Write {item}", items=["one", "two"], wait=False))
+    cast = Cast([start], Write=[*bash("echo made > one"), hold])
+    async with place.session(cast, wakes=True, subagents={"maxActive": 1}) as session:
+        await session.prompt("Go")
+        await hold.reached.wait()
+        path = session.transcript.path
+    async with place.session(Cast([calls(act("wait"))]), path) as session:
+        await session.prompt(await session.host.expand(session, "/plan what is left"))
+        assert not (place.cwd / "one").exists()
+        assert "Nothing was merged" in results(session)[-1]
 
 
 async def test_an_interrupted_job_lands_its_work_when_the_parent_waits_again(place):

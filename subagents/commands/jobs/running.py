@@ -155,7 +155,7 @@ class _JobRun:
                     unmerged = await self._deliver(batch, landing)
                     output.finish()
             await self._client.team.ledger.forget_verdicts()
-            await tell_report(self._client.team, batch)
+            report = await tell_report(self._client.team, batch)
             if landing and landing.problem:
                 return self._end_at_problem(landing.problem)
             if not batch.run.settled:
@@ -169,6 +169,10 @@ class _JobRun:
                 output.add(member)
             tell_of_interruption(self._host, self._session, "Add -c to finish the job.")
             raise
+        passed = [check.command for check in report.checks if check.passed]
+        if self._fix and not (self._fix.is_clean and one_line(self._fix.command) in passed):
+            for line in self._fix.describe_end():
+                self._host.ui.notify(line)
         self._advise(batch, unmerged)
         succeeded = not unmerged and all(member.status == "done" for member in batch.members)
         if self._fix:
@@ -321,8 +325,6 @@ class _JobRun:
         left = [member for member in batch.members if member.status != "done"]
         if self._fix and self._fix.is_clean:
             left = []  # other items' work has fixed their files
-        for line in self._fix.describe_end() if self._fix else ():
-            notify(line)
         notify(f"Results: {self._out}")
         if left:
             budget = self._session.budget

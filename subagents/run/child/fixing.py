@@ -29,7 +29,7 @@ def fingerprint(findings: list[Finding]) -> str:
 
 
 def last_fingerprint(child: Child) -> str:
-    """That of the findings with which the child's latest round began; empty if it had none."""
+    """The fingerprint of the findings that began the child's latest round, or "" before any."""
     try:
         entries = Transcript.load(child.path).entries if holds_entries(child.path) else []
     except SessionError:
