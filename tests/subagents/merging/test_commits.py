@@ -7,6 +7,7 @@ from hypothesis import given, settings, strategies as st
 
 from subagents.merging.commit_messages import commit_message
 from tests.subagents.merging.test_tip import job as job, touching
+from tests.support.place import need_program
 from tests.support.repositories import git
 from tests.support.scripted_job import item
 
@@ -95,7 +96,8 @@ def test_hooks_run_in_each_childs_copy_and_are_tried_first(job, place):
 
 def test_commits_are_signed_and_work_waits_while_the_key_is_away(job, place):
     key, away = place.root / "key", place.root / "away"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", away], check=True)
+    keygen = need_program("ssh-keygen")
+    subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", away], check=True)
     for setting in (f"user.signingKey={key}", "gpg.format=ssh", "commit.gpgSign=true"):
         git(place, "config", *setting.split("="))
     place.write("hooks/pre-commit", "#!/bin/sh\necho never; exit 1\n").chmod(0o755)
