@@ -56,14 +56,15 @@ def rule_paths(folder: Path, may_read: Callable[[Path], bool]) -> Iterator[Path]
             continue
         for parent, subfolders, names in walk_visible(folder / name):
             subfolders[:] = [each for each in subfolders if may_read(parent / each)]
-            paths = (parent / each for each in names if each.endswith(suffix) and each[0] != ".")
+            visible = (parent / each for each in names if each[0] != ".")
+            paths = (path for path in visible if path.suffix.lower() == suffix)
             yield from (path for path in paths if os.path.isfile(path) and may_read(path))
 
 
 def read_rule(path: Path, folder: Path) -> InstructionFile | None:
     """None for a Cursor rule that applies only when the user attaches it."""
     fields, text = read_front_matter(path)
-    if path.suffix != _CURSOR_SUFFIX:
+    if path.suffix.lower() != _CURSOR_SUFFIX:
         return InstructionFile(path, folder, text, _patterns(path, fields.get("paths")))
     if str(fields.get("alwaysApply")).lower() == "true":
         return InstructionFile(path, folder, text)

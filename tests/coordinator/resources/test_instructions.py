@@ -25,6 +25,9 @@ async def test_each_file_for_the_whole_project_is_in_the_prompt_once(place):
         ".cursor/rules/copy.mdc": "---\nglobs:\nalwaysApply: true\n---\nSAY_style",
         ".cursor/rules/main.mdc": "---\nglobs: *.ts\nalwaysApply: true\n---\nSAY_always",
         ".cursor/rules/sql.mdc": "---\ndescription: SAY_subject\nglobs:\n---\nSAY_body",
+        ".claude/rules/LOUD.MD": "SAY_loud",
+        ".cursor/rules/LOUD.MDC": "---\nalwaysApply: true\n---\nSAY_capitals",
+        ".cursor/rules/ASKED.MDC": "SAY_manual",
         ".cursor/rules/manual.mdc": "---\nalwaysApply: false\n---\nSAY_manual",
     }
     for name, text in files.items():
@@ -33,8 +36,8 @@ async def test_each_file_for_the_whole_project_is_in_the_prompt_once(place):
     (place.cwd / ".claude/rules/file.md").symlink_to(outside)
     (place.cwd / ".claude/rules/folder").symlink_to(outside.parent)
     async with place.session(Watched()) as session:
-        wanted = ["agents", "claude", "dot", "local", "style", "always", "subject"]
-        assert said(session.system_prompt) == wanted
+        wanted = ["agents", "claude", "dot", "local", "loud", "style", "capitals", "always"]
+        assert said(session.system_prompt) == [*wanted, "subject"]
         assert "wrong.md: its patterns must be text" in notices(session)
         assert notices(session).count("outside the project's files") == 2
 
