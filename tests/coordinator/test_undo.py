@@ -197,7 +197,7 @@ async def test_a_child_cannot_read_the_store(place):
         await user.ask(looks[0], calls(start("a")))
         assert '"files"' not in results(user.session)[0]
         seen = user.cast.requests["a"][-1]
-        assert '"files"' not in seen and "hidden from subagents" in seen
+        assert '"files"' not in seen and "hidden from you" in seen
 
 
 async def test_children_merges_and_extensions_tools_are_covered(place):

@@ -71,11 +71,11 @@ class Visibility:
             )
         if not place or _PROCESS.match(real):
             return SandboxRefusal(
-                f"{real} belongs to a process, which a subagent's file tools may not read.",
+                f"{real} belongs to a process, which your file tools may not read.",
                 "A child tried to read a process's files in /proc, and was refused.",
             )
         return SandboxRefusal(
-            f"{place} may hold credentials, and is hidden from subagents. If the task needs it, "
+            f"{place} may hold credentials, and is hidden from you. If the task needs it, "
             "say so in your report.",
             f"The sandbox hid {place} from a child; to allow it, add it to subagents.readable.",
         )

@@ -174,12 +174,12 @@ check_git() {
     if [ "$folder" = "$SANDBOX_PRIVATE_GIT" ]; then
         git_stages "$@" && return
         refuse git-data \
-            "git $1 is refused: a subagent may not change commits, branches, stashes or git's" \
+            "git $1 is refused: you may not change commits, branches, stashes or git's" \
             "configuration. Leave your changes in the files; they are merged for you." \
             "git add, mv, rm and restore work."
     fi
     refuse git-data \
-        "git $1 is refused: a subagent may read git (status, diff, log, show, blame) but not" \
+        "git $1 is refused: you may read git (status, diff, log, show, blame) but not" \
         "write it. Leave your changes in the files; plain mv and rm work. Uncommitted edits and" \
         "untracked files that you did not make are others' work: keep them. To take back an edit" \
         "of your own, edit the file again."
@@ -190,7 +190,7 @@ check_removal() {
         case /$word/ in */.git/*)
             among "$(resolve "$word")" "$SANDBOX_GIT" &&
                 refuse git-data \
-                    "$name is refused: $word is git's data, which a subagent may not change."
+                    "$name is refused: $word is git's data, which you may not change."
             ;;
         esac
     done

@@ -1,4 +1,5 @@
 from coordinator import text_of
+from tests.support.repositories import commit
 from tests.support.resources import Watched
 from tests.support.scripts import Cast, calls, conversation_text, start
 
@@ -24,6 +25,17 @@ async def test_plan_mode_lets_no_agent_change_a_file_until_the_user_ends_it(plac
         await again.host.expand(again, "/plan")
         listed = await again.call_tool("bash", {"command": "ls"})
         assert text_of(listed["content"]).split() == ["a.txt", "new.txt"]
+
+
+async def test_plan_modes_refusals_speak_of_no_subagent(place):
+    commit(place, {"a.txt": ""})
+    key = place.write(place.home.parent / ".ssh/id_ed25519", "dummy")
+    async with place.session(Watched()) as session:
+        await session.host.expand(session, "/plan")
+        for command in ("git commit -m x", "rm -r .git/refs", f"cat {key}"):
+            result = await session.call_tool("bash", {"command": command})
+            text = text_of(result["content"]).replace(str(place.root), "")
+            assert result["isError"] and "subagent" not in text and "child" not in text, text
 
 
 async def test_init_asks_for_a_draft_and_the_users_own_commands_come_first(place):

@@ -43,7 +43,7 @@ async def test_a_child_reads_git_and_cannot_write_it(child, root):
     for command in [*(f"git {w}" for w in WRITES + STAGES), "rm -rf .git", "mv sub/../.git/ x"]:
         result = await child.call("bash", command=command)
         assert result["isError"], command
-        assert "a subagent may" in result["text"], command
+        assert "you may" in result["text"], command
         assert "git show HEAD" not in result["text"]  # a model would write that over the file
         assert ".git to subagents.writable" in result["details"]["refused"]
     assert contents(root) == before
@@ -71,7 +71,7 @@ async def test_what_gets_past_the_wrapper_is_stopped_or_flagged(child, root, nam
 async def test_other_repositories_are_guarded_and_a_childs_own_are_not(new_child, root):
     await new_child(root.parent).error("bash", command="rm -rf project/.git")
     await new_child(root.parent).error("bash", command="cd project && git stash")
-    assert "a subagent may" in await new_child(root / "sub").error("bash", command="git add .")
+    assert "you may" in await new_child(root / "sub").error("bash", command="git add .")
     own = f"git init -q && touch a && git add a && git {IDENTITY} commit -qm a && rm -rf .git"
     await new_child().ok("bash", command=f"(cd $TMPDIR && {own}) && mkdir new && cd new && {own}")
 
