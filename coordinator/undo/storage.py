@@ -52,8 +52,9 @@ def kept_copies_folder(home: Path) -> Path:
     return home / CHECKPOINTS / "undone"
 
 
-def prune_copies(home: Path, days: int = KEPT_DAYS) -> None:
-    prune_kept_copies(kept_copies_folder(home), time.time() - days * _DAY, MOST_STORED)
+def prune_copies(home: Path) -> None:
+    """They may be all that is left of the user's own edits, so no option shortens their time."""
+    prune_kept_copies(kept_copies_folder(home), time.time() - KEPT_DAYS * _DAY, MOST_STORED)
 
 
 class CheckpointStorage:
@@ -172,7 +173,7 @@ async def prune_checkpoints(
     shorter = KEPT_DAYS if days is None else min(days, KEPT_DAYS)
     if not dry_run:
         prune_author_log(home)
-        prune_copies(home, KEPT_DAYS if top else shorter)
+        prune_copies(home)
     count, digest = 0, "[0-9a-f]" * _NAME_LENGTH
     for pattern in (digest, _TEMPORARY + digest):
         for folder in (home / CHECKPOINTS).glob(pattern):

@@ -6,8 +6,8 @@ from coordinator.errors import UsageError
 from subagents.commands import Commands, add_folder_arguments, host_for_folder
 
 _HOW_TO_CLEAR = (
-    "To remove all but settings and unmerged work, the sessions of every folder included: "
-    "subagents prune --all --older-than 0"
+    "To remove all but settings, unmerged work and the files that /undo set aside, the sessions of "
+    "every folder included: subagents prune --all --older-than 0"
 )
 
 

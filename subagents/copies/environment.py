@@ -184,20 +184,12 @@ class Environment:
 
         That is how a Makefile, CMake's cache or a list of headers comes to mean the copy's source.
         """
-        file = copy / path
-        info = file.stat()
-        if info.st_size > _LARGEST_BUILD_FILE:
-            return
-        with file.open("rb") as opened:
-            start = opened.read(4096)
-            data = b"" if b"\0" in start else start + opened.read()
-        # The plain search is much quicker than the pattern, and most files have no match.
-        if b"\0" in data or not any(name in data for name in self._project_names):
-            return
-        file.unlink()  # it may be read-only
-        file.write_bytes(self._project_path.sub(lambda _: os.fsencode(copy), data))
-        file.chmod(stat.S_IMODE(info.st_mode))
-        os.utime(file, ns=(info.st_atime_ns, info.st_mtime_ns))
+        _rewrite(copy / path, self._project_names, self._project_path, copy)
+
+    def name_project_again(self, file: Path, copy: Path) -> None:
+        """Take back that change in a file that leaves `copy` for the user."""
+        name = os.fsencode(copy)
+        _rewrite(file, [name], re.compile(re.escape(name)), self.top)
 
     def _link(self, source: str, target: str, copy: Path) -> str:
         full = Path(os.path.normpath(os.path.join(os.path.dirname(source), target)))
@@ -242,6 +234,23 @@ class Environment:
         if entry and entry.kind != "folder":
             return True
         return not self.survey.generated.isdisjoint(parents_of(path))
+
+
+def _rewrite(file: Path, names: Sequence[bytes], pattern: re.Pattern[bytes], new: Path) -> None:
+    """Put `new` where `pattern` finds one of `names` in a text file. Its mode and time stay."""
+    info = file.lstat()
+    if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST_BUILD_FILE:
+        return
+    with file.open("rb") as opened:
+        start = opened.read(4096)
+        data = b"" if b"\0" in start else start + opened.read()
+    # The plain search is much quicker than the pattern, and most files have no match.
+    if b"\0" in data or not any(name in data for name in names):
+        return
+    file.unlink()  # it may be read-only
+    file.write_bytes(pattern.sub(lambda _: os.fsencode(new), data))
+    file.chmod(stat.S_IMODE(info.st_mode))
+    os.utime(file, ns=(info.st_atime_ns, info.st_mtime_ns))
 
 
 def _is_opened(folder: str, root: str) -> bool:

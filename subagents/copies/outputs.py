@@ -63,19 +63,25 @@ def has_packages(written: Iterable[str]) -> bool:
     return any(map(_PACKAGE_MANIFEST.search, written))
 
 
-def drop_if_no_room(folder: Path, kept: list[str], named: Collection[str]) -> list[str]:
-    """Delete a child's large outputs if too much is kept beside `folder`, and return their paths.
+def drop_if_no_room(folder: Path, kept: list[str], spared: Collection[str]) -> list[str]:
+    """Delete a child's largest outputs if too much is kept beside `folder`. Returns their paths.
 
-    What a file tool `named` always stays.
+    The `spared` paths always stay, and so do as many of the others as fit in `SMALL_OUTPUT`.
     """
-    unnamed = [path for path in kept if path not in named]
-    all_kept = (Path(top, name) for top, _, names in os.walk(folder.parent) for name in names)
-    is_small = _size_of(folder / path for path in unnamed) <= SMALL_OUTPUT
-    if is_small or _size_of(all_kept) <= MOST_KEPT:
+    sizes = {path: _size_of([folder / path]) for path in kept if path not in spared}
+    total = sum(sizes.values())
+    if total <= SMALL_OUTPUT:
         return []
-    for path in unnamed:
-        (folder / path).unlink(missing_ok=True)
-    return unnamed
+    all_kept = (Path(top, name) for top, _, names in os.walk(folder.parent) for name in names)
+    if _size_of(path for path in all_kept if not path.is_relative_to(folder)) <= MOST_KEPT:
+        return []
+    dropped = []
+    for path in sorted(sizes, key=lambda path: sizes[path], reverse=True):
+        if total > SMALL_OUTPUT:
+            (folder / path).unlink(missing_ok=True)
+            total -= sizes[path]
+            dropped.append(path)
+    return dropped
 
 
 def _size_of(files: Iterable[Path]) -> int:
@@ -86,11 +92,14 @@ def _size_of(files: Iterable[Path]) -> int:
     return total
 
 
-def put_back(folder: Path, files: Path, tracked: Collection[str]) -> None:
-    kept = walk(folder)
+def put_back(folder: Path, files: Path, tracked: Collection[str]) -> list[str]:
+    """Copy a child's kept files from `folder` to `files`. Returns those that had a place there."""
+    kept, placed = walk(folder), []
     for path in kept:
         blocked = any(os.path.islink(files / p) or p in tracked for p in parents_of(path))
         if not (is_folder(kept, path) or path in tracked or blocked):
             (files / path).parent.mkdir(parents=True, exist_ok=True)
             remove(files / path)
             copy_file(str(folder / path), str(files / path))
+            placed.append(path)
+    return placed

@@ -30,7 +30,7 @@ def describe_disk_use(home: Path) -> str:
 
 def _kind_of(parts: tuple[str, ...]) -> str:
     if parts[0] == "sessions":
-        is_output = len(parts) > 2 and parts[-2] in OUTPUT_FOLDERS
+        is_output = not set(parts[2:-1]).isdisjoint(OUTPUT_FOLDERS)
         return "Long output of commands" if is_output else "Sessions"
     if parts[0] == "checkpoints":
         return "Undo history"

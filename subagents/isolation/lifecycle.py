@@ -14,6 +14,7 @@ from coordinator import CoordinatorError, Transcript, Workspace, custom_message
 from coordinator.transcript.messages import tool_calls
 from coordinator.vcs.git_position import GitPosition, git_position
 from subagents.copies import outputs
+from subagents.copies.files import walk
 from subagents.copies.index import ChildIndex, update_index
 from subagents.copies.ways import Copy, CopyPlan, Way
 from subagents.isolation.start_point import starting_point
@@ -322,11 +323,12 @@ class Copies:
                 await saved_work.save(child, await copy.save(), root)
                 installed = outputs.has_packages(copy.ignored_written())
                 named = named_files()
+                kept_before = walk(folder) if folder.exists() else {}
                 kept = await copy.keep(folder, named)
                 saved = True
             finally:
                 await copy.release(saved=saved)
-            dropped = outputs.drop_if_no_room(folder, kept, named)
+            dropped = outputs.drop_if_no_room(folder, kept, {*named, *kept_before})
             return sorted(set(kept).difference(dropped)), dropped, installed
 
     async def after_run(

@@ -10,8 +10,8 @@ from pathlib import Path
 from coordinator.transcript.store import folder_of
 from subagents.state.entries import RESULTS
 
-OUTPUT_FOLDERS = ("scratch", "trial", "review")
-"""The folders beside a transcript in which long outputs of commands are saved."""
+OUTPUT_FOLDERS = ("scratch/plan", "scratch", "trial", "review")
+"""The folders beside a transcript in which long outputs of commands are saved, inner first."""
 _ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHILD = re.compile(rf"{_ID}\.jsonl")
 _RESULT_START = b'{"item":'

@@ -96,7 +96,12 @@ class RealCopy:
             self._ready = await self._on_disk(files.walk, self._files)
             await anyio.to_thread.run_sync(files.mark_time, self.checkout.started)
         if plan.kept and plan.kept.exists():
-            await self._on_disk(outputs.put_back, plan.kept, self._files, self._tracked)
+            await self._on_disk(self._put_back, plan.kept)
+
+    def _put_back(self, kept: Path) -> None:
+        for path in outputs.put_back(kept, self._files, self._tracked):
+            if self.plan.environment:
+                self.plan.environment.relocate_build(path, self._files)
 
     async def build(self) -> None:
         """Once, before it is prepared for its first plan."""
@@ -281,4 +286,12 @@ class RealCopy:
         self._last = self._seen
         if folder.exists():  # what it held was put back, and is among these if it still exists
             await self._on_disk(remove, folder)
-        return await self._on_disk(outputs.keep, self._files, written, named, folder)
+        kept = await self._on_disk(outputs.keep, self._files, written, named, folder)
+        await self._on_disk(self._name_project_again, folder, kept)
+        return kept
+
+    def _name_project_again(self, folder: Path, kept: list[str]) -> None:
+        """The copy's path would mean nothing to the user, or in the child's next copy."""
+        if self.plan.environment:
+            for path in kept:
+                self.plan.environment.name_project_again(folder / path, self._files)

@@ -56,21 +56,31 @@ async def test_prune_shows_the_home_and_clears_all_but_unmerged_work(place, temp
 
 async def test_logs_and_kept_files_stop_growing(place, monkeypatch):
     monkeypatch.setattr(output, "MAX_SAVED", 250_000)
-    monkeypatch.setattr(outputs, "MOST_KEPT", 150_000)
+    monkeypatch.setattr(outputs, "MOST_KEPT", 100_000)
     monkeypatch.setattr(outputs, "SMALL_OUTPUT", 100)
     commit(place, {".gitignore": "dist\n"})
-    build = sh("mkdir -p dist; seq 20000 > dist/bundle")
-    report = calls(("write", {"path": "dist/report.md", "content": "findings"}))
+    build = sh("mkdir -p dist; seq 20000 > dist/bundle; echo 2 > dist/total")
+    report = calls(("write", {"path": "dist/report.md", "content": "findings" * 20_000}))
     logs = [sh(f"seq {20_000 + number}") for number in range(5)]
     cast = Cast(logs, a=[build], b=[build, report], c=[sh("mkdir dist; echo 1 > dist/small")])
     async with place.session(cast) as session:
         reports = [await isolated(session, name) for name in "abc"]
+        await must(session, "resume", id="a", task="again", wait=True)
         await session.prompt("go")
-    assert ["dropped dist/bundle" in text for text in reports] == [False, True, False]
+    assert ["dropped dist/bundle," in text for text in reports] == [False, True, False]
     kept = sorted(path.name for path in place.home.glob("worktrees/*/kept/*/dist/*"))
-    assert kept == ["bundle", "report.md", "small"]
+    assert kept == ["bundle", "report.md", "small", "total", "total"]
     last_lines = {path.read_text().split()[-1] for path in place.home.glob("sessions/**/*.log")}
     assert last_lines == {"20002", "20003", "20004"}
+
+
+async def test_prune_clears_plan_modes_logs_and_spares_what_undo_set_aside(place, temp):
+    users_edit = place.write(place.home / "checkpoints/undone/2020-01-01-000000-abcd/f", "mine")
+    async with place.session(Cast([sh("seq 20000")])) as session:
+        await session.prompt(await session.host.expand(session, "/plan look"))
+    assert list(place.home.glob("sessions/**/*.log"))
+    place.run("subagents", "prune", "--all", "--older-than", 0)
+    assert (users_edit.exists(), list(place.home.glob("sessions/*/*"))) == (True, [])
 
 
 def test_a_killed_session_leaves_only_what_its_child_wrote(place, temp):

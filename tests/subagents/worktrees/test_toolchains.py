@@ -8,7 +8,7 @@ import pytest
 
 from subagents.copies import environment
 from tests.support.place import RecordingUI
-from tests.support.repositories import commit, contents, isolated, sh
+from tests.support.repositories import commit, contents, isolated, must, sh
 from tests.support.scripts import Cast
 
 ONLY_THE_POOL = pytest.mark.parametrize("way", ["pool"], indirect=True)
@@ -33,6 +33,19 @@ async def test_a_build_folder_names_the_copy_and_is_older_than_its_source(place)
     command = f"echo new | tee src/f src/g >build/out; build/make; {checks} build/program"
     assert (await output_of(place, command)).endswith(f"new\n{place.cwd}-2\n1\n")
     assert contents(place.cwd) == before
+
+
+async def test_a_kept_file_names_the_project_as_the_users_own_did(place):
+    commit(place, {".gitignore": "inputs.txt\n", "f": "old\n"})
+    place.write("inputs.txt", f"{place.cwd}/f\n")
+    follow = sh("echo new > f; echo found $(cat $(head -1 inputs.txt))")
+    cast = Cast(a=[sh("echo more >> inputs.txt"), "done", follow])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        await must(session, "resume", id="a", task="again", wait=True)
+    assert "found new" in cast.requests["a"][-1]
+    (kept,) = place.home.glob("worktrees/*/kept/*/inputs.txt")
+    assert kept.read_text() == f"{place.cwd}/f\nmore\n"
 
 
 async def test_a_child_in_a_subfolder_can_write_the_build_folders_beside_it(place, monkeypatch):
