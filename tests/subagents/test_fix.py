@@ -123,6 +123,22 @@ def test_what_has_landed_is_delivered_whatever_its_child_does_in_a_later_round(p
     assert results(place)["held.py"]["held"]
 
 
+def test_the_exit_code_is_about_the_users_files_and_not_the_tip(place, fixers):
+    class EditsMeanwhile(list):
+        def pop(self, index):
+            place.write("mine.py", "first\nbad\nlast\n")
+            return super().pop(index)
+
+    project(place, a="bad\n")
+    fixers.commands = {"a.py": EditsMeanwhile([fixes_one("a.py")])}
+    said = fix(place, LINT, code=1)
+    assert (place.cwd / "a.py").read_text() == "good\n"
+    assert "1 misc: mine.py (1)" in said and "Add -c" in said
+
+    fix(place, "-c")
+    assert (place.cwd / "mine.py").read_text() == "first\ngood\nlast\n"
+
+
 def test_a_fix_escalates_stops_at_its_cap_and_counts_findings_in_its_bar(
     place, fixers, monkeypatch
 ):

@@ -330,6 +330,8 @@ class _JobRun:
             budget = self._session.budget
             how = "-c and a higher --max-cost" if budget.reached and budget.cap else "-c"
             notify(f"Add {how} to retry {counted(len(left), 'item')}.")
+        elif self._fix and self._fix.files and not unmerged:
+            notify("Add -c to work on the findings that are left.")
         waiting = batch.spec.isolation and not self._landing and not batch.spec.readonly
         if waiting and any(m.unmerged and m.status == "done" for m in batch.members):
             notify("Your files are unchanged. Add -c --merge to apply the work that is done.")
