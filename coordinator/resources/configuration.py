@@ -13,6 +13,7 @@ from coordinator.resources.options import Options
 from coordinator.resources.settings import Settings, SettingsFiles
 from coordinator.resources.trust import Trust, decide_trust
 from coordinator.session.dialogs import UI
+from coordinator.tools.sandbox.denied import DeniedPaths
 
 
 class TrustWithdrawn(ConfigError):
@@ -30,6 +31,8 @@ class Configuration:
         """From the working folder up."""
         self.fully_trusted: list[Path] = []
         """Those whose `.mcp.json` and Claude Code skills, commands and hooks may load too."""
+        self.denied = DeniedPaths()
+        """What the project's Claude Code settings deny, once they have been read."""
 
     async def read(self) -> Settings:
         """Decide which folders are trusted, and read the settings files that then count."""

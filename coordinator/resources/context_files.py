@@ -14,6 +14,7 @@ from coordinator.resources.named_paths import named_paths
 from coordinator.resources.rules import InstructionFile, read_rule, rule_paths
 from coordinator.session.agent import AgentSession
 from coordinator.tools.sandbox.credentials import CredentialFiles
+from coordinator.tools.sandbox.denied import DeniedPaths
 from coordinator.transcript.context import build_context
 from coordinator.transcript.messages import custom_message
 from coordinator.vcs.repository import common_folder
@@ -38,6 +39,7 @@ def read_instructions(cwd: Path, config: Configuration) -> Instructions:
     for folder in dict.fromkeys([config.home, *reversed(cwd.parents), cwd]):
         inside = partial(_is_inside, repository_root(folder) or folder, config)
         may_import = (lambda _: True) if folder == config.home else inside
+        denied = DeniedPaths() if folder == config.home else config.denied
         may_read = partial(_may_read, folder, cwd, config)
         for file in _files_in(folder, may_read, config.warn):
             if _is_users_own_for_other_agent(file, config) or _is_replaced_in_worktree(file, cwd):
@@ -45,7 +47,9 @@ def read_instructions(cwd: Path, config: Configuration) -> Instructions:
             if file.only_for:
                 found.path_rules.append(file)
             else:
-                expander = ImportExpander(config.options.user_home, may_import, config.warn, seen)
+                expander = ImportExpander(
+                    config.options.user_home, may_import, denied, config.warn, seen
+                )
                 found.texts.update(expander.read(file.path, file.text))
     return found
 
@@ -98,7 +102,7 @@ def show_nested(
     texts: dict[Path, str] = {}
     scopes = []
     for file in due:
-        expander = ImportExpander(config.options.user_home, inside, warn_once, seen)
+        expander = ImportExpander(config.options.user_home, inside, config.denied, warn_once, seen)
         unseen = dict(expander.read(file.path, file.text))
         if unseen:
             texts.update(unseen)

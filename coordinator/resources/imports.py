@@ -7,6 +7,7 @@ from pathlib import Path
 
 from coordinator.errors import ConfigError
 from coordinator.files import read_text
+from coordinator.tools.sandbox.denied import DeniedPaths
 
 MAX_DEPTH = 5
 MAX_IMPORTED = 256_000
@@ -25,12 +26,14 @@ class ImportExpander:
         self,
         user_home: Path,
         may_read: Callable[[Path], bool],
+        denied: DeniedPaths,
         warn: Callable[[str], None],
         seen: set[Path],
     ) -> None:
         """The paths that `may_read` gets, and those in `seen`, have their links resolved."""
         self._user_home = user_home
         self._may_read = may_read
+        self._denied = denied
         self._warn = warn
         self._seen = seen
         self._room = MAX_IMPORTED
@@ -42,6 +45,9 @@ class ImportExpander:
         if (real := Path(os.path.realpath(path))) in self._seen:
             return
         try:
+            is_import_or_link = depth > 0 or real != path
+            if is_import_or_link and self._denied.denies_reading(str(real)):
+                raise ConfigError(f"{path}: the project denies reading it")
             if text is None:
                 text = (read_text(path) or "").strip()
             if depth > MAX_DEPTH:

@@ -32,7 +32,7 @@ class ClaudeGuards:
         warn_once: Callable[[str], None] = cache(config.warn)
         self._hooks = HookCaller(machine, config.ui, warn_once)
         on_paths = [rule for rule in self._settings.rules if rule.names_path]
-        machine.denied = self._denied = DeniedPaths(
+        machine.denied = config.denied = self._denied = DeniedPaths(
             str(repository_root(config.cwd) or config.cwd),
             tuple(rule.pattern for rule in on_paths if rule.tool in READING),
             tuple(rule.pattern for rule in on_paths if rule.tool in CHANGING),

@@ -77,3 +77,16 @@ async def test_a_worktree_inside_its_repository_has_only_its_own_version(place):
     place.cwd /= ".worktrees/fix"
     async with place.session(Watched()) as session:
         assert said(session.system_prompt) == ["local", "branch"]
+
+
+async def test_no_import_or_link_brings_in_a_file_that_the_project_denies(place):
+    place.write(".claude/settings.json", '{"permissions": {"deny": ["Read(./private/**)"]}}')
+    private = place.write("private/notes.md", "SAY_private")
+    place.write(".claude/rules/a.md", "SAY_rule @../../private/notes.md")
+    place.write("api/AGENTS.md", "SAY_api @../private/notes.md")
+    for name in ("CLAUDE.local.md", "api/CLAUDE.local.md"):
+        (place.cwd / name).symlink_to(private)
+    async with place.session(Watched([calls(("read", {"path": "api/a.py"}))])) as session:
+        await session.prompt("go")
+        assert said(session.system_prompt + str(session.transcript.branch)) == ["rule", "api"]
+        assert "the project denies reading" in notices(session)
