@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from coordinator.modes.arguments import Parser
-from subagents.commands import attach, fix, mcp, prune, report, review, run, show, workflow
+from subagents.commands import attach, fix, mcp, prune, report, run, show, work, workflow
 from subagents.commands.help_texts import OVERVIEW_EXAMPLES, complete_help
 
 
@@ -16,7 +16,7 @@ def build_parser() -> tuple[Parser, Mapping[str, Parser]]:
     commands = parser.add_subparsers(
         dest="command", metavar="COMMAND", required=True, parser_class=Parser
     )
-    for module in (show, fix, run, workflow, report, review, attach, mcp, prune):
+    for module in (show, fix, run, workflow, report, work, attach, mcp, prune):
         module.add_parser(commands)
     for name, command in commands.choices.items():
         complete_help(name, command)

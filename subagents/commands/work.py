@@ -1,4 +1,4 @@
-"""`subagents diff`, `merge`, `discard`, `undo` and `retry`."""
+"""The commands for children's work: `diff`, `merge`, `discard`, `undo` and `retry`."""
 
 import argparse
 
