@@ -73,11 +73,6 @@ class SavedWork:
             )
         return works
 
-    def merged(self, child: str) -> list[Work]:
-        """A child's changes that are in the user's files or on a branch, the oldest first."""
-        landings = reversed(self.ledger.landings_of([child]))
-        return [work for landing in landings for work in landing.works_of[child]]
-
     async def diff(self, subagent: Subagent) -> str:
         """The changes that a merge would bring."""
         return await self.diff_of(children_of(subagent), alone=isinstance(subagent, Child))
@@ -91,7 +86,7 @@ class SavedWork:
         """
         parts: list[str] = []
         for child in children:
-            merged = self.merged(child.id) if with_merged else []
+            merged = self.ledger.merged(child.id) if with_merged else []
             for work in [*merged, *await self.pending(child.id)]:
                 if work.is_empty:
                     continue

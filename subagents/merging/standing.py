@@ -212,6 +212,11 @@ class Standing:
             return []
         return list(works.values())
 
+    def merged(self, child: str) -> list[Work]:
+        """A child's changes that are in the user's files or on a branch, the oldest first."""
+        landings = reversed(self.landings_of([child]))
+        return [work for landing in landings for work in landing.works_of[child]]
+
     def landings_of(self, children: Iterable[str]) -> list[Landing]:
         """The landings from which work of these children is in a target now, the newest first."""
         found = {

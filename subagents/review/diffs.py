@@ -14,10 +14,8 @@ from subagents.merging.storage import CopyStorage, storage_folder
 
 def works_of(ledger: Standing, child: str) -> list[Work]:
     """A child's own changes, the oldest first: those that are merged, and those that wait."""
-    landings = reversed(ledger.landings_of([child]))
-    works = [work for landing in landings for work in landing.works_of[child]]
-    works += [work for work in ledger.pending(child) if work.child == child]
-    return [work for work in works if not work.is_empty]
+    waiting = [work for work in ledger.pending(child) if work.child == child]
+    return [work for work in [*ledger.merged(child), *waiting] if not work.is_empty]
 
 
 class Diffs:
