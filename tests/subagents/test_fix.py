@@ -95,6 +95,16 @@ def test_what_is_no_progress_never_lands_and_is_listed(place, fixers):
     assert all(line["merged"] for line in results(place).values())
 
 
+def test_a_rejected_file_gets_no_more_rounds(place, fixers):
+    project(place, a="bad\n", b="bad\n")
+    fix(place, LINT)
+    run_in_process(place, "undo", "a.py")
+
+    said = fix(place, "-c", code=1)
+    assert "Rejected 1" in said and "still reports 1 finding in 1 file" in said
+    assert len(fixers.told["a.py"]) == 1 and (place.cwd / "a.py").read_text() == "bad\n"
+
+
 def test_the_queue_judges_progress_where_a_quicker_check_cannot(place, fixers):
     project(place, a="syntax\nbad\n", b="bad\n", c="bad\n", d="bad\n")
     fixers.commands = {
