@@ -19,6 +19,8 @@ Skipped: TypeAlias = Literal[
 
 CHILD_CAN_FIX = frozenset({"conflict", "markers", "check", "newly_held"})
 _OUTPUT_LINES = 12
+_MOST_IN_SHELL = 3
+"""In a shell, more items than this are only counted, so that a job ends in one screen."""
 _AGAIN = "then give your complete report on the whole task again."
 _SKIPPED: dict[Skipped, str] = {
     "not_done": "Not done",
@@ -136,7 +138,7 @@ def merge_result(
     merged = [members[id] for id in landed if id in members]
     applied, advice = outcome.applied, _SHELL_ADVICE if wording.shell else _TOOL_ADVICE
 
-    lines = [_merged_line(merged, members, outcome, wording.branch)] if merged else []
+    lines = [_merged_line(merged, members, outcome, wording)] if merged else []
     if outcome.problem:
         lines.append(f"Nothing was merged. {outcome.problem.splitlines()[0]}")
         lines += _quoted(outcome.problem)
@@ -162,22 +164,30 @@ def skipped_line(
     kept = storage.kept_folder(subagent.id)
     why = _SKIPPED[reason].format(kept=kept if isinstance(subagent, Child) else kept.parent)
     advice = "" if shell else _TOOL_ADVICE.get(reason, "")
+    if shell and len(children) > _MOST_IN_SHELL:
+        return f"{why}: {counted(len(children), 'item')}."
     return f"{why}{advice}: {listed([child.label for child in children])}."
 
 
 def _merged_line(
-    merged: list[Child], members: Mapping[str, Child], outcome: MergeOutcome, branch: str
+    merged: list[Child], members: Mapping[str, Child], outcome: MergeOutcome, wording: Wording
 ) -> str:
     names = listed([member.label for member in merged])
-    if len(members) > 1:
-        names = f"{len(merged):,} of {counted(len(members), 'item')}: {names}"
+    branch, paths = wording.branch, outcome.applied.paths
+    share = f"{len(merged):,} of {counted(len(members), 'item')}"
+    if wording.shell and len(merged) > _MOST_IN_SHELL:
+        names = share
+    elif len(members) > 1:
+        names = f"{share}: {names}"
     earlier = [work.label for work in outcome.works if work.child not in members]
     if earlier:
         names += f", with the work of {listed(earlier)}"
     if branch:
         names += f" onto the branch {branch}"
-    if outcome.applied.paths:
-        return f"Merged {names}. {outcome.applied.summary}: {listed(outcome.applied.paths)}."
+    if wording.shell and len(merged) > _MOST_IN_SHELL and paths:
+        return f"Merged {names}. {outcome.applied.summary}."
+    if paths:
+        return f"Merged {names}. {outcome.applied.summary}: {listed(paths)}."
     return f"Merged {names}. {'It' if branch else 'Your files'} already had these changes."
 
 

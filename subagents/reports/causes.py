@@ -12,8 +12,17 @@ from subagents.state.children import Child
 
 _LONGEST_CAUSE = 300
 _SHORTEST_STEM = 4
-_ID_SIZE_OR_TIME = re.compile(r"\b(?=[\w.,-]{0,40}\d)(?![A-Z]{1,4}\d{3,5}\b)\w[\w.,-]{2,}\w")
-"""An exit code and an HTTP status are shorter. A rule's code, such as `F401`, is left alone."""
+_ID_SIZE_OR_TIME = re.compile(
+    r"""\b(?:
+        \d[\w.,-]{2,}\w                                 # an exit code or an HTTP status is shorter
+        | (?=[a-f]*\d)[a-f\d]{7,}\b(?:-\w+)*            # a hash, a UUID or a child's ID
+        | [a-z]+[_-](?=[A-Za-z]*\d)[A-Za-z\d]{10,}      # a provider's ID of a request
+        | tmp\w{6,} | pytest-\d+                        # a temporary folder
+    )""",
+    re.VERBOSE,
+)
+"""Other words with digits, such as `boto3`, `int64` or `F401`, tell one cause from another."""
+_HINTS = re.compile(r"(?:\n\[.*\])+\Z")
 _PLACE = re.compile(r"(?<=\{item\})(?::\d+)+")
 _ERROR_WORD = re.compile(r"(?i:\berror\b|\bfatal\b|\bpanic)|\w(?:Error|Exception)\b")
 
@@ -28,7 +37,11 @@ def cause_of(child: Child, error: str) -> str:
     check = child.run.ending_check
     if check:
         return cause_of_check(check, child.spec.check or "")
-    return error.strip().partition("\n")[0] or child.status
+    headline = error.strip().partition("\n")[0]
+    if child.run.reason == "hook_refused":  # its headline has only the exit code
+        output = _HINTS.sub("", error.strip()).removeprefix(headline)
+        return f"{headline} {error_line(output)}".strip()
+    return headline or child.status
 
 
 def cause_of_check(check: CheckOutcome, command: str) -> str:

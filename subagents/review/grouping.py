@@ -114,6 +114,11 @@ def _problem_of(
     holds = ledger.held.of(child.id)
     if child.unmerged and holds:
         return "held", "; ".join(dict.fromkeys(hold.title for hold in holds))
+    built_on = [work for work in ledger.pending(child.id) if work.child != child.id]
+    if child.unmerged and any(ledger.held.is_rejected(work.child) for work in built_on):
+        return "not_merged", "builds on rejected work"
+    if child.unmerged and any(ledger.held.of(work.child) for work in ledger.off_tip(built_on)):
+        return "not_merged", "builds on held work"
     if child.merge in ("unmerged", "refused") and obstacle:
         kind = obstacle.cause if isinstance(obstacle, Refused) else obstacle.reason
         if kind == "check":

@@ -13,6 +13,8 @@ from subagents.review.model import HEADINGS, Group, JobReport
 
 GITHUB_LIMIT = 65_536
 _CUT = "\n\nThe rest does not fit. `subagents report` shows all of it."
+_LONG_BACKTICKS = re.compile(r"(`{20})`+")
+"""GitHub takes no more than 80 backticks as a code span's fence, so longer runs are cut."""
 
 
 class _Detail(NamedTuple):
@@ -83,6 +85,7 @@ def _fence_for(text: str, shortest: int) -> str:
 
 
 def _code(line: str) -> str:
+    line = _LONG_BACKTICKS.sub(r"\1…", line)
     fence = _fence_for(line, 1)
     return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
 
@@ -92,6 +95,6 @@ def _fenced(text: str, language: str, most_lines: int) -> str:
     shown = [line if len(line) <= 400 else f"{line[:400]}…" for line in lines[:most_lines]]
     if len(lines) > most_lines:
         shown.append(f"… {len(lines) - most_lines:,} more lines")
-    body = "\n".join(shown)
+    body = _LONG_BACKTICKS.sub(r"\1…", "\n".join(shown))
     fence = _fence_for(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"

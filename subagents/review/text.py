@@ -38,12 +38,12 @@ def routine_line(report: JobReport) -> str:
     elif alike:
         parts.append((in_groups, f"made one of {len(alike):,} edits"))
     if others:
-        parts.append((others, "changed files in other ways" if alike else "changed files"))
+        parts.append((others, "made other changes" if alike else "made changes"))
     if unchanged and report.sections != ["unchanged"]:
         parts.append((unchanged, "changed nothing"))
     if not parts:
         return ""
-    noun = "item" if report.sections[0] in ROUTINE else "other"
+    noun = "item" if report.sections[0] in ROUTINE else "other item"
     (count, what), *rest = parts
     clauses = [f"{counted(count, noun)} {what}", *(f"{n:,} {words}" for n, words in rest)]
     return ", ".join(clauses) + "."

@@ -17,10 +17,13 @@ from subagents.cli import build_parser
 from subagents.commands import host_for_folder
 from subagents.commands.children.reviewing import Review
 from subagents.commands.reporting import find_job
+from subagents.review.building import build_report
+from subagents.run.team import team_of
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer
-from tests.support.repositories import commit, git
+from tests.support.repositories import commit, git, isolated, sh
 from tests.support.scripted_job import item, job_arguments, run_in_process, run_own_command
+from tests.support.scripts import Cast, child
 
 HOSTILE = "<img src=x onerror=go()> @someone fixes #1 ``` [a](http://localhost/) \x07"
 CHECK = "if test -e broken; then cat broken; false; fi"
@@ -82,8 +85,9 @@ def test_a_report_leads_with_what_needs_a_person_in_every_form(project):
 
     text = run_in_process(project, "report", "src/mod_3.py")
     assert text in said and "\x07" not in said
+    assert "Merged 6 of 18 items onto the branch typing. 7 files changed.\n" in said
     assert "6 of 18 landed on branch typing" in text and " of $30.00" in text
-    assert "true passed" in text and "4 others made the same edit." in text
+    assert "true passed" in text and "4 other items made the same edit." in text
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
     groups = report_of(project)[1]
     assert [(*key, len(names)) for key, names in groups.items()] == [
@@ -149,6 +153,35 @@ def test_an_undone_item_stays_out_until_it_is_merged_by_name(project, target):
     assert report_of(project)[0]["progress"].startswith("1 of 2 ")
     run_in_process(project, "merge", "src/mod_0.py")
     assert report_of(project)[0]["progress"].startswith("2 of 2 ")
+
+
+def test_a_hooks_refusals_are_grouped_by_their_error_lines(project):
+    project.write(project.home / "settings.json", project_settings(project))
+    project.write(".git/hooks/pre-commit", f"#!/bin/sh\n{CHECK}\n").chmod(0o755)
+    run(
+        project,
+        [failing(0, "Error: tabs"), failing(1, "Error: no licence")],
+        "--branch",
+        "b",
+        code=1,
+    )
+    assert sorted(report_of(project)[1]) == [
+        ("failed", "The pre-commit hook failed: exit code 1. Error: no licence"),
+        ("failed", "The pre-commit hook failed: exit code 1. Error: tabs"),
+    ]
+
+
+async def test_work_that_builds_on_rejected_work_stays_out_and_the_report_says_why(place):
+    commit(place, {"f": "0\n"})
+    async with place.session(Cast(a=[sh("touch a")], b=[sh("touch b")])) as session:
+        await isolated(session, "a")
+        await isolated(session, "b", after=["a"])
+        team, first = team_of(session), child(session, "a")
+        await team.merger.reject(first, [first])
+        result = await session.call_tool("subagent", {"action": "merge", "id": "b"})
+        report = await build_report(team.host, team.roster, team.ledger, team.roster.started)
+    assert "which was rejected" in str(result) and not git(place, "status", "--porcelain")
+    assert [group.title for group in report.groups_in("not_merged")] == ["builds on rejected work"]
 
 
 def on_screen(place, act):
