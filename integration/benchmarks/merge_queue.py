@@ -55,7 +55,7 @@ def run_job(files, items, flags):
 
     with tempfile.TemporaryDirectory() as root, ModelServer(script) as server:
         place = Place(root)
-        make_default(server, place.home)
+        make_default(server, place.home, settings={"defaultMaxCost": 0})
         commit(place, files)
         place.write(place.root / "home/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n")
         before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
