@@ -27,9 +27,10 @@ def caught_up(conflicts: Sequence[str], project: str) -> str:
     if not conflicts:
         return notice
     return (
-        f"{notice} Resolve the conflicts in: {listed(conflicts)}. Keep the intent of both sides, "
-        "and remove the markers. Where there are none (a binary file, or one that a side deleted "
-        "or moved), compare the two."
+        f"{notice} Resolve the conflicts in: {listed(conflicts)}. The side marked `subagent` is "
+        "yours, and `parent` is the project now, with any work that others have merged. Keep the "
+        "intent of both sides, and remove the markers. Where there are none (a binary file, or one "
+        "that a side deleted or moved), compare the two."
     )
 
 

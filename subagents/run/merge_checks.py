@@ -41,7 +41,10 @@ async def run_checks_on(
                 _, edited = await copies.added_and_edited(before, await copies.tree_in(workspace))
                 if edited:
                     files = one_line(", ".join(edited), 200)
-                    reason = f"it must leave the files as they are, but changes {files}"
+                    reason = (
+                        "it must leave the files as they are (turn off any automatic fixes, as "
+                        f"with ruff's --no-fix), but changes {files}"
+                    )
                     untested = len(commands) - len(results)
                     return results + [(unrunnable(command, reason), _NO_FINDINGS)] * untested
                 results.append(result)

@@ -44,7 +44,8 @@ instead. Add --check CMD for each item, and --merge or --branch.
 Also: --protect GLOB, --review, --agent, --model, --thinking, --escalate, --max-turns, --timeout.
 
 Example: ["fix", "mypy --strict src", "--merge-check", "pytest -q", "--branch", "typing"]
-It returns one report. Its id works with wait, status and stop; resume retries what is left."""
+It returns one report. Work that landed was tested with the merge checks, so do not run them \
+again. Its id works with wait, status and stop; resume retries what is left."""
 
 _ALSO_FOR_A_JOB = ("merge_check", "no_new_failures", "branch", "onto", "review")
 _ALLOWED = (*set_by(By.MODEL), *_ALSO_FOR_A_JOB)

@@ -121,6 +121,7 @@ async def test_a_merge_check_sees_new_files_and_must_edit_none(place):
     async with place.session(Cast(a=[sh("echo ugly >new")])) as session:
         await must(session, "start", task="a", name="a", isolation="worktree")
         text, _ = await act(session, "merge", id="a", merge_check="sed -i s/ugly/neat/ new")
+        assert "turn off any automatic fixes" in text
         assert "but changes new" in text and not (place.cwd / "new").exists()
         assert child(session, "a").merge == "unmerged"
         text, refused = await act(session, "merge", id="a", merge_check="cat {file}")

@@ -125,6 +125,7 @@ async def test_a_conflict_changes_nothing_and_the_resumed_child_resolves_it(plac
     async with place.session(cast, path) as session:
         await must(session, "resume", id="a")
         assert "Resolve the conflicts in: f." in cast.requests["a"][-1]
+        assert "The side marked `subagent` is yours" in cast.requests["a"][-1]
         assert "<<<<<<< subagent\nchild\n=======\nuser\n>>>>>>> parent\nadded later" in seen[0]
         assert "cache" in seen[0]
         text, failed = await act(session, "merge", id="a")
