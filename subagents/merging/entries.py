@@ -183,6 +183,15 @@ class Landed(Entry):
 
 
 @dataclass(frozen=True)
+class Postponed(Entry):
+    """A batch's tip could not be delivered, so its work stays there."""
+
+    batch: str
+    reason: str
+    """For a person. It is empty if the reason is not known."""
+
+
+@dataclass(frozen=True)
 class Delivered(Entry):
     """The landed work of these children is in the user's files, or on its branch."""
 
@@ -230,6 +239,7 @@ _KINDS: dict[str, type[Entry]] = {
     "rejected": Rejected,
     "rechecked": Rechecked,
     "landed": Landed,
+    "postponed": Postponed,
     "delivered": Delivered,
     "taken_back": TakenBack,
     "discarded": Discarded,

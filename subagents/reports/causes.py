@@ -23,6 +23,7 @@ _ID_SIZE_OR_TIME = re.compile(
 )
 """Other words with digits, such as `boto3`, `int64` or `F401`, tell one cause from another."""
 _HINTS = re.compile(r"(?:\n\[.*\])+\Z")
+_VETO_WORD = re.compile(r"^[#>*_` ]*VETO\b[*_`.:,\- ]*", re.MULTILINE)
 _PLACE = re.compile(r"(?<=\{item\})(?::\d+)+")
 _ERROR_WORD = re.compile(r"(?i:\berror\b|\bfatal\b|\bpanic)|\w(?:Error|Exception)\b")
 
@@ -41,6 +42,9 @@ def cause_of(child: Child, error: str) -> str:
     if child.run.reason == "hook_refused":  # its headline has only the exit code
         output = _HINTS.sub("", error.strip()).removeprefix(headline)
         return f"{headline} {error_line(output)}".strip()
+    if child.run.reason == "review_vetoed":  # its headline is the same for every veto
+        reason = _VETO_WORD.sub("", error.strip().removeprefix(headline))
+        return one_line(f"{headline} {reason.strip() or 'it gave no reason'}", _LONGEST_CAUSE)
     return headline or child.status
 
 

@@ -12,10 +12,11 @@ from subagents.items.templates import item_name
 from subagents.merging.standing import Standing
 from subagents.reports.cards import progress_of
 from subagents.review.checks import last_checks
-from subagents.review.diffs import Diffs, works_of
+from subagents.review.diffs import Diffs, landed_works_of, works_of
 from subagents.review.edits import parse_diff
 from subagents.review.grouping import ItemChanges, group_items
 from subagents.review.model import Item, JobReport
+from subagents.review.waiting import delivery_notes
 from subagents.run.batches import notes_on
 from subagents.state.children import Batch, Child, Subagent, Workflow, children_of
 from subagents.state.entries import read_report
@@ -43,11 +44,14 @@ async def build_report(
         paths = list(dict.fromkeys(path for work in own for path in work.paths))
         if not child.spec.isolation and not child.spec.readonly and child.status == "done":
             paths = read_report(child.run)["evidence"].get("changed", [])
-        item = Item(child, name, diff, parsed.added, parsed.removed)
+        landed = landed_works_of(ledger, child.id)
+        item = Item(child, name, diff, parsed.added, parsed.removed, bool(landed), diffs.of(landed))
         entries.append(ItemChanges(item, parsed, paths))
 
     checks, needs_check = last_checks(ledger, {e.id for e in (*subjects, *children)}, redact)
     has_merged_work = any(child.merge in ("merged", "landed") for child in children)
+    waiting = [note for subject in subjects for note in delivery_notes(ledger, subject)]
+    notes = waiting + [note for subject in subjects for note in _notes_for(subject)]
     only = subjects[0] if len(subjects) == 1 else None
     return JobReport(
         id=only.short_id if only else roster.transcript.id,
@@ -57,9 +61,10 @@ async def build_report(
         cost=_cost(host, roster, subjects),
         checks=checks if has_merged_work else [],
         needs_check=needs_check and has_merged_work,
-        notes=[one_line(redact(note), 1000) for each in subjects for note in _notes_for(each)],
+        notes=[one_line(redact(note), 1000) for note in notes],
         groups=group_items(entries, ledger, redact),
         is_running=any(subject.run.unfinished for subject in subjects),
+        awaits_delivery=bool(waiting),
     )
 
 

@@ -18,6 +18,12 @@ def works_of(ledger: Standing, child: str) -> list[Work]:
     return [work for work in [*ledger.merged(child), *waiting] if not work.is_empty]
 
 
+def landed_works_of(ledger: Standing, child: str) -> list[Work]:
+    """Those of a child's own changes that are merged, or are on its job's tip."""
+    on_tip = [work for work in ledger.on_tip(child) if work.child == child]
+    return [work for work in [*ledger.merged(child), *on_tip] if not work.is_empty]
+
+
 class Diffs:
     """Keeps what it has read, so that a report of a running job reads only what is new."""
 

@@ -59,12 +59,19 @@ def _blocks(report: JobReport, detail: _Detail, redact: Callable[[str], str]) ->
         yield f"## {HEADINGS[section]}: {report.count(section):,}"
         for group in report.groups_in(section):
             yield _group_line(group, detail.names)
-            first = group.items[0]
-            if first.diff and detail.diff_lines and not left_out:
-                yield (
-                    f"<details><summary>The first one's diff</summary>\n\n"
-                    f"{_fenced(redact(first.diff), 'diff', detail.diff_lines)}\n\n</details>"
-                )
+            if not detail.diff_lines:
+                continue
+            if left_out:  # an earlier round of a fix may have landed all the same
+                for item in [each for each in group.items if each.landed_diff][: detail.names]:
+                    diff = _fenced(redact(item.landed_diff), "diff", detail.diff_lines)
+                    yield _folded("What landed earlier", f"{_code(item.name)}\n\n{diff}")
+            elif group.items[0].diff:
+                diff = _fenced(redact(group.items[0].diff), "diff", detail.diff_lines)
+                yield _folded("The first one's diff", diff)
+
+
+def _folded(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
 
 def _group_line(group: Group, most_names: int) -> str:
@@ -75,7 +82,7 @@ def _group_line(group: Group, most_names: int) -> str:
     if len(names) < len(group.items):
         names.append(f"and {len(group.items) - len(names):,} more")
     if len(names) > 10:
-        return f"{line}\n\n<details><summary>Items</summary>\n\n{', '.join(names)}\n\n</details>"
+        return f"{line}\n\n{_folded('Items', ', '.join(names))}"
     return f"{line}: {', '.join(names)}"
 
 

@@ -35,6 +35,10 @@ class Item:
     """Of all its work, merged or not. It is not redacted yet, since few diffs are ever shown."""
     added: int
     removed: int
+    has_landed: bool = False
+    """Some of its work is merged or on the tip. A later round of it may still have failed."""
+    landed_diff: str = ""
+    """Of only that work. It is not redacted yet either."""
 
     @property
     def state(self) -> str:
@@ -87,6 +91,8 @@ class JobReport:
     notes: list[str]
     groups: list[Group]
     is_running: bool
+    awaits_delivery: bool = False
+    """Work is on the tip. The checks ran with it, but the user's files or branch lack it."""
 
     def groups_in(self, section: Section) -> list[Group]:
         return [group for group in self.groups if group.section == section]
@@ -109,11 +115,12 @@ class JobReport:
         """How the checks went, in a few lines, even if each item has a check of its own."""
         if self.needs_check:
             return ["not checked since work was taken out"]
+        where = " with the undelivered work" if self.awaits_delivery else ""
         if len(self.checks) <= 3:
-            return [check.text for check in self.checks]
+            return [check.text + where if check.passed else check.text for check in self.checks]
         failed = [check for check in self.checks if not check.passed]
         if not failed:
-            return [f"{len(self.checks):,} checks passed"]
+            return [f"{len(self.checks):,} checks passed{where}"]
         total = f"{len(failed):,} of {counted(len(self.checks), 'check')} FAIL"
         return [total, *(check.text for check in failed[:3])]
 

@@ -29,7 +29,9 @@ def items_for(kind: StepKind, section: Section, items: Sequence[Item]) -> list[C
         return [child for child in done if child.unmerged]
     if section == "rejected":
         return []
-    return [child for child in done if child.unmerged or child.merge == "merged"]
+    landed = {item.child for item in items if item.has_landed}
+    finished = {child for child in done if child.unmerged or child.merge == "merged"}
+    return [child for child in children if child in finished or child in landed]
 
 
 async def take_step(

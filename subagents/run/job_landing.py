@@ -1,7 +1,7 @@
 """Lands a job's items on its tip while the others work, and moves its branch along."""
 
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
@@ -262,12 +262,14 @@ class JobLanding:
         members = (self._team.roster.by_id[work.child] for work in tip.works.values())
         children = [child for child in dict.fromkeys(members) if isinstance(child, Child)]
         self._on_branch.keep_to_tip(children)
-        with suppress(UsageError):
+        try:
             outcome = await self._on_branch.land(children, Approved())
             self._delivered += outcome.works
             if not tip.is_open:
                 tree = await self._destination.present_tree()
                 await self._ledger.append(same_base(tip.base, tree))
+        except UsageError as error:
+            await self._team.merger.note_postponed(self._batch, str(error))
 
     def _report(
         self, group: Sequence[Child], outcome: MergeOutcome, going_back: Collection[str]

@@ -16,7 +16,7 @@ from subagents.items.templates import item_name
 from subagents.merging import messages
 from subagents.merging.approvals import Approved
 from subagents.merging.check_commands import full_command
-from subagents.merging.entries import Accepted, Rechecked, Rejected
+from subagents.merging.entries import Accepted, Postponed, Rechecked, Rejected
 from subagents.merging.ledger import Ledger
 from subagents.merging.messages import MergeOutcome, Skipped
 from subagents.merging.notices import listed
@@ -184,7 +184,14 @@ class Merger:
         if waits:
             command.refuse(children, f"Nothing was merged. {waits}")
         elif children:
-            await self._run_queue(subagent, command, children, partly_landed, why_to_wait)
+            try:
+                await self._run_queue(subagent, command, children, partly_landed, why_to_wait)
+            except UsageError as error:
+                await self.note_postponed(subagent, str(error))
+                raise
+        if children:
+            obstacle = self._obstacle(subagent, command, any_branch=not ends_job)
+            await self.note_postponed(subagent, obstacle)
         shell = bool(command.request.tell)
         for reason, which in skipped.items():
             if not (ends_job and reason == "merged" and command.landed):
@@ -218,11 +225,24 @@ class Merger:
                 skipped["unchanged"].append(child)
         return children, skipped
 
-    def _why_it_waits(self, subagent: Subagent, command: MergeCommand, *, any_branch: bool) -> str:
+    async def note_postponed(self, subagent: Subagent, reason: str) -> None:
+        """If work is left on the job's tip, save the reason for the job's report."""
+        batch = batch_of(subagent) or subagent
+        tip = self._ledger.tip_of(batch.id)
+        if tip and tip.works:
+            await self._ledger.append(
+                Postponed(batch.id, self._service.host.secrets.redact(reason))
+            )
+
+    def _obstacle(self, subagent: Subagent, command: MergeCommand, *, any_branch: bool) -> str:
+        """What keeps a job's tip out of the user's files now; empty if nothing does."""
         tip = self._ledger.tip_of((batch_of(subagent) or subagent).id)
         if not tip or subagent.spec.branch:
             return ""
-        why = why_delivery_waits(command.copies.repository, tip.base, any_branch=any_branch)
+        return why_delivery_waits(command.copies.repository, tip.base, any_branch=any_branch)
+
+    def _why_it_waits(self, subagent: Subagent, command: MergeCommand, *, any_branch: bool) -> str:
+        why = self._obstacle(subagent, command, any_branch=any_branch)
         finish = shlex.join(["subagents", "merge", subagent.short_id, "--session", self._reference])
         return f"The work waits, since {why}, then run: {finish}" if why else ""
 

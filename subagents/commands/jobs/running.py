@@ -171,6 +171,8 @@ class _JobRun:
             raise
         passed = [check.command for check in report.checks if check.passed]
         if self._fix and not (self._fix.is_clean and one_line(self._fix.command) in passed):
+            if report.awaits_delivery:
+                self._host.ui.notify("Without the undelivered work:")
             for line in self._fix.describe_end():
                 self._host.ui.notify(line)
         self._advise(batch, unmerged)

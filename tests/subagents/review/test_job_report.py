@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import chdir
@@ -22,7 +23,8 @@ from subagents.run.team import team_of
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer
 from tests.support.repositories import commit, git, isolated, sh
-from tests.support.scripted_job import item, job_arguments, run_in_process, run_own_command
+from tests.support.scripted_fix import LINT, LINTER, Fixers
+from tests.support.scripted_job import item, job_arguments, name_in, run_in_process, run_own_command
 from tests.support.scripts import Cast, child
 
 HOSTILE = "<img src=x onerror=go()> @someone fixes #1 ``` [a](http://localhost/) \x07"
@@ -257,3 +259,100 @@ def test_a_review_accepts_retries_and_rejects_and_then_checks_what_is_left(proje
     results = map(json.loads, (project.root / "out.jsonl").read_text().splitlines())
     assert [line["merged"] for line in results] == [False, True, True, False]
     assert "needs a terminal" in run_in_process(project, "review", code=2)
+
+
+def test_vetoes_are_grouped_by_the_reviewers_reason(project):
+    answers = {
+        "0": "I read it.\nsrc/mod_0.py has no test.\nVETO",
+        "1": "I read it.\nsrc/mod_1.py has no test.\n\n**VETO**",
+        "2": "VETO: It drops a log line.",
+    }
+
+    def answer(request):
+        found = re.search(r"\+log\.warning\(name_(\d)", request.prompts[0])
+        return answers[found[1]] if found else run_own_command(request)
+
+    with ModelServer(answer) as server:
+        make_default(server, project.home)
+        settings = project_settings(project)
+        project.write(project.home / "settings.json", settings)
+        flags = ("--merge", "--review", settings["defaultModel"])
+        run(project, [renaming(n) for n in range(3)], *flags, code=1)
+    assert {title: len(names) for (_, title), names in report_of(project)[1].items()} == {
+        "The review vetoed the change: I read it. {item} has no test.": 2,
+        "The review vetoed the change: It drops a log line.": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("target", "obstacle", "reason", "cure"),
+    [
+        ("--merge", "switch -c other", "began on the branch main", "switch main"),
+        ("--branch=b", "switch b", "The branch b is checked out", "switch main"),
+        ("--branch=b", "config commit.gpgSign true", "sign commits", "config commit.gpgSign false"),
+    ],
+)
+def test_undelivered_work_has_a_reason_and_a_command(project, target, obstacle, reason, cure):
+    git(project, "config", "gpg.program", "false")
+
+    def answer(request):
+        if name_in(request) == "src/mod_1.py" and request.last.role != "tool":
+            git(project, *obstacle.split())
+        return run_own_command(request)
+
+    with ModelServer(answer) as server:
+        make_default(server, project.home)
+        run(project, [renaming(0), renaming(1)], target, "--limit", 1)
+        notes = report_of(project)[0]["notes"]
+        if target == "--merge":
+            assert "has not finished" in notes[0] and notes[1].endswith(": subagents run -c")
+        run_in_process(project, "run", "-c", code=1)
+
+    why, how = report_of(project)[0]["notes"]
+    assert reason in why
+    git(project, *cure.split())
+    run_in_process(project, *how.removeprefix("Then run: subagents ").split())
+    report = report_of(project)[0]
+    assert report["progress"].startswith("2 of 2 ") and not report["notes"]
+
+
+@pytest.fixture
+def fixers(place):
+    fixers = Fixers()
+    with ModelServer(fixers) as server:
+        make_default(server, place.home)
+        place.write(place.home / "settings.json", project_settings(place))
+        commit(place, {"lint": LINTER, "a.py": "bad 1\nbad 2\n"}, "-b", "main")
+        yield fixers
+
+
+@pytest.mark.parametrize("later_rounds", [[], ["echo syntax >> a.py"]])
+def test_what_a_failed_item_landed_earlier_is_shown_and_can_be_rejected(
+    place, fixers, later_rounds
+):
+    fixers.commands = {"a.py": ["sed -i 1s/bad/good/ a.py", *later_rounds]}
+    run_in_process(place, "fix", LINT, code=1)
+    assert (place.cwd / "a.py").read_text() == "good 1\nbad 2\n"
+    markdown = run_in_process(place, "report", "--format", "markdown")
+    assert "## Failed: 1" in markdown and "+good 1" in markdown and "+syntax" not in markdown
+
+    async def act(press):
+        await press("", "x reject")
+        await press("x", "Reject a.py?")
+        await press("y", "Rejected a.py")
+        await press("", "r retry")  # the step has ended
+
+    on_screen(place, act)
+    assert (place.cwd / "a.py").read_text() == "bad 1\nbad 2\n"
+    assert "+good 1" not in run_in_process(place, "report", "--format", "markdown")
+
+
+def test_an_undelivered_fix_says_where_its_command_passes_and_where_not(place, fixers):
+    place.write("b.py", "bad 3\n")
+    run_in_process(place, "fix", LINT, "--limit", 1)
+    (place.cwd / ".git/rebase-merge").mkdir()
+
+    said = " ".join(run_in_process(place, "fix", "-c", code=1).split())
+    assert f"{LINT} passed with the undelivered work" in said
+    assert "Not delivered: a rebase is under way" in said
+    assert f"Without the undelivered work: `{LINT}` still reports" in said
