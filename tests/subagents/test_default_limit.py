@@ -53,7 +53,9 @@ async def test_a_project_cannot_set_it_and_a_program_is_not_limited(place):
 async def test_a_user_is_asked_once_for_all_agents_and_again_at_each_multiple(place):
     ui = RecordingUI(answer=False)
     children = calls(start("a", max_cost=50), start("b"))
-    cast = Cast([children], a=[COSTLY] * 9, b=[COSTLY] * 9)
+    # Two of these pass the limit, and a third that is already under way stays below twice that.
+    replies = [Reply(calls=[("ls", {})], output_tokens=3600)] * 9
+    cast = Cast([children], a=replies, b=replies)
     async with place.session(cast, ui=ui, settings=LIMIT) as session:
         limit_spending(session.host, session, ask=True)
         assert (await session.prompt("go")).limit == "cost_limit"

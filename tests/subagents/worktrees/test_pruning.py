@@ -72,6 +72,6 @@ async def test_work_outlives_a_session_that_is_not_saved(place):
     async with place.session(Cast(a=[sh("echo new > f")]), ui=ui, save_sessions=False) as session:
         await isolated(session, "a")
     assert "1 subagent is not merged" in ui.notices[-1]
-    command = prune(place).partition("by hand: ")[2]
+    command = prune(place).partition("by hand: ")[2].splitlines()[0]
     subprocess.run(command, shell=True, check=True, env=place.env)
     assert (place.cwd / "f").read_text() == "new\n"
