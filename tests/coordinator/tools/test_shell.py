@@ -145,7 +145,8 @@ async def test_nothing_survives_kill_9_of_the_coordinator(root, env):
 async def test_100_mb_of_output_takes_little_memory(agent):
     await agent.ok("bash", command="true")
     tracemalloc.start()
-    result = await agent.call("bash", command="head -c 100000000 /dev/zero | tr '\\0' x; echo END")
+    command = "head -c 100000000 /dev/zero | tr '\\0' x; echo END"
+    result = await agent.call("bash", command=command, timeout=300)  # tracing makes it slow
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     path = Path(result["details"]["fullOutputPath"])
