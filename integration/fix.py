@@ -14,7 +14,6 @@ import argparse
 import ast
 import json
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from integration.killing import run_until_killed
 from integration.private_copies import WAYS, python_project
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
@@ -151,13 +151,7 @@ def problems_of(place, tool, answers, settings):
         make_default(server, place.home, settings={"subagents": settings})
         flags = ["--merge-check", "pytest -qx", "--branch", branch, "--out", out]
         start = [subagents, "fix", tool.command, *flags, "--max-active", "4", "--max-cost", "20"]
-        with subprocess.Popen(start, **where) as first:
-            while first.poll() is None and not children.due.wait(0.1):
-                pass
-            first.kill()
-        children.killed.set()
-        if first.returncode != -signal.SIGKILL:
-            sys.exit(f"The job ended with {first.returncode} before it could be killed")
+        run_until_killed(start, children, where)
 
         print("\nKilled. Continuing:")
         if subprocess.run([subagents, "fix", "-c"], **where).returncode != 1:

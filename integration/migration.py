@@ -12,7 +12,6 @@ import argparse
 import json
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from integration.killing import run_until_killed
 from integration.private_copies import WAYS, python_project
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
@@ -166,13 +166,7 @@ def migrate(project, children, out):
     options = ["--items", items, "--out", out, "--check", project.check, "--max-active", "4"]
     options += ["--merge-check", "pytest -qx", "--merge", "--max-cost", "20"]
     where = {"cwd": place.cwd, "env": place.env, "stdin": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen([*command, "Migrate {item}", *options], **where) as first:
-        while first.poll() is None and not children.due.wait(0.1):
-            pass
-        first.kill()
-    children.killed.set()
-    if first.returncode != -signal.SIGKILL:
-        sys.exit(f"The job ended with {first.returncode} before it could be killed")
+    run_until_killed([*command, "Migrate {item}", *options], children, where)
     return subprocess.run([*command, "-c"], **where)
 
 

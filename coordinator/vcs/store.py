@@ -249,12 +249,8 @@ class Store:
         """A deletion for each file in `tree` whose content a partial clone has not fetched."""
         if not self.is_partial_clone:
             return []
-        files = {}
-        for entry in await self._with_history.paths("ls-tree", "-r", "-z", tree):
-            header, path = entry.split("\t", 1)
-            mode, _, blob = header.split()
-            if mode != SUBMODULE:
-                files[path] = Version(mode, blob)
+        entries = await files_in(self._with_history, tree)
+        files = {path: version for path, version in entries.items() if version.mode != SUBMODULE}
         present = set(await self.present({version.blob for version in files.values()}))
         deleted = Version(ABSENT, "0" * len(tree))
         return [
@@ -346,6 +342,16 @@ def _checksum(index: Path) -> bytes:
         file.seek(-20, os.SEEK_END)
         return file.read().strip(b"\0")
     return b""
+
+
+async def files_in(git: Git, tree: str) -> dict[str, Version]:
+    """Every file, link and submodule in a tree, by its path."""
+    files = {}
+    for entry in await git.paths("ls-tree", "-r", "-z", tree):
+        header, path = entry.split("\t", 1)
+        mode, _, blob = header.split()
+        files[path] = Version(mode, blob)
+    return files
 
 
 async def differing(git: Git) -> list[str]:

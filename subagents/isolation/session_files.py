@@ -8,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from coordinator.transcript.store import folder_of
-from subagents.state.entries import RESULTS
+from subagents.state.entries import RESULT_LINE_START, RESULTS
 
 OUTPUT_FOLDERS = ("scratch/plan", "scratch", "trial", "review")
 """The folders beside a transcript in which long outputs of commands are saved, inner first."""
 _ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CHILD = re.compile(rf"{_ID}\.jsonl")
-_RESULT_START = b'{"item":'
 _OUTPUT = re.compile(r"[0-9a-f]{8}\.(log|txt|sh)")
 
 
@@ -58,7 +57,7 @@ def _is_results(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_RESULT_START)) in (_RESULT_START, b"")
+        return file.read(len(RESULT_LINE_START)) in (RESULT_LINE_START, b"")
 
 
 def _is_child(path: Path) -> bool:

@@ -24,6 +24,7 @@ from subagents.merging.entries import (
     Saved,
     TakenBack,
     Work,
+    authors_of,
     new_id,
 )
 from subagents.merging.ledger import Ledger
@@ -176,8 +177,7 @@ class BranchTarget:
             trees.append(after)
             commits = await self._commit(trees, [self._message_for(work) for work in works])
             landed = Landed(command, before, after, works, self.branch, commits)
-            children = list(dict.fromkeys(work.child for work in works))
-            await self._move([landed], [Delivered(landed.id, children)])
+            await self._move([landed], [Delivered(landed.id, authors_of(works))])
         return await self._applied(before, after)
 
     async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:

@@ -6,6 +6,7 @@ A tree is named by its ID in the repository's store.
 import json
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -42,6 +43,11 @@ class Work:
     @property
     def is_empty(self) -> bool:
         return self.base == self.tree
+
+
+def authors_of(works: Iterable[Work]) -> list[str]:
+    """The IDs of the children whose works these are, in order and each once."""
+    return list(dict.fromkeys(work.child for work in works))
 
 
 @dataclass(frozen=True, slots=True)

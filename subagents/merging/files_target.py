@@ -15,7 +15,7 @@ from coordinator.vcs.store import NOTHING, Change, Version
 from coordinator.vcs.writer import FilesMoved, Write
 from subagents.merging.approvals import Approvals, Approved
 from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
-from subagents.merging.entries import Delivered, Entry, Landed, TakenBack, Work
+from subagents.merging.entries import Delivered, Entry, Landed, TakenBack, Work, authors_of
 from subagents.merging.ledger import Ledger
 from subagents.merging.notices import listed
 from subagents.merging.own_work import OwnWork
@@ -70,7 +70,7 @@ class FilesTarget:
         async with self._repository.locked():
             changes = await self._store.changes(before, after)
             landed = Landed(command, before, after, combination.works)
-            children = list(dict.fromkeys(work.child for work in combination.works))
+            children = authors_of(combination.works)
             delivered = Delivered(landed.id, children, self._permissions_lost(changes))
             patch = await self._save_undo_patch(combination) if changes else None
             try:

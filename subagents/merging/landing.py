@@ -119,6 +119,12 @@ class Lander:
             "or cannot be read. Merge again once nothing is changing it"
         )
 
+    async def children_at_fault(self, works: Sequence[Work], start: str) -> set[str]:
+        """Combine and test landed work again on the tree `start`. Returns whose work is refused."""
+        candidates = {work.id: [work] for work in works}
+        passing, _ = await self.select(candidates, start, Approved())
+        return {candidates[key][0].child for key in passing.refused}
+
     async def _screened(
         self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str]
     ) -> tuple[Combination, str]:

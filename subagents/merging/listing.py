@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import Change, Store, Version
+from coordinator.vcs.store import Change, Store, Version, files_in
 
 
 class FileListing:
@@ -51,10 +51,5 @@ class FileListing:
 
     async def _read(self, tree: str) -> None:
         git = self._store.over(self._store.folder, self._store.folder / "no-index")
-        lines = await git.paths("ls-tree", "-r", "-z", tree)
-        self._files, self._files_inside = {}, Counter()
-        for line in lines:
-            header, _, path = line.partition("\t")
-            mode, _, blob = header.split()
-            self._files[path] = Version(mode, blob)
-            self._files_inside.update(parents_of(path))
+        self._files = await files_in(git, tree)
+        self._files_inside = Counter(folder for path in self._files for folder in parents_of(path))

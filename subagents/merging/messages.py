@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from coordinator.text import counted, one_line, printable
 from subagents.merging.combining import MergeRefusal
-from subagents.merging.entries import Work
+from subagents.merging.entries import Work, authors_of
 from subagents.merging.notices import MOST_LISTED, listed
 from subagents.merging.results import MergeResult
 from subagents.merging.storage import CopyStorage
@@ -134,7 +134,7 @@ def merge_result(
     subagent: Subagent, outcome: MergeOutcome, wording: Wording, storage: CopyStorage
 ) -> MergeResult:
     members = {member.id: member for member in children_of(subagent)}
-    landed = dict.fromkeys(work.child for work in outcome.works)
+    landed = authors_of(outcome.works)
     merged = [members[id] for id in landed if id in members]
     applied, advice = outcome.applied, _SHELL_ADVICE if wording.shell else _TOOL_ADVICE
 

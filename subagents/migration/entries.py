@@ -20,6 +20,7 @@ from subagents.merging.entries import (
     Saved,
     TakenBack,
     Work,
+    authors_of,
 )
 from subagents.merging.standing import Standing
 from subagents.migration.marks import OldMark
@@ -29,7 +30,7 @@ _NO_REPOSITORY = ""
 
 
 class Retelling:
-    """Tell it the merges and commits, oldest first, and then each child's last state."""
+    """Builds a ledger's entries. Add merges and commits, oldest first, then each last state."""
 
     def __init__(
         self, store: Store, records: Mapping[str, Json], repository: str, session: str
@@ -67,16 +68,17 @@ class Retelling:
             made = [Commit(commit["id"], commit["before"], commit["after"]) for commit in together]
             landed = Landed(command, made[0].before, made[-1].after, works, branch, made)
             self._add(landed)
-            self._add(Delivered(landed.id, _children_of(works)))
+            self._add(Delivered(landed.id, authors_of(works)))
             landing_of |= {_id(work.child, work.tree): landed.id for work in works}
 
     async def add_last_state(self, child: str, label: str, run: int, mark: OldMark | None) -> None:
         record = self._records.get(child)
         if record:
             await self._add_record(child, record, run, mark)
-        if not mark or (self._standing.state_of(child) != "none" and mark.state != "discarded"):
+        if not mark:
             return
-        if mark.state == "merged":  # a prune has removed all that said more
+        # If only the transcript still calls it merged, a prune has removed the other files.
+        if mark.state == "merged" and self._standing.state_of(child) == "none":
             work = Work(_id(child, "pruned"), child, label, "", "pruned", [], [])
             self._add(self._saved(work, _NO_REPOSITORY))
             self._add_landing_without_history(work, "pruned", mark)
@@ -124,7 +126,7 @@ class Retelling:
     def _deliver(self, landing: str, works: list[Work], time: float, modes: dict[str, int]) -> None:
         """Add a delivery with a fixed ID, since checkpoints get it before the ledger is saved."""
         id = _id("delivery", landing)
-        self._add(Delivered(landing, _children_of(works), modes, id=id, time=time))
+        self._add(Delivered(landing, authors_of(works), modes, id=id, time=time))
 
     async def _landed_works(self, olds: Sequence[Json]) -> list[Work]:
         self._landed.update((old["child"], old["tree"]) for old in olds)
@@ -159,10 +161,6 @@ class Retelling:
     def _add(self, entry: Entry) -> None:
         self.entries.append(entry)
         self._standing.take(entry)
-
-
-def _children_of(works: Sequence[Work]) -> list[str]:
-    return list(dict.fromkeys(work.child for work in works))
 
 
 def _id(*parts: object) -> str:

@@ -44,13 +44,12 @@ class ItemOrder:
                 self._changed.notify()
 
     def sorted(self, members: Sequence[Child]) -> list[Child]:
-        """Each after those that it needs, so that `--limit` takes items that can start."""
+        """Put each member after those that it needs, so `--limit` takes ones that can start."""
         added_later = members[len(self._order) :]
         return [*(members[position] for position in self._order), *added_later]
 
     async def each_ready(self, runs: Sequence[Run]) -> AsyncIterator[Run]:
-        while not self._is_open:
-            await self._changed.wait()
+        await self._changed.wait_for(lambda: self._is_open)
         position_of = {member.id: position for position, member in enumerate(self._members)}
         for run in runs:
             needed = (self._members[n] for n in self._needs.get(position_of[run.subagent.id], ()))

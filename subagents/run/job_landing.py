@@ -182,9 +182,7 @@ class JobLanding:
             tree = await self._destination.present_tree()
             if len(landings) < 2 or not await trials.failures(tree, commands):
                 return
-            candidates, start = {work.id: [work] for work in works}, landings[0].entry.before
-            passing, _ = await self._on_branch.select(candidates, start, Approved())
-            culprits = {candidates[key][0].child for key in passing.refused}
+            culprits = await self._on_branch.children_at_fault(works, landings[0].entry.before)
             await self._destination.undo(culprits, only_last=False)
 
     async def _open(self, batch: Batch) -> None:
@@ -224,10 +222,9 @@ class JobLanding:
         tip = self._ledger.tip_of(batch.id)
         if not tip or not tip.works:
             return
-        candidates = {work.id: [work] for work in tip.works.values()}
-        async with self._team.merger.turn(batch, len(candidates)):
-            passing, _ = await lander.select(candidates, tip.base.tree, Approved())
-            culprits = {candidates[key][0].child for key in passing.refused}
+        works = list(tip.works.values())
+        async with self._team.merger.turn(batch, len(works)):
+            culprits = await lander.children_at_fault(works, tip.base.tree)
             await take_off_tip(repository, self._ledger, batch.id, culprits)
 
     def _take(self, child: Child) -> None:

@@ -38,6 +38,8 @@ REVIEW_VETOED = "subagents.review_vetoed"
 ESCALATED = "subagents.escalated"
 RESULTS = "results.jsonl"
 """The name of a batch's file of results, in its folder."""
+RESULT_LINE_START = b'{"item":'
+"""How each line of a file of results begins."""
 JOB_PROGRAM = "subagents run"
 """The `program` in the header of a job's session."""
 ASK = "ask_parent"

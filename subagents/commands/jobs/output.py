@@ -15,8 +15,7 @@ from coordinator.transcript.codec import dumps, loads
 from coordinator.vcs.authors import writing_output
 from subagents.run.batches import merge_fields, result_line
 from subagents.state.children import Child
-
-_LINE_START = b'{"item":'
+from subagents.state.entries import RESULT_LINE_START
 
 
 def check_path(path: Path, *, fresh: bool) -> None:
@@ -126,7 +125,8 @@ class ResultsFile:
                 member = self._members[result["id"]]
             except (ValueError, LookupError, TypeError) as error:
                 cut_off = isinstance(error, ValueError) and not line.endswith(b"\n")
-                if not line.strip() or (cut_off and line.startswith(_LINE_START[: len(line)])):
+                looks_like_ours = line.startswith(RESULT_LINE_START[: len(line)])
+                if not line.strip() or (cut_off and looks_like_ours):
                     continue
                 raise UsageError(
                     f"{self._path}, line {number}: this job did not write it; move the file "
