@@ -50,9 +50,9 @@ class Result:
 
 
 @contextlib.contextmanager
-def model_server(profile):
+def model_server(profile, *options):
     """Yield the port of a fresh server."""
-    command = [sys.executable, fanout_server.__file__, "--profile", profile]
+    command = [sys.executable, fanout_server.__file__, "--profile", profile, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             yield int(server.stdout.readline())

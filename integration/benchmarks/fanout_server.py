@@ -2,16 +2,20 @@
 
 The tests' server validates each request, on a thread of its own. With a thousand streams that would
 be the bottleneck, so this one runs in its own process and sends ready-made frames.
+
+Each child reads one file five times, unless `--plan` gives it other tool calls.
 """
 
 import argparse
 import asyncio
 import json
 import re
+import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -21,7 +25,9 @@ DELTAS = 100
 MARKER = "END-OF-NOTES"
 NOTES = "".join(f"{i:02} {'some plain notes ' * 4}\n" for i in range(57)) + MARKER + "\n"
 WORDS = tuple(f"w{i:02} " for i in range(DELTAS))
-PROFILES = {"instant": (0.0, 0.0), "paced": (0.3, 0.01)}  # seconds: first token, between deltas
+PLANNED_DELTAS = 40
+PROFILES = {"instant": (0.0, 0.0), "paced": (0.3, 0.01), "slow": (0.2, 0.02)}
+"""Seconds until the first token, and between deltas."""
 
 PROMPT = re.compile(r"(FANOUT n|CHILD id)=(\d+)")
 REPORT = re.compile(rb"REPORT-(\d+);")
@@ -74,6 +80,31 @@ class Reply:
     child: int | None = None
 
 
+@dataclass
+class Plan:
+    """What the children do in place of reading one file."""
+
+    start: Json
+    """More arguments for each call that starts a child."""
+    calls: list[list[tuple[str, Json]]]
+    """For each child, the tools that it calls in turn, with their arguments."""
+    expected: dict[str, str]
+    """By the number of a call, a text that its result must hold."""
+
+    def child_reply(self, child: int, results: list[str]) -> Reply:
+        words, calls = WORDS[:PLANNED_DELTAS], self.calls[child]
+        if len(results) < len(calls):
+            name, arguments = calls[len(results)]
+            call = (f"call_c{child}_{len(results)}", name, json.dumps(arguments))
+            return Reply(words, [call], child)
+        good = all(text in results[int(number)] for number, text in self.expected.items())
+        return Reply((*words, report(child, good)), child=child)
+
+
+def report(child: int, good: bool) -> str:
+    return f"REPORT-{child};" if good else f"BAD-{child};"
+
+
 def text_of(content: str | list[Json] | None) -> str:
     if isinstance(content, list):
         return "".join(block.get("text", "") for block in content)
@@ -91,7 +122,7 @@ def tool_results(messages: list[Json]) -> list[str]:
     return results
 
 
-def decide(request: Json, raw: bytes) -> Reply:
+def decide(request: Json, raw: bytes, plan: Plan | None) -> Reply:
     messages = request["messages"]
     specs = (tool.get("function", tool) for tool in request.get("tools") or ())
     tools = {s["name"]: s.get("parameters") or s.get("input_schema") or {} for s in specs}
@@ -101,12 +132,13 @@ def decide(request: Json, raw: bytes) -> Reply:
         return Reply(("UNKNOWN PROMPT",))
     number, results = int(prompt[2]), tool_results(messages)
     if prompt[1] == "CHILD id":
-        return child_reply(number, tools, results)
+        return plan.child_reply(number, results) if plan else child_reply(number, tools, results)
     if results:
         return Reply((verdict(number, raw),))
     for (name, parameter), make in DELEGATE.items():
         if name in tools and (not parameter or parameter in tools[name].get("properties", ())):
-            calls = [(f"call_p{i}", name, json.dumps(a)) for i, a in enumerate(make(number))]
+            more = plan.start if plan else {}
+            calls = [(f"call_p{i}", name, json.dumps(a | more)) for i, a in enumerate(make(number))]
             return Reply(calls=calls)
     return Reply(("NO DELEGATION TOOL",))
 
@@ -117,7 +149,7 @@ def child_reply(child: int, tools: Json, results: list[str]) -> Reply:
         call = (f"call_c{child}_{len(results)}", name, json.dumps(READ[name]))
         return Reply(WORDS, [call], child)
     good = len(results) == READ_TURNS and all(MARKER in result for result in results)
-    return Reply((*WORDS[:-1], f"{'REPORT' if good else 'BAD'}-{child};"), child=child)
+    return Reply((*WORDS[:-1], report(child, good)), child=child)
 
 
 def frame(data: Json | str, event: str = "") -> bytes:
@@ -240,7 +272,8 @@ async def read_request(reader: asyncio.StreamReader) -> tuple[str, bytes]:
 
 
 class Server:
-    def __init__(self, profile: str) -> None:
+    def __init__(self, profile: str, plan: Plan | None) -> None:
+        self.plan = plan
         self.first_token, self.gap = PROFILES[profile]
         self.requests = self.unstreamed = 0
         self.streams = self.peak_streams = self.peak_children = 0
@@ -280,7 +313,7 @@ class Server:
         serial, tokens = b"%012d" % self.requests, len(body) // 4
         try:
             request = json.loads(body)
-            reply = decide(request, body)
+            reply = decide(request, body, self.plan)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             writer.write(json_response({"error": {"message": repr(error)}}, b"400 Bad Request"))
             return
@@ -319,9 +352,16 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=0, help="default: any free port")
     parser.add_argument("--profile", choices=PROFILES, default="instant")
+    parser.add_argument("--plan", type=Path, help="a JSON file with the fields of a Plan")
+    parser.add_argument("--tls", nargs=2, metavar=("CERTIFICATE", "KEY"))
     args = parser.parse_args()
-    serve = Server(args.profile).serve
-    listener = await asyncio.start_server(serve, "127.0.0.1", args.port, backlog=4096)
+    plan = Plan(**json.loads(args.plan.read_text())) if args.plan else None
+    tls = None
+    if args.tls:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*args.tls)
+    serve = Server(args.profile, plan).serve
+    listener = await asyncio.start_server(serve, "127.0.0.1", args.port, backlog=4096, ssl=tls)
     print(listener.sockets[0].getsockname()[1], flush=True)
     await listener.serve_forever()
 

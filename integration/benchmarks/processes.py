@@ -33,14 +33,18 @@ class Measurement(NamedTuple):
     errors: str
 
 
-def measure(command, *, timeout, client=None, **options):
-    """`client(process)` talks to the command over pipes, and returns the output that matters."""
+def measure(command, *, timeout, client=None, linger=0, **options):
+    """`client(process)` talks to the command over pipes, and returns the output that matters.
+
+    Processes that outlive the command get `linger` seconds to finish, and their work is counted.
+    """
+    limits = [str(timeout), str(linger)]
     with (
         tempfile.TemporaryFile("w+") as report,
         tempfile.TemporaryFile("w+", errors="replace") as out,
         tempfile.TemporaryFile("w+", errors="replace") as errors,
         subprocess.Popen(
-            [sys.executable, "-IS", __file__, str(report.fileno()), str(timeout), *command],
+            [sys.executable, "-IS", __file__, str(report.fileno()), *limits, *command],
             stdin=subprocess.PIPE if client else subprocess.DEVNULL,
             stdout=subprocess.PIPE if client else out,
             stderr=errors,
@@ -118,13 +122,15 @@ def _reap():
     return cpu, largest, codes
 
 
-def _launch(report, timeout, *command):
+def _launch(report, timeout, linger, *command):
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     started = time.monotonic()
     process = subprocess.Popen(command)
     try:
         exited, peak = _watch(process.pid, started + float(timeout))
         wall = time.monotonic() - started
+        while any(descendants().values()) and time.monotonic() < started + wall + float(linger):
+            time.sleep(0.1)
     finally:
         cpu, largest, codes = _reap()
         process.returncode = codes[process.pid]

@@ -58,14 +58,14 @@ def prepare(system, n, port, home, work, args):
     config = home / "config"
     model = {"id": "model", "contextWindow": 10_000_000, "maxTokens": 16_384}  # never compacts
     provider = {"baseUrl": url, "api": api, "apiKey": "x", "models": [model]}
-    _write_json(config / "models.json", {"providers": {"bench": provider}})
+    write_json(config / "models.json", {"providers": {"bench": provider}})
     if system in PI_PEERS:
-        return _pi(system, n, config, work, args.peers)
+        return prepare_pi(system, n, config, work, args.peers)
     return _ours(system, n, config, work, args.coordinator or Path(sys.executable))
 
 
 def _ours(interface, n, config, work, program):
-    _write_json(config / "settings.json", {"subagents": {"maxActive": n}})
+    write_json(config / "settings.json", {"subagents": {"maxActive": n}})
     env, model = {"COORDINATOR_HOME": str(config)}, ["--model", "bench/model"]
     coordinator = [program.with_name("coordinator"), *model]
     subagents = program.with_name("subagents")
@@ -92,20 +92,21 @@ def _ours(interface, n, config, work, program):
             return Launch(command, env, has_parent=False, results=out)
 
 
-def _pi(system, n, config, work, peers):
-    _write_json(config / "settings.json", {"enableInstallTelemetry": False})
-    (config / "agents").mkdir()
-    shutil.copy(PEERS / f"{system}.md", config / "agents/reader.md")
+def prepare_pi(system, n, config, work, peers, model="bench/model", tools="read"):
+    write_json(config / "settings.json", {"enableInstallTelemetry": False})
+    (config / "agents").mkdir(exist_ok=True)
+    role = (PEERS / f"{system}.md").read_text()
+    (config / "agents/reader.md").write_text(role.replace("tools: read", f"tools: {tools}"))
     if system == "pi-subagents":
         shutil.copy(PEERS / "fanout.js", work)
         limits = {"globalConcurrencyLimit": n, "maxSubagentSpawnsPerRun": n}
         settings = {"toolActivation": "eager", **limits}
-        _write_json(config / "extensions/subagent/config.json", settings)
+        write_json(config / "extensions/subagent/config.json", settings)
     else:
-        _write_json(config / "subagents.json", {"maxConcurrentForeground": 0})  # no limit
+        write_json(config / "subagents.json", {"maxConcurrentForeground": 0})  # no limit
     modules = peers / "pi/node_modules"
     lean = ["--no-extensions", "--no-skills", "--no-prompt-templates", "--no-context-files"]
-    options = ["-e", modules / PI_PEERS[system], "-p", parent_prompt(n), "--model", "bench/model"]
+    options = ["-e", modules / PI_PEERS[system], "-p", parent_prompt(n), "--model", model]
     path = f"{peers / 'node/bin'}{os.pathsep}{os.environ['PATH']}"
     env = {"PI_CODING_AGENT_DIR": str(config), "PATH": path}
     return Launch([modules / ".bin/pi", *lean, *options], env)
@@ -151,6 +152,6 @@ def _send(process, message):
     print(json.dumps(message), file=process.stdin, flush=True)
 
 
-def _write_json(path, value):
+def write_json(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value))
