@@ -18,7 +18,7 @@ from pathlib import Path
 from coordinator.disk import FolderLock, remove
 
 SANDBOX_FILES = ".sandbox"
-"""In an agent's temp folder, this holds our wrappers and the caches that were moved there."""
+"""In an agent's temp folder, this holds our own files, such as wrappers and moved caches."""
 
 _KEPT_DAYS = 14
 _RUN_PREFIX = "coordinator-"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from coordinator import CoordinatorError, UsageError, Workspace
+from coordinator.tools.leftovers import SANDBOX_FILES
 from coordinator.tools.workspace import ShellCommand
 from coordinator.vcs.git import joined
 from subagents.checks.command import run_check
@@ -25,7 +26,7 @@ HookName: TypeAlias = Literal["pre-commit", "commit-msg"]
 
 _NAMES: tuple[HookName, ...] = ("pre-commit", "commit-msg")
 _SCRIPT = Path(__file__).with_name("commit_hook.bash").read_bytes()
-_SCRATCH = '"$TMPDIR"/git-hook'
+_SCRATCH = f'"$TMPDIR"/{SANDBOX_FILES}/git-hook'
 _GIT_DIR = "project/.git"
 _MESSAGE = f"{_GIT_DIR}/COMMIT_EDITMSG"
 _LARGEST_ARCHIVE = 90_000
@@ -62,7 +63,7 @@ class CommitHooks:
         files = {"run": _SCRIPT, "paths": joined(paths), _MESSAGE: message.encode(errors="replace")}
         steps = [
             f"rm -rf {_SCRATCH}",
-            f"mkdir {_SCRATCH}",
+            f"mkdir -p {_SCRATCH}",
             f"echo {self._archive(files)} | base64 -d | tar -xzmof - -C {_SCRATCH}",
             f"bash {_SCRATCH}/run {' '.join(words)}",
         ]

@@ -10,6 +10,7 @@ import anyio
 from coordinator import AgentSession, CoordinatorError, Workspace
 from coordinator.errors import describe
 from coordinator.text import one_line
+from coordinator.tools.leftovers import SANDBOX_FILES
 from coordinator.tools.workspace import ShellCommand
 from subagents.checks.command import run_check, run_check_for_findings, unrunnable
 from subagents.checks.outcome import CheckOutcome
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 _MOST_RUNS = 3
 """One formatter's edits can give another something to do."""
 _TIMEOUT = 120
-_MARKER = '"$TMPDIR/.check-began"'
+_OUR_FILES = f'"$TMPDIR"/{SANDBOX_FILES}'
+_MARKER = f"{_OUR_FILES}/check-began"
 
 
 class CheckRunner:
@@ -115,7 +117,7 @@ class CheckInCopy:
         by_hand = self._copies.files_written_by_hand(self._child)
         made_by_commands = [path for path in new if path not in by_hand]
         if made_by_commands:
-            await _shell(self._workspace, f": >{_MARKER}")
+            await _shell(self._workspace, f"mkdir -p {_OUR_FILES} && : >{_MARKER}")
         try:
             outcome = await self._runner.run(self._workspace)
         finally:

@@ -37,7 +37,7 @@ async def test_git_shows_a_file_that_was_deleted_at_one_check_and_is_back_at_the
 
 
 @pytest.mark.parametrize("settings", [NO_RETRY, REAL_COPIES])
-async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, settings):
+async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, temp, settings):
     commit(place, {"f": "old\n"})
     formats = "if grep -q ugly f new; then sed -i s/ugly/neat/ f new; exit 1; fi"
     check = f"date +%N >junit.xml; mkdir -p out; touch out/report; {formats}"
@@ -49,6 +49,7 @@ async def test_a_checks_edits_join_the_work_and_its_outputs_do_not(place, settin
         assert (await must(session, "diff", id="a")).count("+neat") == 2
         text = await must(session, "start", task="b", check="echo >>f", isolation="worktree")
         assert "failed: each run of it changes f" in text
+    assert not list(temp.iterdir())
 
 
 @pytest.mark.parametrize("home", ["plain", "it's odd"])

@@ -64,7 +64,7 @@ printf '\\nBranch: %s\\n' "$(git branch --show-current)" >> "$1"
 """
 
 
-def test_hooks_run_in_each_childs_copy_and_are_tried_first(job, place):
+def test_hooks_run_in_each_childs_copy_and_are_tried_first(job, place, temp):
     place.write("settings.sh", "FORBIDDEN=bad\n")
     git(place, "add", ".")
     git(place, "commit", "-qm", "Add settings")
@@ -92,6 +92,7 @@ def test_hooks_run_in_each_childs_copy_and_are_tried_first(job, place):
     assert "--no-verify" in job.command("merge", "c", code=2)
     job.command("merge", "c", "--no-verify")
     assert git(place, "show", "my/work:c") == "bad\n"
+    assert not list(temp.iterdir())
 
 
 def test_commits_are_signed_and_work_waits_while_the_key_is_away(job, place):
