@@ -1,7 +1,9 @@
 import gc
 import sys
+import tempfile
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -41,6 +43,21 @@ def _remember_installed_extensions():
 
     with patch("coordinator.extensions.loader.entry_points", remembered):
         yield
+
+
+@pytest.fixture(autouse=True)
+def temp(tmp_path_factory):
+    """The system's temp folder during one test. It is removed afterwards.
+
+    Agents' files stay in the temp folder for two weeks, and each start of the product looks through
+    them. It cannot be in `tmp_path`: the product avoids a path that is too long for a socket.
+    """
+    tmp_path_factory.getbasetemp()  # first, or pytest would make its own folder inside this one
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
+        patch.object(tempfile, "tempdir", folder),
+    ):
+        yield Path(folder).resolve()
 
 
 @pytest.fixture

@@ -357,10 +357,8 @@ def test_a_command_that_a_crash_cut_off_is_undone_after_a_restart(place):
 
 
 @pytest.mark.parametrize("later", [("subagents", "prune"), ("coordinator", "-p", "/mcp")])
-def test_a_killed_run_without_a_session_is_cleared_away(place, later):
-    temp = place.root / "temp"
+def test_a_killed_run_without_a_session_is_cleared_away(place, temp, later):
     own = {place.write(temp / name / "a", "").parent for name in ("coordinator-x", "agent-x")}
-    place.env["TMPDIR"] = str(temp)
     killed_during(place, "touch $TMPDIR/left; echo $TMPDIR > temp", "--no-session")
     assert len(os.listdir(temp)) >= 3 and list(place.home.glob("checkpoints/*/store"))
     assert place.run(*later).returncode == 0

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -70,6 +71,7 @@ class Place:
             "HOME": str(self.home.parent),
             "COORDINATOR_HOME": str(self.home),
             "LANG": "C.UTF-8",
+            "TMPDIR": tempfile.gettempdir(),
         }
 
     def write(self, path, content):

@@ -64,9 +64,7 @@ def machine_options():
 
 
 @pytest.fixture
-async def machine(env, key, tmp_path, machine_options, monkeypatch):
-    (tmp_path / "temp").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temp"))
+async def machine(env, key, tmp_path, machine_options):
     secrets = Secrets(lambda: [key, "ollama"], lambda: ["DUMMY_API_KEY"])
     machine = Machine(env, secrets, home=tmp_path / "home/.coordinator", **machine_options)
     yield machine

@@ -21,6 +21,7 @@ SECRET = "not for a model"
 def home(place):
     if not is_available():
         pytest.skip("needs a sandbox")
+    del place.env["TMPDIR"]  # so the home lies inside the temp folder, as in some CI jobs
     home = place.home.parent
     for name in (".aws/credentials", ".ssh/id_ed25519", ".bashrc", "thesis/one.tex"):
         place.write(home / name, SECRET)

@@ -51,7 +51,7 @@ class Profile:
         return allowed
 
 
-async def test_each_kind_of_agent_gets_its_own_profile(mac, new_agent, root, tmp_path):
+async def test_each_kind_of_agent_gets_its_own_profile(mac, new_agent, root, tmp_path, temp):
     home = tmp_path / "home"
     for folder in (root / ".git/hooks", root / ".git/objects", home / ".ssh"):
         folder.mkdir(parents=True)
@@ -73,7 +73,7 @@ async def test_each_kind_of_agent_gets_its_own_profile(mac, new_agent, root, tmp
     assert writers(root / ".claude/settings.json") == "f"
     assert writers(home / ".zshrc") == writers(home / ".coordinator/settings.json") == ""
     assert writers(home / "Library/Developer/Xcode/DerivedData/App") == "f"
-    assert writers(tmp_path / "C/clang/ModuleCache") == writers(tmp_path / "temp/xcrun_db") == "fcr"
+    assert writers(tmp_path / "C/clang/ModuleCache") == writers(temp / "xcrun_db") == "fcr"
     assert (writers(child.temp), writers(reader.temp)) == ("fc", "fr")
     assert not any(each.allows("file-read-data", home / ".ssh/id_ed25519") for each in profiles)
     assert ["deny network-outbound" in each.text for each in profiles] == [False, False, True]

@@ -247,13 +247,13 @@ async def test_a_readonly_child_cannot_empty_a_cache(new_child, tmp_path):
     await new_child().ok("bash", command="touch ~/.m2/repository/b.jar")
 
 
-async def test_a_readonly_child_runs_pytest_and_leaves_nothing(new_child, root, tmp_path):
+async def test_a_readonly_child_runs_pytest_and_leaves_nothing(new_child, root, temp):
     (root / "test_a.py").write_text("def test_a(): pass")
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     child = new_child(readonly=True, env=tuple(env.items()))
     assert "1 passed" in await child.ok("bash", command=f"{sys.executable} -m pytest -W error")
     await child.workspace.close()
-    assert (os.listdir(root), os.listdir(tmp_path / "temp")) == (["test_a.py"], [])
+    assert (os.listdir(root), os.listdir(temp)) == (["test_a.py"], [])
 
 
 @pytest.mark.skipif(

@@ -1,10 +1,7 @@
 import os
 import re
 import sys
-import tempfile
 from pathlib import Path
-
-import pytest
 
 from coordinator.tools import output
 from coordinator.tools.leftovers import TempFolder
@@ -15,15 +12,6 @@ from tests.support.scripts import Cast, calls
 from tests.support.undoing import killed_during
 
 pytestmark = ONE_WAY
-
-
-@pytest.fixture
-def temp(place, monkeypatch):
-    """A short temp folder, so that pruning meets no other test's files."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        place.env["TMPDIR"] = folder
-        monkeypatch.setattr("tempfile.tempdir", folder)
-        yield Path(folder).resolve()
 
 
 async def test_prune_shows_the_home_and_clears_all_but_unmerged_work(place, temp):
