@@ -1,11 +1,13 @@
 """Finds known secrets in a text, whole or in part."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from coordinator.redaction.matches import Match
 from coordinator.redaction.recognising import looks_made_up, random_characters
+from coordinator.redaction.sieve import Sieve
 
 SHORTEST_PART = 12
 _SAMPLE = 6
@@ -13,6 +15,7 @@ _STEP = SHORTEST_PART - _SAMPLE + 1
 """Any part then holds a whole sample that starts at a multiple of this, so only those are tried."""
 _LEAST_RANDOM = 4
 """A part with fewer random characters, such as `sk-ant-api03`, gives nothing away."""
+_LONGEST_CLUE = 24
 
 
 class KnownSecrets:
@@ -21,12 +24,17 @@ class KnownSecrets:
         self._parts: dict[str, tuple[str, bool]] = {}
         """Each part's secret, and whether the part is a secret by itself."""
         self._samples: set[str] = set()
+        clues: set[str] = set()
         for secret in secrets:
             parts, samples = _index(secret)
             self._parts |= parts
             self._samples |= samples
+            clues |= _clues(secret)
+        self._sieve = Sieve(list(clues))
 
     def find(self, text: str) -> Iterator[Match]:
+        if not self._sieve.may_match(text):
+            return
         for secret in self._secrets:
             start = text.find(secret)
             while start >= 0:
@@ -66,6 +74,20 @@ class KnownSecrets:
             if sample in self._samples:
                 position = number * _STEP
                 yield from range(max(0, position - _STEP + 1), position + 1)
+
+
+@lru_cache(maxsize=1024)
+def _clues(secret: str) -> set[str]:
+    """A few pieces of the secret. Any text with the secret, or a secret part of it, holds one."""
+    parts, _ = _index(secret)
+    clues = {secret[:_LONGEST_CLUE]}
+    for start in range(len(secret)):
+        _, is_secret = parts.get(secret[start : start + SHORTEST_PART], ("", False))
+        if is_secret:
+            # Rounding up gives neighbouring parts the same clue.
+            first = math.ceil(start / _SAMPLE) * _SAMPLE
+            clues.add(secret[first : first + _STEP])
+    return clues
 
 
 @lru_cache(maxsize=1024)

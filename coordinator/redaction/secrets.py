@@ -251,6 +251,7 @@ def _known(keys: tuple[str, ...]) -> KnownSecrets:
     return KnownSecrets(keys)
 
 
+@lru_cache(maxsize=2)  # a tool's result is looked at three times in a row
 def _matches(text: str, keys: tuple[str, ...]) -> list[Match]:
     """All that may be a secret, before git has been asked."""
     return [*_known(keys).find(text), *find_shapes(text)]

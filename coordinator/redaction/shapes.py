@@ -6,9 +6,11 @@ lengths are bounded, so the time is linear in the text. No shape matches a bare 
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from coordinator.redaction.matches import Match
 from coordinator.redaction.recognising import looks_made_up, random_characters
+from coordinator.redaction.sieve import Sieve
 
 PRIVATE_KEY = "-----BEGIN"
 MOST_KEY_LINES = 120
@@ -49,7 +51,8 @@ _TOKENS = {
     "AGE-SECRET-KEY-1": r"[A-Z\d]{58}",
     "eyJ": r"[\w-]{10,200}+\.eyJ[\w-]{10,3000}+\.[\w-]{20,700}",  # a signed JSON Web Token
 }
-"""What follows each prefix."""
+"""What follows each prefix. It must start with `_AFTER_ANY_PREFIX`."""
+_AFTER_ANY_PREFIX = "[!-~]{16}"
 _WORD_START = r"(?<![\w-])|(?<=\\[nt])|(?<=\dm)|(?<=\[K)|(?<=:-)"
 """Also after a written `\\n`, a terminal's colour code, or the `:-` of a shell's default."""
 _PASSWORD_IN_ADDRESS = r"(?a)://[\w.%-]{0,100}+:([\w.~%+=-]{12,300}+)@"
@@ -60,13 +63,21 @@ _LONGEST_GAP = 200
 """Between two lines of a private key: indentation, quotes, a header, or grep's file name."""
 _LEAST_RANDOM = 12
 
-PREFIXES = (*_TOKENS, "://", PRIVATE_KEY)
+_OTHER_PREFIXES = ("://", PRIVATE_KEY)
+PREFIXES = (*_TOKENS, *_OTHER_PREFIXES)
+_UNFINISHED_PREFIXES = {prefix[:end] for prefix in PREFIXES for end in range(1, len(prefix))}
 
 
 def find_shapes(text: str) -> Iterator[Match]:
-    for prefix in PREFIXES:
+    prefixes = PREFIXES if _token_sieve().may_match(text) else _OTHER_PREFIXES
+    for prefix in prefixes:
         if prefix in text:
             yield from find_shape(prefix, text)
+
+
+@cache
+def _token_sieve() -> Sieve:
+    return Sieve(list(_TOKENS), _AFTER_ANY_PREFIX)
 
 
 def find_shape(prefix: str, text: str) -> Iterator[Match]:
@@ -90,7 +101,7 @@ def unfinished_from(text: str) -> int:
     word = text[-LONGEST_TOKEN:].rsplit(None, 1)[-1]
     for start in re.finditer(r"(?a)://|-|(?<![A-Za-z\d])[A-Za-z]", word):
         rest = word[start.start() :]
-        if rest.startswith(PREFIXES) or any(prefix.startswith(rest) for prefix in PREFIXES):
+        if rest.startswith(PREFIXES) or rest in _UNFINISHED_PREFIXES:
             return len(text) - len(rest)
     return len(text)
 

@@ -167,3 +167,11 @@ async def test_the_user_and_the_agent_are_told_when_a_command_loses_a_secret(pla
         result = await shown(session, "bash", command="echo API_KEY=[REDACTED] > .env")
         assert "a secret in .env" in result and "a secret in .env" in notices[0]
         assert await shown(session, "bash", command="true") == "(no output)"
+
+
+def test_a_secret_is_found_among_thousands_and_whatever_its_characters():
+    odd = ["pa(ss|w.rd\\+[" + noise(4), "pässwört#" + noise(4), "bad\udcff" + noise(6)]
+    many = [noise(40, seed) for seed in range(400)]
+    secrets = Secrets(lambda: [*odd, *many], list, shortest=8)
+    for shown_part in [*odd, *(secret[17:29] for secret in many)]:
+        assert secrets.redact(f"\udc80 {shown_part} é") == f"\udc80 {MARK} é"
