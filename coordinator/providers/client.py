@@ -20,6 +20,7 @@ from coordinator.providers.catalog.credentials import Access
 from coordinator.providers.catalog.lookup import Catalog
 from coordinator.providers.estimate import estimate_tokens
 from coordinator.providers.failures import Failure
+from coordinator.providers.http.certificates import import_aiohttp
 from coordinator.providers.http.discovery import ModelDiscovery
 from coordinator.providers.mending.mender import Draft, LearnedRepairs
 from coordinator.providers.model import SCRIPTED, Model
@@ -257,6 +258,7 @@ def _free_tokens(request: Request, prompt: EncodedPrompt) -> int:
 
 
 def _open_endpoint(encoder: Encoder, access: Access, catalog: Catalog) -> "Endpoint":
+    import_aiohttp()
     if encoder.model.cloud:
         from coordinator.providers.http.clouds import CloudEndpoint
 

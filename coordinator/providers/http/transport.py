@@ -1,8 +1,6 @@
 """Posts a request and reads its streamed response. It imports aiohttp, so it is loaded late."""
 
-import os
 import re
-import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,6 +13,7 @@ from yarl import URL
 from coordinator.aio import Lull
 from coordinator.errors import describe
 from coordinator.providers.failures import Failure, read_failure
+from coordinator.providers.http.certificates import tls_context
 from coordinator.providers.http.proxies import proxy_for
 from coordinator.providers.wire.base import Decoder
 from coordinator.providers.wire.sse import EventParser
@@ -194,19 +193,6 @@ class Endpoint:
             message = f"{route}: HTTP 407 (check the user and password in the proxy's address)"
             return Failure(message, "fatal", refused=True)
         return Failure(f"{route}: {network_cause(error)}", "transient", refused=True)
-
-
-def tls_context() -> ssl.SSLContext:
-    """Trusts SSL_CERT_FILE, else SSL_CERT_DIR, else the system's store, as MCP connections do."""
-    import httpx2
-
-    try:
-        return httpx2.create_ssl_context()
-    except OSError as error:
-        source = os.environ.get("SSL_CERT_FILE")
-        source = f"SSL_CERT_FILE ({source})" if source else "the system"
-        message = f"Cannot load the certificates of {source}: {error}"
-        raise Failure(message, "fatal", refused=True) from None
 
 
 def _redirected(status: int, location: str) -> Failure:

@@ -12,8 +12,9 @@ from yarl import URL
 
 from coordinator.errors import UsageError
 from coordinator.providers.failures import Failure
+from coordinator.providers.http.certificates import tls_context
 from coordinator.providers.http.proxies import proxy_for
-from coordinator.providers.http.transport import network_cause, tls_context
+from coordinator.providers.http.transport import network_cause
 from coordinator.text import one_line
 from coordinator.tools.web.addresses import is_allowed, public_addresses
 

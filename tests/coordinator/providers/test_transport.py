@@ -77,6 +77,35 @@ async def test_a_bad_certificate_is_named_and_gets_no_request(env, authority, fa
     assert reply.get("blocking")
 
 
+OTHER_USER_OF_AIOHTTP = """
+import asyncio, ssl, sys
+from coordinator.providers.http.certificates import import_aiohttp
+
+import_aiohttp()
+import aiohttp
+
+async def main():
+    async with aiohttp.ClientSession() as session:
+        for name in ("other.test", "localhost", "localhost"):
+            try:
+                async with session.post(sys.argv[1], json={}, server_hostname=name):
+                    print("trusted")
+            except aiohttp.ClientConnectorCertificateError:
+                print("refused")
+
+asyncio.run(main())
+print(ssl.create_default_context().cert_store_stats()["x509"])
+"""
+
+
+def test_other_code_that_uses_aiohttp_or_ssl_still_gets_the_certificates(env, authority):
+    env(SSL_CERT_FILE=authority.file)
+    with ModelServer(lambda request: "Hi", tls=authority.server_context("localhost")) as server:
+        url = f"https://127.0.0.1:{URL(server.url).port}/v1/chat/completions"
+        said = subprocess.check_output([sys.executable, "-c", OTHER_USER_OF_AIOHTTP, url])
+    assert said.split() == [b"refused", b"trusted", b"trusted", b"1"]
+
+
 async def test_a_missing_certificate_file_stops_https_only(env, tmp_path):
     env(SSL_CERT_FILE=tmp_path / "absent.pem")
     reply, _ = await ask(f"https://{HOST}")
