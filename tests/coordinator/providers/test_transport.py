@@ -85,10 +85,11 @@ import_aiohttp()
 import aiohttp
 
 async def main():
+    body = {"model": "model", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
     async with aiohttp.ClientSession() as session:
         for name in ("other.test", "localhost", "localhost"):
             try:
-                async with session.post(sys.argv[1], json={}, server_hostname=name):
+                async with session.post(sys.argv[1], json=body, server_hostname=name):
                     print("trusted")
             except aiohttp.ClientConnectorCertificateError:
                 print("refused")
