@@ -16,8 +16,8 @@ from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.scanner import Scanner, TooLarge
 from coordinator.undo.storage import CheckpointStorage, read_state, write_state
 from coordinator.vcs.authors import AuthorLog
+from coordinator.vcs.changes import Change
 from coordinator.vcs.paths import look_at, with_parents
-from coordinator.vcs.store import Change
 
 _HEARTBEAT = 0.25
 

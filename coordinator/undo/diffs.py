@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coordinator.undo.journal import PromptChanges
+from coordinator.vcs.changes import ABSENT, UNSAVED, Change, Version
 from coordinator.vcs.git import joined
-from coordinator.vcs.store import ABSENT, UNSAVED, Change, Store, Version
+from coordinator.vcs.store import Store
 
 
 class AgentsDiff(NamedTuple):

@@ -20,8 +20,8 @@ from coordinator.undo.own_files import OwnFiles
 from coordinator.undo.scanner import LEFT_OUT, Scanner
 from coordinator.undo.storage import CheckpointStorage, read_state, write_state
 from coordinator.undo.wording import listed, shown
+from coordinator.vcs.changes import UNSAVED, Change
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import UNSAVED, Change
 
 
 class Findings(NamedTuple):

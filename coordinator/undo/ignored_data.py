@@ -17,8 +17,9 @@ from coordinator.generated import LIKELY_GENERATED_NAMES, is_by_product, is_gene
 from coordinator.undo.backups import Backups, Original
 from coordinator.undo.listing import FileState, Lister, Listing, state_at
 from coordinator.undo.own_files import OwnFiles
+from coordinator.vcs.changes import NOTHING, UNSAVED, Change, Version
 from coordinator.vcs.paths import NEVER_ENTERED, version_at
-from coordinator.vcs.store import NOTHING, UNSAVED, Change, Store, Version
+from coordinator.vcs.store import Store
 
 MOST_DATA_FILES = 20_000
 

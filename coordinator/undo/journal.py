@@ -9,8 +9,8 @@ from pathlib import Path
 from coordinator.disk import append_line, read_if_there
 from coordinator.transcript.messages import Json
 from coordinator.undo.git_history import GitDamage
+from coordinator.vcs.changes import Change, Version
 from coordinator.vcs.git_position import GitPosition
-from coordinator.vcs.store import Change, Version
 
 
 @dataclass(slots=True)

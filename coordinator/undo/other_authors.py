@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from coordinator.vcs.authors import OUTPUT, UNDER_WAY, AuthoredChange, AuthorLog, LogPosition
+from coordinator.vcs.changes import UNSAVED, Change, Version
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import UNSAVED, Change, Store, Version
+from coordinator.vcs.store import Store
 
 _LONGEST_WRITE = 60
 """In seconds. A write that has not ended by then belonged to a process that was killed."""

@@ -33,9 +33,9 @@ from coordinator.undo.storage import (
     write_state,
 )
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
+from coordinator.vcs.changes import UNSAVED, Change
 from coordinator.vcs.git import Git
 from coordinator.vcs.git_position import GitPosition, git_position, moves
-from coordinator.vcs.store import UNSAVED, Change
 from coordinator.vcs.writer import Receipt, lock_files
 
 _REST = 4

@@ -18,8 +18,8 @@ from coordinator.undo.journal import PromptChanges
 from coordinator.undo.kept_copies import KeptCopies
 from coordinator.undo.storage import CheckpointStorage, kept_copies_folder, prune_copies
 from coordinator.undo.wording import listed, shown
+from coordinator.vcs.changes import NOTHING, UNSAVED, Change
 from coordinator.vcs.paths import look_at, version_at
-from coordinator.vcs.store import NOTHING, UNSAVED, Change
 from coordinator.vcs.writer import Receipt, Write, Writer
 
 

@@ -21,9 +21,11 @@ from coordinator.transcript.messages import Json
 from coordinator.undo.coverage import IgnoreRules
 from coordinator.undo.listing import FileState, Listing
 from coordinator.undo.own_files import OwnFiles
+from coordinator.vcs.changes import NOTHING, UNSAVED, Change, Version
+from coordinator.vcs.objects import blob_name
 from coordinator.vcs.paths import NEVER_ENTERED, look_at, parents_of, with_parents
 from coordinator.vcs.spelling import Spelling
-from coordinator.vcs.store import NOTHING, UNSAVED, Change, Store, Version, blob_name
+from coordinator.vcs.store import Store
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20

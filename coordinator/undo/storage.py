@@ -16,8 +16,9 @@ from coordinator.undo.git_probe import GitProbe
 from coordinator.undo.journal import ChangeJournal
 from coordinator.undo.kept_copies import prune_kept_copies
 from coordinator.vcs.authors import prune_author_log
+from coordinator.vcs.changes import UNSAVED
 from coordinator.vcs.git import init_git_folder
-from coordinator.vcs.store import UNSAVED, Store
+from coordinator.vcs.store import Store
 
 CHECKPOINTS = "checkpoints"
 KEPT_DAYS = 14

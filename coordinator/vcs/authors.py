@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from coordinator.disk import append_line
-from coordinator.vcs.store import NOTHING, Change, Version
+from coordinator.vcs.changes import NOTHING, Change, Version
 from coordinator.vcs.write_journal import WRITES
 
 UNDER_WAY = Version("0", "under way")

@@ -11,6 +11,7 @@ from typing import Protocol
 from coordinator.disk import read_if_there, replace_file
 from coordinator.errors import FREE_SPACE, CoordinatorError
 from coordinator.text import one_line
+from coordinator.vcs.repository import loose_commit
 
 _TIMEOUT = 600
 _NEARLY_FULL = 1 << 20
@@ -100,6 +101,14 @@ class Git:
 
     async def paths(self, *arguments: str) -> list[str]:
         return split(await self(*arguments))
+
+
+async def commit_at(git: Git, ref: str) -> str:
+    """The commit that HEAD or a branch points to in the repository at `git.files`; or empty."""
+    commit = loose_commit(git.files, ref)
+    if commit:
+        return commit
+    return (await git.attempt("rev-parse", "-q", "--verify", ref))[1].decode().strip()
 
 
 def split(output: bytes) -> list[str]:

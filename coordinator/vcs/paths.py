@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from coordinator.vcs.changes import ABSENT, Change, Version
+from coordinator.vcs.objects import blob_header
 from coordinator.vcs.spelling import Spelling
-from coordinator.vcs.store import ABSENT, Change, Version, blob_header
 
 STAGE = ".coordinator-stage"
 """The folder, at the top of the user's files, that holds new versions during a write."""

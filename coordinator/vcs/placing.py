@@ -16,9 +16,9 @@ from pathlib import Path
 
 from coordinator.disk import sync_path
 from coordinator.files import content_stamp_of
+from coordinator.vcs.changes import Change
 from coordinator.vcs.paths import STAGE, look_at_any_spelling, parents_of, with_parents
 from coordinator.vcs.spelling import folded
-from coordinator.vcs.store import Change
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ An agent may have written these files, so no content makes a function here raise
 """
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +66,17 @@ def first_line(path: Path) -> str:
     except OSError:
         return ""
     return os.fsdecode(line.rstrip(b"\r\n").replace(b"\0", b""))
+
+
+def loose_commit(top: Path, ref: str) -> str:
+    """The commit of HEAD or of `refs/heads/...`, if that branch has a file of its own.
+
+    It is empty otherwise, and then only git can tell: the branch may be packed, or not exist.
+    """
+    line = first_line(git_folder(top) / "HEAD") if ref == "HEAD" else f"ref: {ref}"
+    if line.startswith("ref: refs/heads/") and ".." not in line:
+        line = first_line(common_folder(top) / line.removeprefix("ref: "))
+    return line if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", line) else ""
 
 
 class CheckedOut(NamedTuple):

@@ -1,75 +1,34 @@
 """A git object store of our own, with the versions of files that a merge or an undo needs."""
 
-import hashlib
 import io
 import json
 import os
 import re
-import stat
-import struct
-import zlib
+import time
+from collections import deque
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import anyio
 
 from coordinator.disk import remove, replace_file
+from coordinator.vcs.cache import Cache
+from coordinator.vcs.changes import ABSENT, SUBMODULE, Change, Version, hashing_of
 from coordinator.vcs.git import CommandRunner, Git, GitError, joined, split
-from coordinator.vcs.spelling import Spelling, ignores_case
+from coordinator.vcs.objects import Objects, is_loose, pack_of
+from coordinator.vcs.trees import GitTree, TreeEditor, read_tree
 
-ABSENT = "000000"
-SUBMODULE = "160000"
 # git 2.39 fails when one command both syncs in a batch and streams big files into a pack, so each
 # of these two allows only one of them.
 _DURABLE = {"core.fsync": "objects", "core.fsyncMethod": "batch", "core.bigFileThreshold": "1024g"}
 IN_ONE_PACK = {"core.fsyncMethod": "fsync", "core.bigFileThreshold": "1"}
 _FEW_OBJECTS = 100
-_MOST_REMEMBERED = 20_000
+_FEW_PATHS = 100
+_RECENT_TREES = 32
 _LARGEST_PACK = 1 << 30
-
-
-class Version(NamedTuple):
-    mode: str
-    blob: str
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(int(self.mode, 8))
-
-
-NOTHING = Version(ABSENT, "")
-UNSAVED = "?"
-"""Starts the name of a content that the store does not hold."""
-
-
-class Change(NamedTuple):
-    path: str
-    old: Version
-    new: Version
-
-    @property
-    def adds(self) -> bool:
-        return self.old.mode == ABSENT
-
-    @property
-    def deletes(self) -> bool:
-        return self.new.mode == ABSENT
-
-    @property
-    def is_folder(self) -> bool:
-        """Whether it makes, changes or deletes a folder."""
-        return self.old.is_folder if self.deletes else self.new.is_folder
-
-    @property
-    def hashing(self) -> str:
-        """The algorithm that names its contents."""
-        return "sha256" if 64 in (len(self.old.blob), len(self.new.blob)) else "sha1"
-
-    def reversed(self) -> "Change":
-        return Change(self.path, self.new, self.old)
 
 
 class Store:
@@ -85,11 +44,17 @@ class Store:
         self._runner = runner
         self._git = self.over(folder, folder / "no-index")
         self._commits: dict[tuple[str, str], str] = {}
-        self._trees: dict[bytes, str] = {}
-        self._changes: dict[tuple[str, str], list[Change]] = {}
-        self._remembered = 0
-        self._marked_files: dict[str, list[str]] = {}
-        """For each tree that was searched, its files that have conflict markers."""
+        self._index_trees: dict[bytes, str] = {}
+        self._trees: WeakValueDictionary[str, GitTree] = WeakValueDictionary()
+        self._recent_trees: deque[GitTree] = deque(maxlen=_RECENT_TREES)
+        """Keeps these in `_trees`, beside those that a copy is using."""
+        # Apart, so that the changes of a whole job never push out those of its items.
+        self._few_changes: Cache[tuple[str, str], list[Change]] = Cache(100_000)
+        self._many_changes: Cache[tuple[str, str], list[Change]] = Cache(50_000)
+        self._summaries: Cache[tuple[str, str], str] = Cache(1000)
+        self._contents: Cache[str, bytes] = Cache(16 << 20)
+        self._marked_files: dict[tuple[str, ...], list[str]] = {}
+        """For a tree and the paths that were searched in it, those that have conflict markers."""
         self.history: list[Path] = []
         """Other folders of objects, with the commits that ours build on."""
 
@@ -118,36 +83,81 @@ class Store:
 
     async def tree_of(self, git: Git, index: Path, known: str = "") -> str:
         """The tree that an index holds. git is asked only about one that we have not seen."""
-        tree = known or self._trees.get(_checksum(index)) or await git.line("write-tree")
+        tree = known or self._index_trees.get(_checksum(index)) or await git.line("write-tree")
         if checksum := _checksum(index):  # `write-tree` changes it
-            self._trees[checksum] = tree
+            self._index_trees[checksum] = tree
         return tree
 
+    async def tree(self, name: str) -> GitTree:
+        """A tree in memory. Only the first is read whole; later ones are made from a diff."""
+        tree = self._trees.get(name)
+        if not tree and self._recent_trees:
+            near = self._recent_trees[-1]
+            editor = TreeEditor(near)
+            editor.apply(await self.changes(near.name, name))
+            tree = await self.save_tree(editor)
+        if not tree or tree.name != name:  # a diff does not show an empty folder, for example
+            tree = await read_tree(self._git, name)
+        return self._keep(tree)
+
+    async def save_tree(self, editor: TreeEditor) -> GitTree:
+        """Write an edited tree. The store must hold the contents of its files."""
+        if editor.tree.name:
+            return editor.tree
+        return self._keep(await anyio.to_thread.run_sync(editor.save, self.folder))
+
+    def _keep(self, tree: GitTree) -> GitTree:
+        tree = self._trees.setdefault(tree.name, tree)
+        with suppress(ValueError):
+            self._recent_trees.remove(tree)
+        self._recent_trees.append(tree)
+        return tree
+
+    async def with_changes(self, tree: str, changes: Iterable[Change]) -> str:
+        """`tree` with the new version of each of these files."""
+        editor = TreeEditor(await self.tree(tree))
+        editor.apply(changes)
+        return (await self.save_tree(editor)).name
+
     async def commit(self, tree: str, parent: str = "") -> str:
+        """A commit of a tree. The store or its `history` must hold the parent."""
         if (tree, parent) not in self._commits:
-            parents = ["-p", parent] if parent else []
-            self._commits[tree, parent] = await self._with_history.line(
-                "commit-tree", "-m", "Changes that were not committed yet", *parents, tree
-            )
+            person = f"coordinator <coordinator@localhost> {int(time.time())} +0000"
+            text = f"tree {tree}\n" + (f"parent {parent}\n" if parent else "")
+            text += f"author {person}\ncommitter {person}\n\nChanges that were not committed yet\n"
+            objects = Objects(self.folder, hashing_of(tree))
+            name = await anyio.to_thread.run_sync(objects.add, "commit", io.BytesIO(text.encode()))
+            self._commits.setdefault((tree, parent), name)
         return self._commits[tree, parent]
 
     async def changes(self, old: str, new: str) -> list[Change]:
-        if (old, new) in self._changes:  # a merge asks again what each report has asked
-            return self._changes[old, new]
+        """The files that differ between two trees. A merge asks again what each report asked."""
+        found = self._few_changes.get((old, new)) or self._many_changes.get((old, new))
+        if found is None:
+            found = await self._compare(old, new) if old != new else []
+            cache = self._few_changes if len(found) <= _FEW_PATHS else self._many_changes
+            cache.put((old, new), found, len(found) + 1)
+        return found
+
+    async def _compare(self, old: str, new: str) -> list[Change]:
+        old_tree, new_tree = self._trees.get(old), self._trees.get(new)
+        if old_tree and new_tree:
+            return old_tree.changes_to(new_tree)
         fields = iter(await self._git.paths("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
         for header, path in zip(fields, fields, strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = header[1:].split()
             found.append(Change(path, Version(old_mode, old_blob), Version(new_mode, new_blob)))
-        if self._remembered > _MOST_REMEMBERED:
-            self._changes, self._remembered = {}, 0
-        self._changes[old, new] = found
-        self._remembered += len(found) + 1
         return found
 
     async def patch(self, old: str, new: str) -> bytes:
-        """For `git apply`."""
-        return await self._git("diff-tree", "-p", "--binary", old, new)
+        """For `git apply`. The same process gives the `summary`, unless a file may be renamed."""
+        output = await self._git("diff-tree", "-p", "--binary", "--shortstat", old, new)
+        summary, _, patch = output.partition(b"\n\n")
+        changes = await self.changes(old, new)
+        if not any(change.adds for change in changes) or not any(c.deletes for c in changes):
+            self._summaries.put((old, new), summary.decode().strip())
+        return patch
 
     async def diff(self, old: str, new: str) -> str:
         """For a person."""
@@ -155,14 +165,15 @@ class Store:
 
     async def diffs(self, pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
         """As `diff` for many pairs of trees. A pair that the store lacks is left out."""
-        asked = "".join(f"{old} {new}\n" for old, new in pairs).encode()
+        asked = _lines(f"{old} {new}" for old, new in pairs)
         output = await self._git("diff-tree", "--stdin", "-p", "-M", stdin=asked)
         # git repeats each pair before its diff, in which no line can look like that.
         parts = re.split(r"(?m)^([0-9a-f]{40,}) ([0-9a-f]{40,})\n", output.decode(errors="replace"))
         return {(parts[n], parts[n + 1]): parts[n + 2] for n in range(1, len(parts), 3)}
 
     async def summary(self, old: str, new: str) -> str:
-        return (await self._git.line("diff-tree", "-r", "-M", "--shortstat", old, new)).strip()
+        known = self._summaries.get((old, new))
+        return known or (await self._git.line("diff-tree", "-M", "--shortstat", old, new)).strip()
 
     async def merge(
         self, base: str, parents: str, childs: str, *, with_attributes: bool = False
@@ -191,15 +202,11 @@ class Store:
         """The `.gitattributes` in `parents` that apply to the child's files, as index entries."""
         changes = await self.changes(base, childs)
         folders = {folder for change in changes for folder in PurePosixPath(change.path).parents}
-        paths = [folder / ".gitattributes" for folder in folders if "\n" not in str(folder)]
-        asked = os.fsencode("".join(f"{parents}:{path}\n" for path in paths))
-        answers = await self._git(
-            "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked
-        )
-        entries = []
-        for path, answer in zip(paths, os.fsdecode(answers).split("\n"), strict=False):
-            if answer.endswith(" blob"):
-                entries.append(f"100644 {answer.split()[0]}\t{path}")
+        tree, entries = await self.tree(parents), []
+        for path in (str(folder / ".gitattributes") for folder in folders):
+            version = tree.get(path)
+            if version and tree.has_file(path):
+                entries.append(f"100644 {version.blob}\t{path}")
         return entries
 
     async def _over_only(self, entries: list[str]) -> Git:
@@ -227,11 +234,12 @@ class Store:
         """Those of `paths` that still hold the conflict markers of `merge`."""
         if not paths:
             return []
-        if tree not in self._marked_files:  # a merge queue asks for each combination that it tries
+        asked = (tree, "--", *paths) if len(paths) <= _FEW_PATHS else (tree,)
+        if asked not in self._marked_files:  # a merge queue asks for each combination that it tries
             pattern = "^(<<<<<<<+ subagent|>>>>>>>+ parent)"
-            _, output = await self._git.attempt("grep", "-lzE", pattern, tree)
-            self._marked_files[tree] = [name.partition(":")[2] for name in split(output)]
-        return [path for path in self._marked_files[tree] if path in paths]
+            _, output = await self._git.attempt("grep", "-lzE", pattern, *asked)
+            self._marked_files[asked] = [name.partition(":")[2] for name in split(output)]
+        return [path for path in self._marked_files[asked] if path in paths]
 
     async def write_out(self, versions: Iterable[Version], folder: Path) -> None:
         """Write each version into `folder`, named by its position."""
@@ -241,7 +249,11 @@ class Store:
         await git("checkout-index", "--all")
 
     async def present(self, objects: Iterable[str]) -> list[str]:
-        asked = "".join(f"{name}\n" for name in objects).encode()
+        """Those of these objects that the store or its `history` holds."""
+        names = list(objects)
+        if all(is_loose(self.folder, name) for name in names):
+            return names
+        asked = _lines(names)
         answers = await self._with_history("cat-file", "--batch-check=%(objectname)", stdin=asked)
         return [line for line in answers.decode().splitlines() if not line.endswith("missing")]
 
@@ -249,7 +261,7 @@ class Store:
         """A deletion for each file in `tree` whose content a partial clone has not fetched."""
         if not self.is_partial_clone:
             return []
-        entries = await files_in(self._with_history, tree)
+        entries = (await read_tree(self._with_history, tree)).files()
         files = {path: version for path, version in entries.items() if version.mode != SUBMODULE}
         present = set(await self.present({version.blob for version in files.values()}))
         deleted = Version(ABSENT, "0" * len(tree))
@@ -268,16 +280,38 @@ class Store:
 
     async def sizes(self, blobs: Iterable[str]) -> dict[str, int]:
         """The size in bytes of each of these that the store holds."""
-        asked = "".join(f"{name}\n" for name in blobs).encode()
-        answers = await self._git("cat-file", "--batch-check", stdin=asked)
-        lines = (line.split() for line in answers.decode().splitlines())
-        return {fields[0]: int(fields[2]) for fields in lines if fields[1] == "blob"}
+        contents, unknown = self._cached_contents(blobs)
+        sizes = {name: len(content) for name, content in contents.items()}
+        if unknown:
+            answers = await self._git("cat-file", "--batch-check", stdin=_lines(unknown))
+            lines = (line.split() for line in answers.decode().splitlines())
+            sizes |= {fields[0]: int(fields[2]) for fields in lines if fields[1] == "blob"}
+        return sizes
 
-    async def read(self, blobs: Collection[str]) -> dict[str, bytes]:
-        """The content of each. The store must hold them all."""
-        asked = "".join(f"{name}\n" for name in blobs).encode()
-        answers = io.BytesIO(await self._git("cat-file", "--batch=%(objectsize)", stdin=asked))
-        return {name: answers.read(int(answers.readline()) + 1)[:-1] for name in blobs}
+    async def read(self, blobs: Iterable[str]) -> dict[str, bytes]:
+        """The content of each of these that the store holds."""
+        contents, unknown = self._cached_contents(blobs)
+        if unknown:
+            output = await self._git("cat-file", "--batch=%(objectsize)", stdin=_lines(unknown))
+            answers = io.BytesIO(output)
+            for name in unknown:
+                size = answers.readline().strip()
+                if size.isdigit():  # and not "<name> missing"
+                    contents[name] = answers.read(int(size))
+                    answers.read(1)
+                    self._contents.put(name, contents[name], int(size) + len(name))
+        return contents
+
+    def _cached_contents(self, blobs: Iterable[str]) -> tuple[dict[str, bytes], list[str]]:
+        """The contents that are in memory, and the names of the others."""
+        contents, unknown = {}, []
+        for name in blobs:
+            content = self._contents.get(name)
+            if content is not None:
+                contents[name] = content
+            elif name.strip("0"):  # zeros stand for a file that does not exist
+                unknown.append(name)
+        return contents, unknown
 
     async def write(self, text: str) -> str:
         """Save a content, and return its name."""
@@ -286,7 +320,7 @@ class Store:
 
     async def pack(self, wanted: Iterable[str], shared: Iterable[str]) -> bytes:
         """The objects that another store needs for `wanted`, if both have all of `shared`."""
-        revisions = "".join(f"{line}\n" for line in [*wanted, "--not", *shared]).encode()
+        revisions = _lines([*wanted, "--not", *shared])
         # A partial clone lacks old versions of files, which a checkout does not need.
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any"]
         pack = await self._with_history("pack-objects", *options, stdin=revisions)
@@ -301,39 +335,20 @@ class Store:
 
     async def add(self, contents: Collection[bytes]) -> None:
         """Save each under its `blob_name`."""
-        await self.unpack(await anyio.to_thread.run_sync(_pack_of, contents))
+        await self.unpack(await anyio.to_thread.run_sync(pack_of, contents))
 
     async def keep_only(self, blobs: Iterable[str]) -> None:
         """Drop all other objects. Nobody else may be using the store."""
         objects = self.folder / "objects"
-        wanted = "".join(f"{blob}\n" for blob in await self.present(blobs)).encode()
+        wanted = _lines(await self.present(blobs))
         name = await self._git("pack-objects", "-q", str(objects / "pack/pack"), stdin=wanted)
         for path in [*objects.glob("??"), *objects.glob("tmp_*"), *objects.glob("pack/*")]:
             if path.stem != f"pack-{name.decode().strip()}":
                 remove(path)
 
 
-def blob_header(size: int) -> bytes:
-    """What git hashes before a file's content."""
-    return b"blob %d\0" % size
-
-
-def blob_name(content: bytes) -> str:
-    """The name of a content in a store that hashes with SHA-1."""
-    return hashlib.sha1(blob_header(len(content)) + content).hexdigest()
-
-
-def _pack_of(contents: Collection[bytes]) -> bytes:
-    """See gitformat-pack(5). One pack costs one process and one sync, however many files."""
-    pack = bytearray(struct.pack(">4sII", b"PACK", 2, len(contents)))
-    for content in contents:
-        byte, size = 0x30 | len(content) & 0x0F, len(content) >> 4
-        while size:
-            pack.append(byte | 0x80)
-            byte, size = size & 0x7F, size >> 7
-        pack.append(byte)
-        pack += zlib.compress(content, 1)
-    return bytes(pack + hashlib.sha1(pack).digest())
+def _lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def _checksum(index: Path) -> bytes:
@@ -342,45 +357,3 @@ def _checksum(index: Path) -> bytes:
         file.seek(-20, os.SEEK_END)
         return file.read().strip(b"\0")
     return b""
-
-
-async def files_in(git: Git, tree: str) -> dict[str, Version]:
-    """Every file, link and submodule in a tree, by its path."""
-    files = {}
-    for entry in await git.paths("ls-tree", "-r", "-z", tree):
-        header, path = entry.split("\t", 1)
-        mode, _, blob = header.split()
-        files[path] = Version(mode, blob)
-    return files
-
-
-async def differing(git: Git) -> list[str]:
-    """The files that are not as the index has them. A nested repository ends in a slash."""
-    return await git.paths("ls-files", "-z", "--others", "--modified", "--exclude-standard")
-
-
-async def _drop_old_spellings(git: Git) -> None:
-    """git would not notice a rename that changes only case, since the old name still works."""
-    spelling = Spelling(git.files)
-    renamed = [path for path in await git.paths("ls-files", "-z") if not spelling.is_exact(path)]
-    if renamed:
-        await git("update-index", "-z", "--force-remove", "--stdin", stdin=joined(renamed))
-
-
-async def scan(git: Git, *, skip_unreadable: bool = False) -> None:
-    """Bring the index up to date with all files that are not ignored."""
-    if ignores_case(git.files):
-        await _drop_old_spellings(git)
-    entered: set[str] = set()
-    while found := await differing(git):
-        if not (nested := {path for path in found if path.endswith("/")} - entered):
-            await git.attempt(
-                "add", "--all", "--ignore-errors", allow=[1] if skip_unreadable else []
-            )
-            return
-        # git would record only a nested repository's commit, and lose the files in it. It enters
-        # a folder that the index has an entry under, and `add` then drops that entry.
-        blob = await git.line("hash-object", "-w", "--stdin")
-        entries = (f"100644 {blob}\t{path}.subagents-entry" for path in nested)
-        await git("update-index", "-z", "--index-info", stdin=joined(entries))
-        entered |= nested

@@ -30,10 +30,11 @@ from coordinator.errors import CoordinatorError, StorageError, describe
 from coordinator.files import make_private_folder
 from coordinator.text import counted
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
+from coordinator.vcs.changes import ABSENT, NOTHING, Change, Version
 from coordinator.vcs.git import CommandRunner
 from coordinator.vcs.paths import STAGE, look_at, version_at
 from coordinator.vcs.placing import Placer, WriteResult
-from coordinator.vcs.store import ABSENT, NOTHING, Change, Store, Version
+from coordinator.vcs.store import Store
 from coordinator.vcs.write_journal import journal_path
 
 

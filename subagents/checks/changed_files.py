@@ -4,7 +4,8 @@ import os
 import stat
 from typing import NamedTuple
 
-from coordinator.vcs.store import Change, Store
+from coordinator.vcs.changes import Change
+from coordinator.vcs.store import Store
 
 _LARGEST_READ = 100_000_000
 

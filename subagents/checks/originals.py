@@ -8,7 +8,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from coordinator.vcs.store import Change, Store, Version
+from coordinator.vcs.changes import Change, Version
+from coordinator.vcs.store import Store
 from subagents.checks.cases import only_adds_cases
 from subagents.checks.changed_files import ChangedFile
 from subagents.checks.file_kinds import changes_configuration, is_run_by, is_test

@@ -13,8 +13,9 @@ import anyio
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.git import Git, GitError, joined
+from coordinator.vcs.scanning import scan
 from coordinator.vcs.spelling import Spelling
-from coordinator.vcs.store import Store, scan
+from coordinator.vcs.store import Store
 from subagents.copies.files import is_folder, walk
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coordinator.disk import read_if_there, remove
-from coordinator.vcs.git import Git, init_git_folder
+from coordinator.vcs.git import Git, commit_at, init_git_folder
 
 _SHOWN = re.compile(
     r"core\.(autocrlf|eol|safecrlf|filemode|symlinks|ignorecase|precomposeunicode|whitespace"
@@ -69,7 +69,7 @@ async def read_view(
     """`own` is the work tree's git folder, and `common` the one that linked work trees share."""
     kinds = ("refs/heads", "refs/remotes", "refs/tags")
     refs = await git("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
-    head = await head_of(git)
+    head = await commit_at(git, "HEAD")
     _, branch = await git.attempt("symbolic-ref", "-q", "HEAD")
     if head:
         headers = await git.paths("diff-index", "--cached", "-z", "--no-renames", head)
@@ -90,10 +90,6 @@ async def read_view(
         {name: data for name, data in files.items() if data},
         frozenset(blob for mode, blob in staged if mode.startswith(("10", "12"))),
     )
-
-
-async def head_of(git: Git) -> str:
-    return (await git.attempt("rev-parse", "-q", "--verify", "HEAD"))[1].decode().strip()
 
 
 def _config(entries: Sequence[str]) -> bytes:

@@ -107,9 +107,13 @@ class Copies:
         saved_work = self.saved_work(ledger)
         await self._release(child.id)  # if its last run failed to begin
         asked = self.repository.snapshots_begun
-        async with self.repository.locked():
+        ledger.refresh()
+        may_need_left_copy = bool(after or ledger.last_saved(child.id))
+        # A workflow's earlier steps may have written in place.
+        batch = None if isinstance(child.batch, Workflow) else child.run.batch_run
+        async with self.repository.locked(sweep=may_need_left_copy):
             ledger.refresh()
-            snapshot = await self._snapshot_for(child, asked)
+            snapshot = await self._snapshot_for(batch, asked)
             saved, notice = await starting_point(
                 self.repository, saved_work, snapshot, child, after, session
             )
@@ -133,7 +137,7 @@ class Copies:
         ledger = saved_work.ledger
         storage.child_folder(child.id).mkdir(exist_ok=True)
         try:
-            head = await self._head_for(ledger, child, saved)
+            head, indexed = await self._head_for(ledger, child, start)
             plan = await self._plan(snapshot, saved.work.tree, head)
             if child.spec.branch:
                 plan = replace(plan, git=plan.git.at(plan.git.head))
@@ -153,24 +157,25 @@ class Copies:
         if saved.root not in ("", workspace.root):
             self._tell(transcript, notices.moved(workspace.root))
         with suppress(CoordinatorError):  # the child can work without this
-            await self._show_earlier_files(copy, child, snapshot.tree, plan.tree)
+            await self._show_earlier_files(copy, child, indexed, plan.tree)
         return copy, workspace
 
-    async def _head_for(self, ledger: Ledger, child: Child, saved: Saved) -> str:
-        """The commit that is HEAD in a child's copy.
+    async def _head_for(self, ledger: Ledger, child: Child, start: Start) -> tuple[str, str]:
+        """The commit that is HEAD in a child's copy, and the tree whose files its git knows.
 
         If the child starts on other items' work, HEAD is a private commit that has that work.
         Otherwise the child's `git checkout .` would revert it, and the revert would land.
         """
+        head, base, snapshot = start.saved.head, start.saved.work.base, start.snapshot
         tip = ledger.tip_of(child.batch.id) if child.batch else None
-        if not tip or saved.work.base == tip.base.tree:
-            return saved.head
-        has_parent = saved.head and await self._store.present([saved.head])
-        return await self._store.commit(saved.work.base, saved.head if has_parent else "")
+        if not tip or base == tip.base.tree:
+            return head, base if tip and child.spec.branch else snapshot.tree
+        has_parent = head in ("", snapshot.git.head) or await self._store.present([head])
+        return await self._store.commit(base, head if has_parent else ""), base
 
-    async def _show_earlier_files(self, copy: Copy, child: Child, users: str, tree: str) -> None:
+    async def _show_earlier_files(self, copy: Copy, child: Child, known: str, tree: str) -> None:
         """Let a child's git see the new files of the work that it starts from."""
-        added, deleted = await self._added_and_deleted(users, tree)
+        added, deleted = await self._added_and_deleted(known, tree)
         self._open_copies[child.id].child_index.may_list_deleted_files = bool(added or deleted)
         if not added:
             return
@@ -183,12 +188,22 @@ class Copies:
 
     @asynccontextmanager
     async def workspace_on(
-        self, tree: str, scratch: Path, kind: IsolationKind = "worktree", head: str = ""
+        self,
+        tree: str,
+        scratch: Path,
+        kind: IsolationKind = "worktree",
+        head: str = "",
+        batch: str = "",
     ) -> AsyncIterator[Workspace]:
-        """A private workspace with the files of any tree. What is done there is thrown away."""
-        asked = self.repository.snapshots_begun
+        """A private workspace with the files of any tree. What is done there is thrown away.
+
+        While the items of `batch` run, it has the same ignored files as their copies.
+        """
+        asked, run = self.repository.snapshots_begun, self._batch.run if self._batch else None
+        if run and not (run.subagent.id == batch and run.unfinished):
+            run = None
         async with self._storage.locked():
-            snapshot = await self.repository.shared_snapshot(asked)
+            snapshot = await self._snapshot_for(run, asked)
         plan = await self._plan(snapshot, tree, head or snapshot.git.head)
         copy = await self._open(kind, plan, None, lambda _: None, False)
         workspace = copy.workspace(scratch, readonly=False)
@@ -221,13 +236,13 @@ class Copies:
 
         The paths are from the working folder.
         """
-        changes = await self._store.changes(old, new) if old != new else []
+        changes = await self._store.changes(old, new)
         added = [change.path for change in changes if change.adds]
         edited = [change.path for change in changes if not change.adds]
         return self._from_working_folder(added), self._from_working_folder(edited)
 
     async def _added_and_deleted(self, old: str, new: str) -> tuple[list[str], list[str]]:
-        changes = await self._store.changes(old, new) if old != new else []
+        changes = await self._store.changes(old, new)
         added = [change.path for change in changes if change.adds]
         deleted = [change.path for change in changes if change.deletes]
         return self._from_working_folder(added), self._from_working_folder(deleted)
@@ -241,11 +256,9 @@ class Copies:
         """What a running child has given to `write` or `edit`, from its working folder."""
         return set(self._from_working_folder(list(self._open_copies[child.id].named_files())))
 
-    async def _snapshot_for(self, child: Child, asked: int) -> Snapshot:
-        """The items of a batch share one, until a merge changes the files."""
-        batch, writes = child.run.batch_run, self.repository.writes
-        if isinstance(child.batch, Workflow):  # its earlier steps may have written in place
-            batch = None
+    async def _snapshot_for(self, batch: Run | None, asked: int) -> Snapshot:
+        """The items of a batch and their checks share one, until a merge changes the files."""
+        writes = self.repository.writes
         position, kept = git_position(self.repository.top), self._batch
         if not batch or not kept or (kept.run, kept.writes) != (batch, writes):
             kept = None
@@ -355,20 +368,23 @@ class Copies:
             flags.append(notices.left_out(last.left_out))
         evidence: Evidence = {"flags": flags} if flags else {}
         if last and last.work == ledger.unmerged_work(child.id):
-            evidence = await self._evidence(last, flags)
+            evidence = await self._evidence(child, last, flags)
         if kept:
             evidence["keptIgnored"] = len(kept)
         if installed:
             evidence["installedPackages"] = True
         return evidence
 
-    async def _evidence(self, saved: Saved, flags: list[str]) -> Evidence:
+    async def _evidence(self, child: Child, saved: Saved, flags: list[str]) -> Evidence:
         work = saved.work
         summary = await self._store.summary(work.base, work.tree)
         return {
             "diffstat": f"{summary}: {notices.listed(work.paths)}",
             "changed": self._from_working_folder(work.paths),
-            "flags": [*flags, *await self.approvals.flags_for(saved)],
+            "flags": [
+                *flags,
+                *await self.approvals.flags_for(saved, into_files=not child.spec.branch),
+            ],
         }
 
     async def close(self) -> None:

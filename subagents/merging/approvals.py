@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coordinator import Host
-from coordinator.vcs.store import Change
+from coordinator.vcs.changes import Change
 from subagents.merging.combining import Candidates, MergeRefusal
 from subagents.merging.entries import Saved
 from subagents.merging.notices import listed
@@ -59,13 +59,15 @@ class Approvals:
         paths = [p for p in self._configuration_in(changes) if p not in approved.configuration]
         return MergeRefusal("configuration", paths) if paths else None
 
-    async def flags_for(self, saved: Saved) -> list[str]:
+    async def flags_for(self, saved: Saved, *, into_files: bool) -> list[str]:
         """What a child's report says of the questions that its merge will raise."""
         flags = []
         changes = await self._store.changes(saved.work.base, saved.work.tree)
         guarded = self._configuration_in(changes)
         if guarded:
             flags.append(f"merging it needs approval for {listed(guarded)}")
+        if not into_files:
+            return flags
         own = OwnWork(self._repository, await self._repository.committed(saved.head))
         for work in saved.built_on:
             own.note(await self._store.changes(work.base, work.tree))

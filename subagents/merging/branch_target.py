@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 import anyio
 
 from coordinator import UsageError
+from coordinator.vcs.changes import Change
 from coordinator.vcs.git import GitError
 from coordinator.vcs.spelling import folded
-from coordinator.vcs.store import Change
 from coordinator.vcs.writer import FilesMoved
 from subagents.merging.approvals import Approvals, Approved
 from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
@@ -288,6 +288,7 @@ class BranchTarget:
         await _require_not_checked_out(self._repository, self.branch)
         whole = await with_unfetched(self._repository, self._parent, trees)
         await self._git("unpack-objects", "-q", stdin=await self._store.pack(whole[1:], whole[:1]))
+        self._repository.note_stored(whole[-1], trees[-1])
         commits, sign = [], await _signs(self._repository)
         for before, after, tree, message in zip(
             trees, trees[1:], whole[1:], messages, strict=False

@@ -1,12 +1,13 @@
 """Combines children's changes into one tree. It is worked out in the store, and writes no file."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from coordinator.vcs.git import joined
-from coordinator.vcs.paths import is_forbidden
-from coordinator.vcs.store import Change, Store
+from coordinator.vcs.changes import Change
+from coordinator.vcs.paths import is_forbidden, parents_of
+from coordinator.vcs.store import Store
+from coordinator.vcs.trees import GitTree, TreeEditor
 from subagents.merging.entries import ApprovalReason, RefusalCause, Work
 from subagents.merging.storage import CopyStorage
 
@@ -44,7 +45,7 @@ async def combine(
     storage: CopyStorage, candidates: Candidates, onto: str, vet: Vet | None = None
 ) -> Combination:
     """Add each candidate to the tree `onto`, whole or not at all. It needs the lock."""
-    result, tree = Combination(onto, onto), _GrowingTree(storage, onto)
+    result, tree = Combination(onto, onto), _GrowingTree(storage.store, onto)
     added: set[tuple[str, str]] = set()
     for key, works in candidates.items():
         steps = [work for work in works if (work.id, work.tree) not in added]
@@ -77,14 +78,14 @@ class _GrowingTree:
     """A tree to which work is added piece by piece.
 
     Most work changes only files that no other work has changed, and needs no three-way merge.
-    Such changes are collected in memory, and git writes one tree for all of them.
+    Such changes are collected in memory, and one tree is written for all of them.
     """
 
-    def __init__(self, storage: CopyStorage, start: str) -> None:
-        self._store = storage.store
-        self._listing = storage.listing
+    def __init__(self, store: Store, start: str) -> None:
+        self._store = store
         self._tree = start
-        self._unwritten: dict[str, Change] = {}
+        self._editor: TreeEditor | None = None
+        """Has `_tree` with the changes that are not written yet, once some work needs that."""
 
     async def with_work(self, steps: Sequence[Work]) -> _Trial | MergeRefusal:
         store, steps = self._store, [work for work in steps if not work.is_empty]
@@ -105,39 +106,32 @@ class _GrowingTree:
 
     async def _without_merge(self, work: Work) -> list[Change] | None:
         """What the work changes in this tree, or None if only a three-way merge can tell."""
-        if not self._unwritten:
-            await self._listing.move_to(self._tree)
+        if not self._editor:
+            self._editor = TreeEditor(await self._store.tree(self._tree))
+        files = self._editor.tree
         changes = await self._store.changes(work.base, work.tree)
         # A file that both have deleted may have been renamed in two ways.
-        needed = [c for c in changes if c.deletes or not self._listing.has_result_of(c)]
-        return needed if all(map(self._listing.fits, needed)) else None
+        needed = [c for c in changes if c.deletes or files.get(c.path) != c.new]
+        return needed if all(_fits(change, files) for change in needed) else None
 
     def accept(self, trial: _Trial) -> None:
         if trial.tree:
-            self._tree = trial.tree
-        elif trial.changes:
-            self._listing.apply(trial.changes)
-            self._unwritten |= {change.path: change for change in trial.changes}
+            self._tree, self._editor = trial.tree, None
+        elif self._editor:
+            self._editor.apply(trial.changes)
 
     async def written(self) -> str:
-        if self._unwritten:
-            self._tree = await with_changes(self._store, self._tree, self._unwritten.values())
-            self._listing.tree, self._unwritten = self._tree, {}
+        if self._editor:
+            self._tree = (await self._store.save_tree(self._editor)).name
         return self._tree
 
 
-async def with_changes(
-    store: Store, tree: str, changes: Iterable[Change], *, missing_ok: bool = False
-) -> str:
-    """`tree` with the new version of each. It needs the storage's lock."""
-    git = store.over(store.folder, store.folder / "combining")
-    (store.folder / "combining.lock").unlink(missing_ok=True)  # left by a killed git
-    ordered = sorted(changes, key=lambda change: not change.deletes)
-    entries = (f"{c.new.mode} {c.new.blob}\t{c.path}" for c in ordered)
-    await git("read-tree", tree)
-    await git("update-index", "-z", "--index-info", stdin=joined(entries))
-    options = ["--missing-ok"] if missing_ok else []
-    return await git.line("write-tree", *options)
+def _fits(change: Change, files: GitTree) -> bool:
+    """Whether the file is still as the change found it, so that no merge is needed."""
+    if not change.adds:
+        return files.get(change.path) == change.old
+    above = filter(None, map(files.get, parents_of(change.path)))
+    return not files.get(change.path) and all(version.is_folder for version in above)
 
 
 async def add_work(store: Store, tree: str, work: Work) -> tuple[str, list[str] | None]:

@@ -10,8 +10,8 @@ import anyio
 from coordinator import AgentSession, CoordinatorError, UsageError
 from coordinator.disk import save_file
 from coordinator.errors import describe
+from coordinator.vcs.changes import NOTHING, Change, Version
 from coordinator.vcs.paths import deleted_inodes, is_obstructed, look_at, parents_of, with_parents
-from coordinator.vcs.store import NOTHING, Change, Version
 from coordinator.vcs.writer import FilesMoved, Write
 from subagents.merging.approvals import Approvals, Approved
 from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine

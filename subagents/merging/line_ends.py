@@ -1,7 +1,6 @@
 """Gives work that is bound for a branch the line ends that `git add` would."""
 
-from coordinator.vcs.store import Change
-from subagents.merging.combining import with_changes
+from coordinator.vcs.changes import Change
 from subagents.merging.repository import Repository
 from subagents.merging.saved_work import SavedWork
 
@@ -23,6 +22,6 @@ async def convert_line_ends(repository: Repository, saved_work: SavedWork, child
         if blob:
             converted.append(Change(path, new, new._replace(blob=blob)))
     if converted:
-        async with storage.locked(), storage.child_lock(child):
-            tree = await with_changes(storage.store, last.work.tree, converted)
+        async with storage.child_lock(child):
+            tree = await storage.store.with_changes(last.work.tree, converted)
             await saved_work.save(child, tree)

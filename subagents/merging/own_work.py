@@ -8,7 +8,7 @@ from difflib import SequenceMatcher, get_close_matches
 import anyio
 
 from coordinator.disk import read_if_there, replace_file
-from coordinator.vcs.store import Change
+from coordinator.vcs.changes import Change
 from subagents.merging.repository import Repository
 
 _LARGEST_COMPARED = 1 << 20

@@ -13,19 +13,20 @@ from coordinator.disk import read_if_there, replace_file
 from coordinator.files import make_private_folder
 from coordinator.generated import is_dependency
 from coordinator.tools.workspace import Confinement
-from coordinator.vcs.git import Git, GitError, init_git_folder, joined
-from coordinator.vcs.repository import find_top
+from coordinator.vcs.cache import Cache
+from coordinator.vcs.git import Git, GitError, commit_at, init_git_folder, joined
+from coordinator.vcs.repository import common_folder, find_top, git_folder
+from coordinator.vcs.scanning import scan
 from coordinator.vcs.spelling import Spelling
-from coordinator.vcs.store import IN_ONE_PACK, scan
+from coordinator.vcs.store import IN_ONE_PACK
+from coordinator.vcs.trees import read_tree
 from coordinator.vcs.writer import Writer, has_cut_off_write, lock_files
 from subagents.copies.environment import Environment
-from subagents.copies.git_view import GitView, head_of, read_view
-from subagents.merging.combining import with_changes
+from subagents.copies.git_view import GitView, read_view
 from subagents.merging.storage import CopyStorage, storage_folder
 
 _OLDEST_GIT = (2, 38)
 """The first with `merge-tree --write-tree`."""
-_MOST_BLOB_BYTES = 16 << 20
 _TRACKED_BUT_IGNORED = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 
 
@@ -61,8 +62,8 @@ class Repository:
         self._env = env
         self._shared: tuple[int, int, Snapshot] | None = None
         self._committed: tuple[str, dict[str, str]] = "", {}
-        self._blobs: dict[str, bytes] = {}
-        self._blob_bytes = 0
+        self._old_blobs: Cache[str, bytes] = Cache(16 << 20)
+        """Those that only history has. A report and each step of a merge ask for the same."""
         self._user_ignore = Path(
             env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config"), "git/ignore"
         )
@@ -81,11 +82,11 @@ class Repository:
         version = await self._theirs.line("version")
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
             raise GitError(f"Isolation needs git 2.38 or later, and this is {version}")
-        found = await self._theirs.line("rev-parse", "--show-object-format", "--git-common-dir")
-        self._hashing, common = found.split("\n", 1)
-        self.common_folder = self.top / common
-        self.hooks_folder = self.top / await self._theirs.line("rev-parse", "--git-path", "hooks")
-        self._own = Path(await self._theirs.line("rev-parse", "--absolute-git-dir"))
+        asked = ("rev-parse", "--show-object-format", "--git-path", "hooks")
+        self._hashing, hooks = (await self._theirs.line(*asked)).split("\n", 1)
+        self.hooks_folder = self.top / hooks
+        self.common_folder = common_folder(self.top).resolve()
+        self._own = git_folder(self.top).resolve()
         self.storage.store.history = [self.common_folder / "objects"]
         chosen, name = await self._theirs.attempt("config", "--path", "core.excludesFile")
         if chosen:
@@ -99,10 +100,14 @@ class Repository:
         await self._unconfined.close()
 
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        """Take the storage's lock, and first finish what a killed process left undone."""
+    async def locked(self, *, sweep: bool = True) -> AsyncIterator[None]:
+        """Take the storage's lock, and first finish what a killed process left undone.
+
+        `sweep` also looks for the copies that it left, among the folders of all children.
+        """
         async with self.storage.locked():
-            await self.storage.sweep()
+            if sweep:
+                await self.storage.sweep()
             if has_cut_off_write(self._home, self.top):
                 async with self.writer():
                     pass
@@ -171,12 +176,11 @@ class Repository:
         return self._shared[2]
 
     async def head(self) -> str:
-        return await head_of(self._theirs)
+        return await commit_at(self._theirs, "HEAD")
 
     async def tip_of(self, branch: str) -> str:
         """The commit that a branch points to; empty if there is no such branch."""
-        _, tip = await self.committer.attempt("rev-parse", "-q", "--verify", f"refs/heads/{branch}")
-        return tip.decode().strip()
+        return await commit_at(self.committer, f"refs/heads/{branch}")
 
     async def tree_of(self, commit: str) -> str:
         """Its tree, of which the store then has every file. The caller holds the lock.
@@ -186,13 +190,19 @@ class Repository:
         if not commit:
             raise UsageError("Cannot start from HEAD: the repository has no commit yet")
         store, tree = self.storage.store, await self.whole_tree_of(commit)
-        marker = store.folder / "whole" / tree
+        marker = self._marker_of(tree)
         if not marker.exists():
             await store.unpack(await store.pack([tree], [await self.snapshot()]))
             unfetched = await store.unfetched(tree)
-            smaller = await with_changes(store, tree, unfetched) if unfetched else ""
-            replace_file(marker, smaller.encode())
+            self.note_stored(tree, await store.with_changes(tree, unfetched) if unfetched else tree)
         return marker.read_text() or tree
+
+    def note_stored(self, whole_tree: str, tree: str) -> None:
+        """Note what `tree_of` gives for a commit that was made from the store's `tree`."""
+        replace_file(self._marker_of(whole_tree), tree.encode())
+
+    def _marker_of(self, whole_tree: str) -> Path:
+        return self.storage.store.folder / "whole" / whole_tree
 
     async def whole_tree_of(self, commit: str) -> str:
         return await self._theirs.line("rev-parse", f"{commit}^{{tree}}")
@@ -200,9 +210,11 @@ class Repository:
     async def committed(self, commit: str) -> dict[str, str]:
         """The blob of each of its files."""
         if commit != self._committed[0]:
-            _, listed = await self._theirs.attempt("ls-tree", "-r", "-z", commit, allow=[128])
-            entries = (entry.split("\t", 1) for entry in os.fsdecode(listed).split("\0")[:-1])
-            self._committed = commit, {path: head.rpartition(" ")[2] for head, path in entries}
+            try:
+                files = (await read_tree(self._theirs, commit)).files() if commit else {}
+            except GitError:  # the user has rewritten it away
+                files = {}
+            self._committed = commit, {path: version.blob for path, version in files.items()}
         return self._committed[1]
 
     async def filtered(self, paths: Iterable[str]) -> list[str]:
@@ -223,20 +235,13 @@ class Repository:
 
     async def read_blob(self, blob: str) -> bytes:
         """From the store or from history. It is empty if neither has it."""
-        if blob in self._blobs:  # a child's report and each step of its merge ask for the same
-            return self._blobs[blob]
-        for git in (self._ours, self._theirs) if blob else ():
-            found, data = await git.attempt("cat-file", "blob", blob, allow=[128])
-            if found:
-                self._remember(blob, data)
-                return data
-        return b""
-
-    def _remember(self, blob: str, data: bytes) -> None:
-        self._blobs[blob] = data
-        self._blob_bytes += len(data)
-        if self._blob_bytes > _MOST_BLOB_BYTES:
-            self._blobs, self._blob_bytes = {}, 0
+        content = self._old_blobs.get(blob)
+        if content is None:
+            content = (await self.storage.store.read([blob])).get(blob)
+        if content is None and blob:
+            _, content = await self._theirs.attempt("cat-file", "blob", blob, allow=[128])
+            self._old_blobs.put(blob, content, len(content) + len(blob))
+        return content or b""
 
     def _shallow(self) -> bytes:
         return read_if_there(self.common_folder / "shallow")

@@ -26,7 +26,7 @@ class SavedWork:
 
     async def version(self, work: Work, base: str, tree: str) -> Work:
         """The same work between two other trees."""
-        changes = await self._store.changes(base, tree) if base != tree else []
+        changes = await self._store.changes(base, tree)
         return replace(work, base=base, tree=tree, paths=[change.path for change in changes])
 
     async def start(self, saved: Saved) -> None:

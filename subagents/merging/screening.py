@@ -15,7 +15,7 @@ from subagents.checks.originals import Originals, originals_of
 from subagents.checks.rules import files_adding_secrets, holds_for
 from subagents.items.templates import item_path
 from subagents.merging.bisecting import find_culprits
-from subagents.merging.combining import Candidates, MergeRefusal, with_changes
+from subagents.merging.combining import Candidates, MergeRefusal
 from subagents.merging.entries import Work
 from subagents.merging.saved_work import SavedWork
 from subagents.state.children import Child
@@ -134,8 +134,7 @@ class Screening:
 
     async def _restored(self, work: Work, originals: Originals, attempt: int) -> Work:
         changes = originals.attempts[min(attempt, len(originals.attempts) - 1)]
-        async with self._storage.locked():
-            return replace(work, tree=await with_changes(self._storage.store, work.tree, changes))
+        return replace(work, tree=await self._storage.store.with_changes(work.tree, changes))
 
     async def _hold(self, child: str, holds: list[Hold]) -> MergeRefusal:
         """Hold a child's work. The first time, the child may go back and correct it."""

@@ -19,7 +19,6 @@ from subagents.copies.checkout import Checkout
 from subagents.copies.overlay.upper import LOWER, Upper
 from subagents.copies.real.pool import OWNER
 from subagents.copies.ways import Copy
-from subagents.merging.listing import FileListing
 from subagents.merging.results import STORAGE_FOLDER
 
 
@@ -33,7 +32,6 @@ class CopyStorage:
     def __init__(self, machine: Machine, folder: Path) -> None:
         self.folder = folder
         self.store = Store(machine.workspace(folder, folder), folder / "store", durable=True)
-        self.listing = FileListing(self.store)
         self.undo_folder = folder / "undo"
         self.presence = FolderLock(folder)
         """Shared by each process that uses the storage, so that `prune` can tell."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from coordinator.vcs.changes import Change
 from coordinator.vcs.repository import checked_out
-from coordinator.vcs.store import Change
 from subagents.merging.approvals import Approvals, Approved
 from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
 from subagents.merging.entries import Based, Landed, new_id

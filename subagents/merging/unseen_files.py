@@ -8,9 +8,8 @@ those files, so that nothing must be fetched, and each commit gets the files bac
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from coordinator.vcs.changes import SUBMODULE, Change
 from coordinator.vcs.paths import parents_of, with_parents
-from coordinator.vcs.store import SUBMODULE, Change
-from subagents.merging.combining import with_changes
 from subagents.merging.repository import Repository
 
 
@@ -50,4 +49,4 @@ async def with_unfetched(repository: Repository, commit: str, trees: Sequence[st
         return list(trees)
     whole = await repository.whole_tree_of(commit)
     restored = await store.changes(trees[0], whole)
-    return [await with_changes(store, tree, restored, missing_ok=True) for tree in trees]
+    return [await store.with_changes(tree, restored) for tree in trees]

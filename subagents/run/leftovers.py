@@ -7,7 +7,6 @@ from pathlib import Path
 from subagents.checks.changed_files import ChangedFile, read_changes
 from subagents.checks.rules import leftovers_among
 from subagents.isolation.lifecycle import Copies
-from subagents.merging.combining import with_changes
 from subagents.merging.ledger import Ledger
 from subagents.state.children import Child
 
@@ -42,8 +41,7 @@ async def remove_from_saved_work(
     paths = find_leftovers(files, child, copies, root, home)
     if paths:
         removals = [change.reversed() for change in changes if change.path in paths]
-        async with storage.locked():
-            tree = await with_changes(storage.store, work.tree, removals)
+        tree = await storage.store.with_changes(work.tree, removals)
         saved_work = copies.saved_work(ledger)
         async with storage.child_lock(child.id):
             await saved_work.save(child.id, tree)

@@ -34,7 +34,7 @@ async def run_checks_on(
     kind, scratch = spec.isolation or "worktree", session.transcript.folder / "scratch"
     results: list[tuple[CheckOutcome, Findings]] = []
     try:
-        async with copies.workspace_on(tree, scratch, kind, head) as workspace:
+        async with copies.workspace_on(tree, scratch, kind, head, batch) as workspace:
             before = await copies.tree_in(workspace)  # `setup` may have changed some files
             for command in commands:
                 result = await _run_one(service, session, workspace, command, kind)

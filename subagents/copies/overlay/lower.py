@@ -1,31 +1,38 @@
 """The lower layers of overlays: folders that never change, and that many copies share.
 
-From the bottom: one whole checkout, what a later tree changes in it, the ignored files, and `.git`.
+From the bottom: one whole checkout, what later trees change in it, the ignored files, and `.git`.
 """
 
 import itertools
 import os
 import stat
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
+from coordinator.vcs.changes import Change
 from coordinator.vcs.git import joined
 from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
+from coordinator.vcs.trees import GitTree
 from subagents.copies import files
 from subagents.copies.environment import Environment, IgnoredPath
 from subagents.copies.files import discard
 from subagents.copies.git_view import GitView
-from subagents.copies.overlay.trees import GitTree, Objects
 from subagents.copies.overlay.upper import RULES, Lower
 from subagents.copies.ways import CopyPlan
 
 _COARSEST_CLOCK = 2
+_SMALL_LAYER = 32
+_LAYER_RATIO = 4
+"""A layer of changes is built on only if it is not small, and this many times the next's size."""
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +45,14 @@ class Layer:
     @property
     def files(self) -> Path:
         return self.folder / "files"
+
+
+class _Step(NamedTuple):
+    layer: Layer
+    tree: GitTree
+    """What the layer shows, together with those beneath it."""
+    size: int
+    """How many files it changes."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -58,7 +73,8 @@ class Layers:
         self._folder = folder
         self._numbers = itertools.count(1)
         self._all: list[Layer] = []
-        self._base: tuple[Layer, GitTree] | None = None
+        self._steps: list[_Step] = []
+        """The layers with the last stack's source files, from the whole checkout upwards."""
         self._built = time.time() - _COARSEST_CLOCK
         self._ignored: tuple[Layer, dict[str, IgnoredPath]] | None = None
         self.history = [folder / f"history-{n}" for n, _ in enumerate(store.history)]
@@ -101,27 +117,36 @@ class Layers:
         return Stack(layers, lower, tree, large)
 
     async def _source_files(self, plan: CopyPlan) -> tuple[GitTree, list[Layer]]:
-        if not self._base:
+        """The plan's tree, and the layers that show it, the topmost first.
+
+        A job's tip changes a little with each group that lands. So a new layer lies on the last
+        ones, and is merged with those that are not much larger. That keeps the layers few, and
+        writes each landed file only a few times.
+        """
+        tree = await self._store.tree(plan.tree)
+        if not self._steps:
             layer = await self.layer("base", lambda top: self._check_out(plan.tree, top))
-            self._base = layer, await GitTree.read(self._store, plan.tree)
             layer.users += 1
-        base, start = self._base
-        if plan.tree == start.name:
-            return start, [base]
-        changes = await self._store.changes(start.name, plan.tree)
+            self._steps = [_Step(layer, tree, sys.maxsize)]
+        steps = list(self._steps)
+        changes = steps[-1].tree.changes_to(tree)
+        while changes and steps[-1].size < max(_SMALL_LAYER, _LAYER_RATIO * len(changes)):
+            steps.pop()
+            changes = steps[-1].tree.changes_to(tree)
+        if changes:
+            fill = partial(self._write_changes, tree, changes)
+            layer = await self.layer((steps[-1].layer, tree.name), fill)
+            steps.append(_Step(layer, tree, len(changes)))
+        self._steps = steps
+        return tree, [step.layer for step in reversed(steps)]
+
+    async def _write_changes(self, tree: GitTree, changes: list[Change], top: Path) -> None:
+        git = self._store.over(top, top.with_name("index"))
+        lines = (f"{c.new.mode} {c.new.blob}\t{c.path}" for c in changes if not c.deletes)
+        await git("update-index", "-z", "--index-info", stdin=joined(lines))
+        await git("checkout-index", "--all")
         gone = [change.path for change in changes if change.deletes]
-        written = {change.path: change.new for change in changes if not change.deletes}
-        objects = Objects(self._store, plan.git.hashing)
-        tree = await anyio.to_thread.run_sync(start.changed, gone, written, objects)
-
-        async def fill(top: Path) -> None:
-            git = self._store.over(top, top.with_name("index"))
-            lines = (f"{new.mode} {new.blob}\t{path}" for path, new in written.items())
-            await git("update-index", "-z", "--index-info", stdin=joined(lines))
-            await git("checkout-index", "--all")
-            await anyio.to_thread.run_sync(_white_out, top, tree, gone)
-
-        return tree, [await self.layer(plan.tree, fill), base]
+        await anyio.to_thread.run_sync(_white_out, top, tree, gone)
 
     async def _check_out(self, tree: str, top: Path) -> None:
         git = self._store.over(top, top.with_name("index"))

@@ -12,13 +12,15 @@ from typing import BinaryIO, NamedTuple
 import anyio
 
 from coordinator.disk import remove, replace_file
+from coordinator.vcs.changes import Version
 from coordinator.vcs.git import GitError
+from coordinator.vcs.objects import Objects
 from coordinator.vcs.paths import parents_of
-from coordinator.vcs.store import Store, Version
+from coordinator.vcs.store import Store
+from coordinator.vcs.trees import GitTree, TreeEditor
 from subagents.copies import outputs
 from subagents.copies.checkout import ignored_among, retrying
 from subagents.copies.files import is_folder, walk
-from subagents.copies.overlay.trees import GitTree, Objects
 
 RULES = ".gitignore"
 LOWER = "lower.json"
@@ -51,7 +53,7 @@ class Upper:
         self._store = store
         self._lower = lower
         self._start = start
-        self._objects = Objects(store, lower.hashing)
+        self._objects = Objects(store.folder, lower.hashing)
         self._ignored: list[str] = []
         self._saving = anyio.Lock()
 
@@ -60,7 +62,7 @@ class Upper:
         """By a process that was killed."""
         lower = Lower(*json.loads((folder / LOWER).read_bytes()))
         lower = lower._replace(brought=set(lower.brought))
-        return cls(store, folder, lower, await GitTree.read(store, lower.tree))
+        return cls(store, folder, lower, await store.tree(lower.tree))
 
     async def save(self) -> str:
         async with self._saving:
@@ -73,7 +75,8 @@ class Upper:
             ignored = {path for path in new if _is_within(path, self._lower.brought)}
             if asked := new - ignored:
                 ignored |= await self._ignored_among(asked, removed, present)
-            self.tree = await anyio.to_thread.run_sync(self._write, removed, present - ignored)
+            editor = await anyio.to_thread.run_sync(self._write, removed, present - ignored)
+            self.tree = await self._store.save_tree(editor)
         except OSError as error:
             raise GitError(f"Cannot save {error.filename}: {error.strerror}") from error
         self._ignored = sorted(ignored)
@@ -127,20 +130,21 @@ class Upper:
             raise GitError(f"{path} was replaced while it was being saved")
         return open(descriptor, "rb")
 
-    def _write(self, removed: set[str], present: set[str]) -> GitTree:
-        written = {}
+    def _write(self, removed: set[str], present: set[str]) -> TreeEditor:
+        editor = TreeEditor(self._start)
+        for path in removed:
+            editor.remove(path)
         for path in present:
             if (self.files / path).is_symlink():
                 target = BytesIO(os.fsencode(os.readlink(self.files / path)))
-                written[path] = Version("120000", self._objects.add("blob", target))
+                editor.put(path, Version("120000", self._objects.add("blob", target)))
                 continue
             with self._open(path) as file:
                 mode = "100755" if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else "100644"
                 old = self._start.get(path)
-                written[path] = Version(
-                    mode, self._objects.add("blob", file, old.blob if old else "")
-                )
-        return self._start.changed(removed, written, self._objects)
+                blob = self._objects.add("blob", file, old.blob if old else "")
+                editor.put(path, Version(mode, blob))
+        return editor
 
     def as_lower(self) -> Lower:
         """After `save`: what lies beneath a copy that has this layer as its topmost lower one."""

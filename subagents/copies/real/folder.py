@@ -14,10 +14,11 @@ from coordinator import Workspace
 from coordinator.disk import remove, replace_file
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
+from coordinator.vcs.changes import Change
 from coordinator.vcs.git import joined
 from coordinator.vcs.paths import parents_of, with_parents
 from coordinator.vcs.spelling import folded, ignores_case
-from coordinator.vcs.store import Change, Store
+from coordinator.vcs.store import Store
 from subagents.copies import files, outputs
 from subagents.copies.checkout import Checkout, retrying
 from subagents.copies.environment import Environment, IgnoredPath

@@ -140,7 +140,8 @@ class CheckInCopy:
         if not rewritten:
             return []
         scratch, kind = self._child.folder / "trial", self._child.spec.isolation or "worktree"
-        async with self._copies.workspace_on(tree, scratch, kind) as trial:
+        batch = self._child.batch.id if self._child.batch else ""
+        async with self._copies.workspace_on(tree, scratch, kind, batch=batch) as trial:
             await remove_files(trial, rewritten)
             await update_index(trial, [], drop_deleted=True)
             await self._runner.run(trial)

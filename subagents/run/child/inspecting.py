@@ -12,7 +12,6 @@ from subagents.checks.originals import originals_of
 from subagents.checks.outcome import CheckOutcome
 from subagents.isolation.lifecycle import Copies
 from subagents.items.templates import item_path
-from subagents.merging.combining import with_changes
 from subagents.reports.evidence import files_changed_in
 from subagents.run.child.checking import CheckRunner, remove_files
 from subagents.run.child.fixing import FixingChild
@@ -65,7 +64,7 @@ class WorkInspector:
         if (base, tree) == (self.base, self.tree):
             return
         self.base, self.tree = base, tree
-        changes = await self._store.changes(base, tree) if base != tree else []
+        changes = await self._store.changes(base, tree)
         if not self._child.spec.isolation:  # the user and other agents write there too
             named = files_changed_in(self._child.run, self._session.transcript.entries)
             own = {self._copies.from_top(path) for path in named}
@@ -111,8 +110,7 @@ class WorkInspector:
         originals = await originals_of(self._store, self.files, commands, exempt)
         failure = ""
         for changes in originals.attempts:
-            async with self._copies.repository.storage.locked():
-                tree = await with_changes(self._store, self.tree, changes)
+            tree = await self._store.with_changes(self.tree, changes)
             outcome = await self._check_with_originals(runner, tree)
             if outcome["status"] == "passed":
                 return []
@@ -124,5 +122,6 @@ class WorkInspector:
         if child.spec.fix:
             return await FixingChild(self._service, self._owner, child).compare(self.tree, tree)
         scratch, kind = child.folder / "trial", child.spec.isolation or "worktree"
-        async with self._copies.workspace_on(tree, scratch, kind) as workspace:
+        batch = child.batch.id if child.batch else ""
+        async with self._copies.workspace_on(tree, scratch, kind, batch=batch) as workspace:
             return await runner.run(workspace)

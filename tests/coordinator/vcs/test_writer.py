@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from coordinator.undo.storage import CheckpointStorage
-from coordinator.vcs.store import NOTHING, Change, Version, blob_name
+from coordinator.vcs.changes import NOTHING, Change, Version
+from coordinator.vcs.objects import blob_name
 from coordinator.vcs.writer import FilesMoved, Receipt, Write, has_cut_off_write, lock_files
 
 NAMES = ["a", "b", os.fsdecode(b"caf\xe9 \n")]

@@ -4,7 +4,8 @@ import pytest
 
 from coordinator.redaction import Secrets
 from coordinator.vcs.git import init_git_folder, joined
-from coordinator.vcs.store import Store, blob_name
+from coordinator.vcs.objects import blob_name
+from coordinator.vcs.store import Store
 from subagents.checks.changed_files import read_changes
 from subagents.checks.originals import originals_of
 from subagents.checks.rules import files_adding_secrets, holds_for, leftovers_among

@@ -7,7 +7,6 @@ from coordinator.vcs.git import init_git_folder, joined
 from coordinator.vcs.store import Store
 from subagents.merging.combining import combine
 from subagents.merging.entries import Work
-from subagents.merging.listing import FileListing
 from tests.support.repositories import Processes
 
 # Some are files in one tree and folders in another.
@@ -49,7 +48,7 @@ async def tree_of(store, files):
 async def test_combining_gives_the_same_tree_and_conflicts_as_gits_three_way_merge(tmp_path):
     init_git_folder(tmp_path, "sha1", shallow=b"")
     store = Store(Processes(), tmp_path, durable=False)
-    storage = SimpleNamespace(store=store, listing=FileListing(store))
+    storage = SimpleNamespace(store=store)
     blobs = [await store.write(f"{word}\n" * 5) for word in ("one", "two", "three", "four")]
     for seed in range(SEEDS):
         chance = random.Random(seed)

@@ -10,8 +10,11 @@ import anyio
 import pytest
 
 from coordinator.tools.processes.overlays import Overlay
+from coordinator.vcs.changes import NOTHING, Change, Version
 from subagents.copies import environment
-from subagents.copies.overlay import mounts
+from subagents.copies.overlay import lower, mounts
+from subagents.isolation.projects import Projects
+from subagents.settings import SubagentSettings
 from tests.subagents.worktrees.test_merging import random_files
 from tests.support.place import RecordingUI
 from tests.support.repositories import commit, contents, git, isolated, must, sh
@@ -221,3 +224,44 @@ async def test_docker_is_not_asked_to_mount_the_projects_path(place):
     assert "the user's own files" in cast.requests["a"][1]
     advice = "\n".join(ui.notices)
     assert '"namespaces": false' in advice and "subagents.writable" not in advice
+
+
+async def test_a_tip_that_moves_writes_few_files_again_and_shows_exactly_its_own(
+    place, monkeypatch
+):
+    commit(place, {f"d{n % 3}/old{n}": "" for n in range(9)})
+    monkeypatch.setattr(lower, "_SMALL_LAYER", 2)
+    chance, written = random.Random(1), set()
+    async with place.host() as host:
+        copies = await Projects(host, SubagentSettings()).copies(str(place.cwd))
+        store = copies.repository.storage.store
+        async with copies.repository.locked():
+            tree = await copies.repository.snapshot()
+        file = Version("100644", await store.write(""))
+        for step in range(12):
+            async with copies.workspace_on(tree, place.root / "scratch") as workspace:
+                _, listed, _ = await workspace.run(
+                    [
+                        "find",
+                        "(",
+                        "-name",
+                        ".git",
+                        "-prune",
+                        ")",
+                        "-o",
+                        "!",
+                        "-type",
+                        "d",
+                        "-printf",
+                        "%P\\n",
+                    ]
+                )
+            assert set(listed.decode().split()) == set((await store.tree(tree)).files())
+            written |= set(place.home.glob("worktrees/**/files/many/*"))
+            # A file takes the place of a folder, or a folder comes back, and something is deleted.
+            paths = [f"many/{n}" for n in range(100)] if step == 0 else []
+            paths.append(f"d{chance.randrange(3)}" + chance.choice(["", f"/new{step}"]))
+            changes = [Change(path, NOTHING, file) for path in paths]
+            changes.append(Change(chance.choice([f"d{step % 3}", f"many/x{step}"]), file, NOTHING))
+            tree = await store.with_changes(tree, changes)
+    assert len(written) == 100
