@@ -67,4 +67,4 @@ def anyio_backend():
 
 @pytest.fixture
 def place(tmp_path):
-    return Place(tmp_path)
+    return Place(tmp_path, forks=True)

@@ -9,9 +9,12 @@ import gc
 import importlib
 import os
 import pickle
+import pkgutil
 import runpy
+import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -28,61 +31,123 @@ _PRELOADED = [
     "coordinator.modes.print",
     "coordinator.modes.process",
     "coordinator.providers.http.transport",
-    "pkgutil",
+    "coordinator.tools.bash",
+    "coordinator.tools.edit",
+    "coordinator.tools.find",
+    "coordinator.tools.grep",
+    "coordinator.tools.write",
+    "coordinator.undo.*",
+    "subagents.checks.*",
     "subagents.cli",
     "subagents.commands.children.printing",
     "subagents.commands.jobs.running",
+    "subagents.copies.overlay.*",
     "subagents.extension",
-    "subagents.isolation.lifecycle",
+    "subagents.isolation.*",
+    "subagents.merging.*",
+    "subagents.run.*",
+    "subagents.run.child.*",
+    "subagents.run.planning.*",
 ]
+"""What most commands need. A `*` stands for the package's modules."""
 _LANGUAGE = "C.UTF-8"
 _READ_AT_START = ("PYTHON", "LC_", "SSL_", "TZ")
 """Python, or a preloaded module, reads the variables that start like this only once."""
 _TIMEOUT = 300
+_NUMBER = struct.Struct("i")
 _starting = threading.Lock()
 
 
-def can_fork(env):
-    """Whether a fork with these variables behaves as a newly started Python would."""
-    return env.get("LANG") == _LANGUAGE and not any(name.startswith(_READ_AT_START) for name in env)
+def can_fork(cwd, env, **other_options):
+    """Whether a fork behaves as a newly started Python with these options of `Popen` would."""
+    if other_options or env.get("LANG") != _LANGUAGE:
+        return False
+    return not any(name.startswith(_READ_AT_START) for name in env)
 
 
-def run_forked(arguments, *, cwd, env, input=""):
-    """Run `python ARGUMENTS` to its end, like `subprocess.run` with its output captured as text.
+class Fork:
+    """`python ARGUMENTS` as a running process. Use it like a `subprocess.Popen` with text pipes.
 
     The arguments start with a script's path, or with `-c` and code.
     """
-    arguments = [str(argument) for argument in arguments]
-    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (os.pipe() for _ in range(3))
-    channel, far_end = socket.socketpair()
-    with _starting:
-        socket.send_fds(_server(), [b"."], [far_end.fileno(), stdin, stdout, stderr])
-    for descriptor in (stdin, stdout, stderr):
-        os.close(descriptor)
-    with channel, channel.makefile() as answers, ThreadPoolExecutor() as threads:
-        channel.settimeout(_TIMEOUT)
+
+    def __init__(self, arguments, *, cwd, env):
+        self.args = [str(argument) for argument in arguments]
+        self.returncode = None
+        stdin, to_stdin = os.pipe()
+        from_stdout, stdout = os.pipe()
+        from_stderr, stderr = os.pipe()
+        self.stdin = os.fdopen(to_stdin, "w", encoding="utf-8")
+        self.stdout = os.fdopen(from_stdout, encoding="utf-8")
+        self.stderr = os.fdopen(from_stderr, encoding="utf-8")
+        self._channel, far_end = socket.socketpair()
+        self._channel.settimeout(_TIMEOUT)
         with far_end:  # macOS may discard a socket that is closed before it has arrived
-            pid = int(answers.readline())
-        channel.sendall(pickle.dumps((arguments, str(cwd), dict(env))))
-        threads.submit(_write, to_stdin, input)
-        output, errors = threads.submit(_read, from_stdout), threads.submit(_read, from_stderr)
-        try:
-            code = int(answers.readline())
-        except BaseException:
+            with _starting:
+                socket.send_fds(_server(), [b"."], [far_end.fileno(), stdin, stdout, stderr])
+            for descriptor in (stdin, stdout, stderr):
+                os.close(descriptor)
+            self.pid = self._receive_number()
+        self._channel.sendall(pickle.dumps((self.args, str(cwd), dict(env))))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pipe in (self.stdout, self.stderr, self.stdin):
+            with suppress(BrokenPipeError):
+                pipe.close()
+        self.wait()
+
+    def poll(self):
+        if self.returncode is None and select.select([self._channel], [], [], 0)[0]:
+            self.wait()
+        return self.returncode
+
+    def wait(self, timeout=_TIMEOUT):
+        """Unlike `Popen.wait`, it kills the process if it has to give up."""
+        if self.returncode is None:
+            self._channel.settimeout(timeout)
+            try:
+                self.returncode = self._receive_number()
+            except BaseException:
+                self.kill()
+                raise
+            self._channel.close()
+        return self.returncode
+
+    def communicate(self, input="", timeout=_TIMEOUT):
+        with self, ThreadPoolExecutor() as threads:
+            threads.submit(self._send_input, input)
+            output, errors = threads.submit(self.stdout.read), threads.submit(self.stderr.read)
+            self.wait(timeout)
+            return output.result(), errors.result()
+
+    def send_signal(self, number):
+        if self.poll() is None:
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-            raise
-        return subprocess.CompletedProcess(arguments, code, output.result(), errors.result())
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def _send_input(self, text):
+        if not self.stdin.closed:
+            with suppress(BrokenPipeError), self.stdin:
+                self.stdin.write(text)
+
+    def _receive_number(self):
+        return _NUMBER.unpack(self._channel.recv(_NUMBER.size))[0]
 
 
-def _write(descriptor, text):
-    with suppress(BrokenPipeError), open(descriptor, "w", encoding="utf-8") as pipe:
-        pipe.write(text)
-
-
-def _read(descriptor):
-    with open(descriptor, encoding="utf-8") as pipe:
-        return pipe.read()
+def run_forked(arguments, *, cwd, env, input=""):
+    """Run a `Fork` to its end, like `subprocess.run` with its output captured as text."""
+    process = Fork(arguments, cwd=cwd, env=env)
+    output, errors = process.communicate(input)
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
 
 @cache
@@ -112,8 +177,11 @@ def _preload():
 
     from subagents.tool.handler import subagent_tool
 
-    for module in _PRELOADED:
-        importlib.import_module(module)
+    for name in _PRELOADED:
+        module = importlib.import_module(name.removesuffix(".*"))
+        if name.endswith(".*"):
+            for inner in pkgutil.iter_modules(module.__path__):
+                importlib.import_module(f"{module.__name__}.{inner.name}")
     models = BaseModel.__subclasses__()
     for model in models:
         models += model.__subclasses__()
@@ -143,8 +211,8 @@ def _fork_and_report(channel, pipes):
         return
     for pipe in pipes:
         os.close(pipe)
-    channel.sendall(b"%d\n" % pid)
-    channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    channel.sendall(_NUMBER.pack(pid))
+    channel.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
     os._exit(0)
 
 
@@ -157,6 +225,8 @@ def _run_request(channel, pipes):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    # It draws a random name for its process when it is imported.
+    importlib.reload(sys.modules["coordinator.tools.leftovers"])
     if arguments[0] == "-c":
         sys.argv = ["-c", *arguments[2:]]
         sys.path.insert(0, "")

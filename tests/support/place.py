@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from coordinator import UI, Host, Options, Price
-from tests.support.fork_server import can_fork, run_forked
+from tests.support.fork_server import Fork, can_fork, run_forked
 
 BIN = Path(sys.executable).parent
 PRICE = Price.flat(3, 15)
@@ -61,7 +61,9 @@ class RecordingUI(UI):
 
 
 class Place:
-    def __init__(self, root):
+    def __init__(self, root, *, forks=False):
+        """With `forks`, commands start quickly where they can. See `fork_server.py`."""
+        self._forks = forks
         self.root = Path(root).resolve()
         self.home, self.cwd = self.root / "home/.coordinator", self.root / "project"
         for folder in (self.home, self.cwd):
@@ -100,28 +102,25 @@ class Place:
                 yield session
 
     def run(self, command, *arguments, input="", **options):
-        """Run `coordinator` or `subagents` to its end.
-
-        It runs in a fork, which is quicker, unless it detaches or has options for `subprocess.run`.
-        """
-        if not options and "--detach" not in arguments and can_fork(self.env):
-            return run_forked([BIN / command, *arguments], cwd=self.cwd, env=self.env, input=input)
-        return subprocess.run(
-            [BIN / command, *map(str, arguments)],
-            input=input,
-            capture_output=True,
-            text=True,
-            **{"cwd": self.cwd, "env": self.env, "timeout": 300, **options},
-        )
+        """Run `coordinator` or `subagents` to its end. The options are `subprocess.run`'s."""
+        argv = [BIN / command, *map(str, arguments)]
+        options = {"cwd": self.cwd, "env": self.env, **options}
+        if self._forks and can_fork(**options):
+            return run_forked(argv, input=input, **options)
+        options = {"timeout": 300, **options}
+        return subprocess.run(argv, input=input, capture_output=True, text=True, **options)
 
     def run_code(self, code, *arguments):
         """Run Python code in a process of its own, in which it can import `tests.support`."""
         return run_forked(["-c", code, *arguments], cwd=Path(__file__).parents[2], env=self.env)
 
     def start(self, command, *arguments, **options):
+        """Start `coordinator` or `subagents`. The options are `subprocess.Popen`'s."""
+        argv = [BIN / command, *map(str, arguments)]
+        options = {"cwd": self.cwd, "env": self.env, **options}
+        if self._forks and can_fork(**options):
+            process = Fork(argv, **options)
+            process.stdin.close()
+            return process
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(
-            [BIN / command, *map(str, arguments)],
-            text=True,
-            **{"cwd": self.cwd, "env": self.env, **pipes, **options},
-        )
+        return subprocess.Popen(argv, text=True, **(pipes | options))
