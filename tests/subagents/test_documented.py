@@ -99,7 +99,7 @@ def test_the_parallel_review(place, server):
     git(place, "switch", "-qc", "feature")
     (place.cwd / "src/b.py").unlink()
     commit(place, {"src/a.py": "a = 1 / 0\n", "src/né w.py": "1 / 0\n"})
-    assert shell(place, "recipes.md", "A parallel review").stdout.splitlines() == [
+    assert shell(place, "guides/review.md", "Findings as data").stdout.splitlines() == [
         "src/a.py:1: high: It divides by zero",
         "src/né w.py:1: high: It divides by zero",
     ]
@@ -113,7 +113,7 @@ def test_the_bulk_migration_and_its_undo(place, server):
     commit(place, dict.fromkeys(names, old) | {".gitignore": "__pycache__\n"})
     place.write(names[0], f"{old}# not committed\n")
     place.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    done = shell(place, "recipes.md", "A bulk migration")
+    done = shell(place, "guides/migration.md")
     assert "2 files changed" in done.stdout and "+import pytest" in done.stdout
     texts = [(place.cwd / name).read_text() for name in names]
     new = old.replace("unittest", "pytest")
@@ -129,5 +129,5 @@ def test_best_of_n(place, server):
     test = "def test_it():\n    exec(open('src/a.py').read() + 'assert a == 2')\n"
     commit(place, {"tests/test_a.py": test, ".gitignore": "__pycache__\n"})
     place.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    assert shell(place, "recipes.md", "Best of N").stdout.count("Discarded") == 2
+    assert shell(place, "batches.md", "Best of N").stdout.count("Discarded") == 2
     assert (place.cwd / "src/a.py").read_text() == "a = 2\n"
