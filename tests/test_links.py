@@ -30,4 +30,5 @@ def test_every_link_resolves():
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{page.relative_to(ROOT)}: {link}")
-    assert links and not broken, "\n".join(broken)
+    assert links
+    assert broken == []
