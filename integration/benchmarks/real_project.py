@@ -21,12 +21,13 @@ git gc -q
 """
 
 
-def make_project(project, node_modules):
-    """Django and SymPy under git, with an ignored `.env` and a copy of these `node_modules`."""
+def make_project(project, node_modules=None):
+    """Django and SymPy under git, with an ignored `.env` and a copy of any `node_modules`."""
     install = ["uv", "pip", "install", "-q", "--no-deps", "--python", sys.executable]
     subprocess.run([*install, "--target", project, *PACKAGES], check=True)
-    shutil.copytree(node_modules, project / "node_modules", symlinks=True)
-    (project / ".gitignore").write_text("node_modules/\n.env\n__pycache__/\n")
+    if node_modules:
+        shutil.copytree(node_modules, project / "node_modules", symlinks=True)
+    (project / ".gitignore").write_text("node_modules/\n.env\n__pycache__/\n.ruff_cache/\n")
     (project / ".env").write_text("SECRET_KEY=dummy-secret-abcdefghijk1234567\n")
     subprocess.run(["sh", "-ec", COMMIT], cwd=project, check=True)
 

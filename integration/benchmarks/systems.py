@@ -76,14 +76,14 @@ def _ours(interface, n, config, work, program):
         case "json":
             return Launch([*coordinator, "--mode", "json", prompt], env)
         case "rpc":
-            return Launch([*coordinator, "--mode", "rpc"], env, partial(_rpc_client, prompt))
+            return Launch([*coordinator, "--mode", "rpc"], env, partial(rpc_client, prompt))
         case "acp":
             return Launch([*coordinator, "--mode", "acp"], env, partial(_acp_client, prompt, work))
         case "python":
             command = [program.with_name("python"), "-c", PROGRAM, *tasks]
             return Launch(command, env, has_parent=False)
         case "mcp":
-            client = partial(_mcp_client, tasks)
+            client = partial(mcp_client, [{"action": "start", "task": task} for task in tasks])
             return Launch([subagents, "mcp", *model], env, client, has_parent=False)
         case "run":
             items, out = work / "items.txt", work / "out.jsonl"
@@ -112,7 +112,7 @@ def prepare_pi(system, n, config, work, peers, model="bench/model", tools="read"
     return Launch([modules / ".bin/pi", *lean, *options], env)
 
 
-def _rpc_client(prompt, process):
+def rpc_client(prompt, process):
     _send(process, {"type": "prompt", "message": prompt})
     return next((line for line in process.stdout if line.startswith('{"type":"agent_end"')), "")
 
@@ -135,7 +135,9 @@ def _acp_client(prompt, work, process):
     return "".join(said)
 
 
-def _mcp_client(tasks, process):
+def mcp_client(calls, process):
+    """Call the `subagent` tool with each of these arguments at once, and return the replies."""
+
     def request(id, method, **params):
         _send(process, {"jsonrpc": "2.0", "id": id, "method": method, "params": params})
 
@@ -143,9 +145,9 @@ def _mcp_client(tasks, process):
     request(0, "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
     process.stdout.readline()
     _send(process, {"jsonrpc": "2.0", "method": "notifications/initialized"})
-    for task in tasks:
-        request(task, "tools/call", name="subagent", arguments={"action": "start", "task": task})
-    return "".join(process.stdout.readline() for _ in tasks)
+    for number, arguments in enumerate(calls, 1):
+        request(number, "tools/call", name="subagent", arguments=arguments)
+    return "".join(process.stdout.readline() for _ in calls)
 
 
 def _send(process, message):

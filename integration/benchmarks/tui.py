@@ -59,11 +59,12 @@ class Pty:
 
 
 @contextmanager
-def app(place, *arguments, env=None, stderr=None):
+def on_terminal(place, command, *arguments, env=None, stderr=None):
+    """Run one of our commands on a new pseudo-terminal, which is its stdin and its stdout."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (40, 120))
     process = subprocess.Popen(
-        [BIN / "coordinator", "--model", "local/model", *map(str, arguments)],
+        [BIN / command, *map(str, arguments)],
         stdin=theirs,
         stdout=theirs,
         stderr=stderr,
@@ -79,6 +80,10 @@ def app(place, *arguments, env=None, stderr=None):
             terminal.read(0.1)
         os.close(ours)
         os.close(theirs)
+
+
+def app(place, *arguments, **options):
+    return on_terminal(place, "coordinator", "--model", "local/model", *arguments, **options)
 
 
 def serve(home, args, ready, streaming):
