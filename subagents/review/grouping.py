@@ -150,7 +150,7 @@ def _group_changes(
             yield "changed", f"{SAME_EDIT}{describe_edit(members[0].diff)}", members
     singles = [members[0] for members in alike.values() if len(members) == 1]
     if singles:
-        yield "changed", "an edit that no other item made", singles
+        yield "changed", "each with an edit of its own", singles
     if len(with_diff) < len(rest):
         yield "changed", "no diff is saved", [entry for entry in rest if not entry.item.diff]
 

@@ -1,11 +1,8 @@
 """Runs the app and the host side by side, and hands the terminal back however they end."""
 
 import contextlib
-import io
-import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import anyio
 
@@ -17,6 +14,7 @@ from coordinator.modes.tui.detaching import start_successors
 from coordinator.modes.tui.exit_summary import print_exit_summary
 from coordinator.modes.tui.paste import whole_pastes
 from coordinator.session.agent import AgentSession
+from coordinator.ui.drawing import drawing_on_stdout
 
 Opener = Callable[[Path | None], Awaitable[AgentSession]]
 
@@ -27,7 +25,7 @@ async def run_app(
     """`host` is not yet entered, so that it can ask about the project in a dialog."""
     controller = Controller(CoordinatorApp(host.options.env), host)
     try:
-        with _drawing_on_stdout(), whole_pastes():
+        with drawing_on_stdout(), whole_pastes():
             await drive(controller, open_session, prompts, pick=pick)
     finally:
         detached = await start_successors(controller.context)
@@ -74,24 +72,3 @@ async def drive(
             raise
     if failures:
         raise failures[0]
-
-
-class _Terminal(io.FileIO):
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except OSError:
-            return len(data)
-
-
-@contextlib.contextmanager
-def _drawing_on_stdout() -> Iterator[None]:
-    """Textual draws on stderr, which may be a log file. And if a write fails after a hang-up, its
-    writer thread dies and the next writes block for ever."""
-    buffer = io.BufferedWriter(_Terminal(sys.stdout.fileno(), "w", closefd=False))
-    original = sys.__stderr__
-    sys.__stderr__ = io.TextIOWrapper(buffer, "utf-8", "replace")  # type: ignore[misc]
-    try:
-        yield
-    finally:
-        sys.__stderr__ = original  # type: ignore[misc]

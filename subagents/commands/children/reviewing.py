@@ -18,6 +18,7 @@ from coordinator.errors import describe
 from coordinator.modes.arguments import options_from
 from coordinator.modes.process import write_out
 from coordinator.transcript.store import has_writer
+from coordinator.ui.drawing import drawing_on_stdout
 from subagents.commands import host_for_folder
 from subagents.commands.children.changes import open_for_changes, tell_parent
 from subagents.commands.finding import Found
@@ -41,7 +42,8 @@ async def review(args: argparse.Namespace) -> int:
         found = find_job(host, args)
         if not (os.isatty(0) and os.isatty(1)):
             raise UsageError("`subagents review` needs a terminal; here, run `subagents report`")
-        return await Review(host, args, found).run()
+        with drawing_on_stdout():
+            return await Review(host, args, found).run()
 
 
 class _Told(UI):

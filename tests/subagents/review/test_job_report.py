@@ -14,6 +14,7 @@ import pytest
 from markdown_it import MarkdownIt
 from textual.events import Key
 
+from integration.benchmarks.tui import on_terminal
 from subagents.cli import build_parser
 from subagents.commands import host_for_folder
 from subagents.commands.children.reviewing import Review
@@ -184,6 +185,14 @@ async def test_work_that_builds_on_rejected_work_stays_out_and_the_report_says_w
         report = await build_report(team.host, team.roster, team.ledger, team.roster.started)
     assert "which was rejected" in str(result) and not git(place, "status", "--porcelain")
     assert [group.title for group in report.groups_in("not_merged")] == ["builds on rejected work"]
+
+
+def test_the_review_is_drawn_on_the_terminal_when_stderr_goes_to_a_file(project):
+    run(project, [renaming(0)], "--merge")
+    log = project.root / "log"
+    with log.open("w") as file, on_terminal(project, "subagents", "review", stderr=file) as screen:
+        screen.until("1 of 1 merged")
+        assert log.read_text() == ""
 
 
 def on_screen(place, act):
