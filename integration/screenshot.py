@@ -1,4 +1,4 @@
-"""Draws docs/overlay.svg from the real app: a migration with a scripted model and real checks.
+"""Draws docs/screenshot.svg from the real app: a migration with a scripted model and real checks.
 
 Run from the repository's root: python -m integration.screenshot
 """
@@ -65,7 +65,7 @@ async def main():
             svg = user.app.export_screenshot(title="coordinator: /subagents", simplify=True)
     # The page should fetch nothing, so the viewer's own monospace font stands in.
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
-    Path("docs/overlay.svg").write_text(svg)
+    Path("docs/screenshot.svg").write_text(svg)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from coordinator import (
 )
 from coordinator.text import end_of_path
 from coordinator.transcript.usage import empty_usage
-from subagents import overlay
+from subagents import ui
 from subagents.items.templates import item_name
 from subagents.migration.opening import show_saved_states
 from subagents.run import hooks
@@ -48,11 +48,11 @@ def setup(api: ExtensionAPI) -> None:
     api.on_take_over(hooks.take_over)
     api.add_tool(subagent_tool(runners=bool(service.settings.runners)))
     sessions, overview = partial(_sessions, service), partial(_overview, service)
-    api.add_related(Related(_usage, _unfinished, sessions, overlay.reports_in, overview))
+    api.add_related(Related(_usage, _unfinished, sessions, ui.reports_in, overview))
     api.add_demo(Demo(_DEMO, _play_demo))
     api.on_reload(service.reload)
     api.on_doctor(partial(_doctor, service))
-    overlay.register(api)
+    ui.register(api)
 
 
 async def _follow_job(session: AgentSession) -> None:

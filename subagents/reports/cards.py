@@ -1,4 +1,4 @@
-"""What is shown of a run. A model gets it as a tag, and the overlay from an entry's details."""
+"""What is shown of a run. A model gets it as a tag, and the app from an entry's details."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -9,10 +9,10 @@ from rich.text import Text
 from coordinator.text import counted, end_of_path
 from coordinator.ui import Block, Plain, plain
 from subagents.merging.entries import Held, Refused
-from subagents.overlay import labels
-from subagents.overlay.merging import diff_blocks
 from subagents.review.details import Detail, account_of, problems_of
 from subagents.review.model import HEADINGS, Group, Item, JobReport, Section
+from subagents.ui import labels
+from subagents.ui.merging import diff_blocks
 
 _COLOURS: dict[Section, str] = {
     "held": "yellow",

@@ -15,11 +15,11 @@ from coordinator.text import counted, one_line
 from coordinator.ui import Confirm, Feed, Lines, Plain, Question, Rows, TranscriptView, plain
 from subagents.merging.entries import Held, Refused
 from subagents.merging.standing import Standing
-from subagents.overlay.base import Action, ActionScreen
 from subagents.review.grouping import last_obstacles
 from subagents.review.model import JobReport
 from subagents.review.panes import Row, blocks_for, draw_row, rows_of
 from subagents.review.steps import Step, StepKind, items_for
+from subagents.ui.base import Action, ActionScreen
 
 _HELP = """\
 j k ↑ ↓    move; g and G go to the first and the last row

@@ -3,7 +3,7 @@
 import pytest
 
 from coordinator import Reply
-from subagents.overlay.labels import activity
+from subagents.ui.labels import activity
 from tests.support.scripts import Cast, calls, child, start
 
 LOOK = calls(("ls", {}))

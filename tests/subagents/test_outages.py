@@ -10,7 +10,7 @@ import pytest
 
 from coordinator import Reply as Scripted
 from subagents.commands.jobs.waiting import holdup
-from subagents.overlay.labels import tally
+from subagents.ui.labels import tally
 from tests.support.default_model import make_default
 from tests.support.model_server import CHAT, MESSAGES, RESPONSES, ModelServer, Reply, sse
 from tests.support.model_streams import text_events

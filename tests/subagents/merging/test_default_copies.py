@@ -5,9 +5,9 @@ import json
 import anyio
 import pytest
 
-from subagents.overlay.labels import badges
 from subagents.run import merge_checks
 from subagents.run.team import team_of
+from subagents.ui.labels import badges
 from tests.support.default_model import make_default
 from tests.support.model_server import ModelServer, Reply
 from tests.support.repositories import commit, must, sh

@@ -7,8 +7,8 @@ import anyio
 import pytest
 
 from coordinator import text_of
-from subagents.overlay.labels import details
 from subagents.run.team import team_of
+from subagents.ui.labels import details
 from tests.support.model_server import ModelServer, Reply
 from tests.support.place import BIN, alive
 from tests.support.repositories import act, commit, must

@@ -9,11 +9,11 @@ from textual.app import App
 from coordinator import UsageError
 from coordinator.text import counted
 from coordinator.ui import Confirm, Question
-from subagents.overlay.base import Action
-from subagents.overlay.merging import merge_actions, show_diff
-from subagents.overlay.needs import FAILURES
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Subagent, Workflow, children_of, is_isolated
+from subagents.ui.base import Action
+from subagents.ui.merging import merge_actions, show_diff
+from subagents.ui.needs import FAILURES
 
 
 def child_actions(app: App[Any], team: Team | None, child: Subagent) -> dict[str, Action]:

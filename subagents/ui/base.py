@@ -1,4 +1,4 @@
-"""What the overlay's screens share. One table gives both the keys shown and those that work."""
+"""What all of the screens share. One table gives both the keys shown and those that work."""
 
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple

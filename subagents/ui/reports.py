@@ -8,11 +8,11 @@ from rich.text import Text
 from coordinator import Entry
 from coordinator.text import counted, one_line
 from coordinator.ui import Gutter, markdown, more_lines, plain, with_key
-from subagents.overlay import labels
-from subagents.overlay.saved import doubt_about, parts_in
 from subagents.reports.cards import Card
 from subagents.state import entries
 from subagents.state.children import Report
+from subagents.ui import labels
+from subagents.ui.saved import doubt_about, parts_in
 
 _IN_TITLE = ("id", "name", "status", "turns", "cost", "commands_run", "run", "check", "body")
 _ALARMING = ("commands_failed", "left_failing", "held", "warning")

@@ -12,14 +12,14 @@ from coordinator import AgentSession, Host
 from coordinator.text import end_of_path, one_line
 from coordinator.transcript.usage import format_cost
 from coordinator.ui import ROOMY, Field, Lines, Rows, spread
-from subagents.overlay import labels
-from subagents.overlay.actions import child_actions, stop_all
-from subagents.overlay.base import Action, ActionScreen
-from subagents.overlay.failures import FailuresScreen, failures_of
-from subagents.overlay.needs import ORDERS, Need, need_of
-from subagents.overlay.rows import Outline, Row, has_rows_below
-from subagents.overlay.viewer import Viewer
 from subagents.state.children import Batch, Workflow
+from subagents.ui import labels
+from subagents.ui.actions import child_actions, stop_all
+from subagents.ui.base import Action, ActionScreen
+from subagents.ui.failures import FailuresScreen, failures_of
+from subagents.ui.needs import ORDERS, Need, need_of
+from subagents.ui.rows import Outline, Row, has_rows_below
+from subagents.ui.viewer import Viewer
 
 _WIDE, _VERY_WIDE = 72, 100
 _ORDER_KEYS = {str(number): order for number, order in enumerate(ORDERS, 1)}

@@ -11,10 +11,10 @@ from coordinator import AgentSession, Event, Host
 from coordinator.text import counted
 from coordinator.transcript.usage import format_cost
 from coordinator.ui import ROOMY, Lines, next_frame, spread
-from subagents.overlay import labels
-from subagents.overlay.needs import FAILURES, Need, need_of
 from subagents.run.team import Team, team_of
 from subagents.state.children import Child, batch_of
+from subagents.ui import labels
+from subagents.ui.needs import FAILURES, Need, need_of
 
 _MOST_ROWS = 5
 _NEEDS = {"asking": "magenta", "failed": "red", "silent": "yellow", "unmerged": "cyan"}

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from coordinator import AgentSession, Host, SessionError, Transcript
 from coordinator.transcript.store import holds_entries
-from subagents.overlay.endings import Endings
-from subagents.overlay.needs import ORDERS, live_session
 from subagents.run.service import TOOL
 from subagents.run.team import Team, team_of
 from subagents.state.children import Batch, Child, Subagent
 from subagents.state.roster import Roster
+from subagents.ui.endings import Endings
+from subagents.ui.needs import ORDERS, live_session
 
 _OPEN_BATCH = 20
 

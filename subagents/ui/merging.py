@@ -24,11 +24,11 @@ from coordinator.ui import (
     spread,
 )
 from subagents.checks.holds import describe_holds
-from subagents.overlay.base import Action, ActionScreen
-from subagents.overlay.needs import is_merging
 from subagents.run.team import Team
 from subagents.state.children import Child, Subagent, Workflow, children_of
 from subagents.state.entries import NOTICE
+from subagents.ui.base import Action, ActionScreen
+from subagents.ui.needs import is_merging
 
 _Step: TypeAlias = Literal["merge", "discard", "undo"]
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import anyio
 
 from coordinator import Command, Reply
-from subagents.overlay import needs
 from subagents.run.team import team_of
+from subagents.ui import needs
 from tests.support.scripts import Cast, Hold, act, calls, child, start
 from tests.support.terminal_app import open_app
 

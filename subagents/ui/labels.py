@@ -9,11 +9,11 @@ from rich.text import Text
 from coordinator.text import format_duration, last_state, one_line
 from coordinator.transcript.usage import format_cost, format_tokens
 from subagents.checks.outcome import headline_of
-from subagents.overlay.needs import STUCK_SECONDS, is_merging, silence
 from subagents.reports.unmerged import testing_line
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Run, Subagent, Workflow
 from subagents.state.entries import read_report
+from subagents.ui.needs import STUCK_SECONDS, is_merging, silence
 
 LOOKS = {
     "asking": ("?", "magenta"),

@@ -1,4 +1,4 @@
-"""The overlay draws a report from its entry's details, and not from the text for the model."""
+"""The app draws a report from its entry's details, and not from the text for the model."""
 
 from pathlib import Path
 
@@ -7,8 +7,8 @@ from rich.console import Console
 
 from coordinator import Transcript
 from coordinator.redaction import Secrets
-from subagents.overlay.reports import render_entry
 from subagents.reports.tags import TaggedText, saved_parts
+from subagents.ui.reports import render_entry
 from tests.support.scripts import Cast, calls, start
 
 KEY = "sk-dummy-0123456789"

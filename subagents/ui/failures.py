@@ -9,15 +9,15 @@ from textual.app import ComposeResult
 from coordinator import Host
 from coordinator.text import counted, last_state, one_line
 from coordinator.ui import ROOMY, Lines, Rows, spread
-from subagents.overlay import labels
-from subagents.overlay.actions import child_actions, retry_items
-from subagents.overlay.base import Action, ActionScreen
-from subagents.overlay.endings import Endings, causes_among
-from subagents.overlay.needs import FAILURES
-from subagents.overlay.rows import Row
-from subagents.overlay.viewer import Viewer
 from subagents.reports.causes import Cause
 from subagents.state.children import Batch, Child
+from subagents.ui import labels
+from subagents.ui.actions import child_actions, retry_items
+from subagents.ui.base import Action, ActionScreen
+from subagents.ui.endings import Endings, causes_among
+from subagents.ui.needs import FAILURES
+from subagents.ui.rows import Row
+from subagents.ui.viewer import Viewer
 
 _OPEN_CAUSE = 5
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from coordinator import AgentSession
-from subagents.overlay import backlog
 from subagents.run.team import Team
 from subagents.state.children import Batch, Child, Subagent, Workflow
+from subagents.ui import backlog
 
 STUCK_SECONDS = 120
 FAILURES = ("failed", "limited")

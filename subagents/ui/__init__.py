@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from coordinator import AgentSession, Command, Entry, ExtensionAPI, Host, RelatedReport, UsageError
-from subagents.overlay import backlog
+from subagents.ui import backlog
 
 
 def register(api: ExtensionAPI) -> None:
@@ -18,7 +18,7 @@ def register(api: ExtensionAPI) -> None:
 
 async def _open(host: Host, session: AgentSession, text: str) -> None:
     def build() -> Any:
-        from subagents.overlay.list_screen import ListScreen
+        from subagents.ui.list_screen import ListScreen
 
         return ListScreen(host, session)
 
@@ -27,8 +27,8 @@ async def _open(host: Host, session: AgentSession, text: str) -> None:
 
 
 def _widget(host: Host, session: AgentSession) -> Any:
-    from subagents.overlay import alerts
-    from subagents.overlay.widget import LiveChildren
+    from subagents.ui import alerts
+    from subagents.ui.widget import LiveChildren
 
     alerts.watch(host.ui, session)
     backlog.watch(session)
@@ -36,12 +36,12 @@ def _widget(host: Host, session: AgentSession) -> Any:
 
 
 def _render(entry: Entry, unfolded: bool) -> Any:
-    from subagents.overlay.reports import render_entry
+    from subagents.ui.reports import render_entry
 
     return render_entry(entry, unfolded)
 
 
 def reports_in(entry: Entry) -> list[RelatedReport]:
-    from subagents.overlay import saved
+    from subagents.ui import saved
 
     return saved.reports_in(entry)

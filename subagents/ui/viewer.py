@@ -21,14 +21,14 @@ from coordinator.ui import (
     renderers_of,
     spread,
 )
-from subagents.overlay import labels
-from subagents.overlay.actions import child_actions
-from subagents.overlay.backlog import missed_events
-from subagents.overlay.base import Action, ActionScreen
-from subagents.overlay.needs import live_session
-from subagents.overlay.rows import Row
 from subagents.state.children import Child, Workflow
 from subagents.state.entries import read_report
+from subagents.ui import labels
+from subagents.ui.actions import child_actions
+from subagents.ui.backlog import missed_events
+from subagents.ui.base import Action, ActionScreen
+from subagents.ui.needs import live_session
+from subagents.ui.rows import Row
 
 
 def _progress_lines(workflow: Workflow, most: int) -> list[Text]:
