@@ -44,12 +44,15 @@ class IgnoreRules:
         """Whether the rules in force changed. `folder` is empty or ends in a slash."""
         text = self._read(f"{folder}.gitignore") if present else ""
         if not folder:
-            text = f"{self._read(_EXCLUDE)}\n{text}".strip("\n")
+            text = f"{self.read_exclude()}\n{text}".strip("\n")
         in_force, seen = self.files.get(folder, ("", ""))
         if text == seen:
             return False
         self.files[folder] = text if by_user else in_force, text
         return by_user
+
+    def read_exclude(self) -> str:
+        return self._read(_EXCLUDE)
 
     def leaves_out(self, folder: str) -> bool:
         return is_generated(Path(self._top, folder)) or self.ignores(folder, "/")

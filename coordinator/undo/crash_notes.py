@@ -2,24 +2,30 @@
 
 While a session's calls run, a note holds the files as they were before those calls. The next
 process that opens the session compares the note with the files, and journals the difference.
+
+Notes are written for each call, so they must be small. The state of all files is in a *base* that
+is seldom written, and a note holds what differs from it.
 """
 
 import asyncio
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from coordinator.transcript.messages import Json
 from coordinator.undo.guard import Guard
 from coordinator.undo.other_authors import OtherAuthors
-from coordinator.undo.scanner import Scanner, TooLarge
-from coordinator.undo.storage import CheckpointStorage, read_state, write_state
+from coordinator.undo.scanner import Scanner
+from coordinator.undo.storage import CheckpointStorage, read_note, write_state
+from coordinator.undo.walker import TooLarge
 from coordinator.vcs.authors import AuthorLog
 from coordinator.vcs.changes import Change
 from coordinator.vcs.paths import look_at, with_parents
 
 _HEARTBEAT = 0.25
+MOST_DIFFERENCES = 300
+"""A note with more gets a new base instead."""
 
 
 class CrashNotes:
@@ -39,6 +45,18 @@ class CrashNotes:
         self._new_scanner = new_scanner
         self._paths: set[Path] = set()
         self._heartbeat: asyncio.TimerHandle | None = None
+        self._base = storage.new_file_for_notes(".scan")
+
+    def note_of(self, scanner: Scanner) -> Json:
+        """The start of a note, from which `read_note` gets the scanner's present state."""
+        state = scanner.state()
+        if len(scanner.updated) > MOST_DIFFERENCES or not self._base.exists():
+            write_state(self._base, state)
+            scanner.updated.clear()
+        note = {"base": self._base.name, "rules": state["rules"]}
+        for part in ("files", "folders"):
+            note[part] = {path: state[part].get(path) for path in scanner.updated}
+        return note
 
     def replace(self, notes: Mapping[str, Json]) -> None:
         """Save a note for each of these sessions, and remove this process's other notes."""
@@ -54,6 +72,9 @@ class CrashNotes:
     def close(self) -> None:
         if self._heartbeat:
             self._heartbeat.cancel()
+        if not self._paths:
+            with suppress(OSError):
+                self._base.unlink()
 
     def _beat(self) -> None:
         """Keep touching the notes, so that their time tells when this process died."""
@@ -67,12 +88,13 @@ class CrashNotes:
     async def recover(self, session: str) -> None:
         """Journal what this session's calls had changed when their process was killed."""
         path = self._storage.unfinished(session)
-        note = read_state(path)
+        note = read_note(path)
         if note:
             position = note.get("authors", self._authors.end())
             others = OtherAuthors(self._authors, self._storage.store, position)
             scanner, damage = self._new_scanner(note), None
-            changes = await _changes_since(note, scanner)
+            with closing(scanner):
+                changes = await _changes_since(note, scanner)
             if "listings" in note:
                 changes, damage = await self._guard.recover(scanner, changes, note["listings"])
             others.after_look()

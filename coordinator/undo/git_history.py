@@ -73,7 +73,7 @@ class GitHistory:
         self._lister = Lister(_leaves_out, _MOST_FILES)
         self._roots: set[str] = set()
         self._left_out: list[str] = []
-        self.listing: Listing = {}
+        self.listing = self._lister.listing
 
     async def look(self, tops: Collection[Path]) -> None:
         """Bring the listing and the backups up to date, for the repositories at `tops`."""
@@ -85,6 +85,9 @@ class GitHistory:
                 f"{path}. The repository is too large, or the home's disk is full."
             )
 
+    def close(self) -> None:
+        self._lister.close()
+
     def _look(self, tops: Collection[Path]) -> None:
         # A folder that is no longer a repository stays listed, so that what is left of it is seen.
         roots = {root for root in self._roots if os.path.lexists(root)}
@@ -93,7 +96,7 @@ class GitHistory:
         self._roots = roots
         outermost = [root for root in sorted(roots) if not git_files.folder_of(root, roots)]
         listing = self._lister.list_all(outermost)
-        if listing == self.listing:
+        if listing is self.listing:
             return
         # A copy also survives a write in place, so objects are linked only once copies run out.
         originals = [

@@ -46,7 +46,7 @@ class Guard:
         self._made: set[str] = set()
         """What agents have made since the last prompt. Removing it again does no harm."""
         self._saved: tuple[Listing, Listing] = {}, {}
-        self.listings_file = storage.new_listings_file()
+        self.listings_file = storage.new_file_for_notes(".listings")
         """Has the files as the last look found them, for `recover` in another process."""
 
     def start_prompt(self) -> None:
@@ -58,9 +58,8 @@ class Guard:
         `by_user` says that no command has run since the last time.
         """
         git_before = self._git.listing
-        await self._git.look({self._top, *(self._top / top for top in scanner.repositories)})
-        data = await anyio.to_thread.run_sync(self._data.look, scanner.left_out, scanner.large)
-        await anyio.to_thread.run_sync(self._save_listings)
+        await self._git.look({self._top, *(self._top / top for top in scanner.walker.repositories)})
+        data = await anyio.to_thread.run_sync(self._look_at_data, scanner)
         if by_user:
             return Findings(changes)
         self._made.update(change.path for change in (*changes, *data) if change.adds)
@@ -79,7 +78,14 @@ class Guard:
         return Findings(self._joined(scanner, changes, data), damage)
 
     def close(self) -> None:
+        self._git.close()
+        self._data.close()
         self.listings_file.unlink(missing_ok=True)
+
+    def _look_at_data(self, scanner: Scanner) -> list[Change]:
+        changes = self._data.look(scanner.walker.left_out, scanner.large)
+        self._save_listings()
+        return changes
 
     def _save_listings(self) -> None:
         git, data = self._git.listing, self._data.listing

@@ -58,7 +58,7 @@ class IgnoredData:
         self._lister = Lister(self._leaves_out, MOST_DATA_FILES)
         self._is_data: dict[str, bool] = {}
         self._large: Listing = {}
-        self.listing: Listing = {}
+        self.listing = self._lister.listing
 
     def look(self, left_out: Collection[str], large: Listing) -> list[Change]:
         """Bring the backups up to date, and return what changed in ignored folders.
@@ -67,7 +67,7 @@ class IgnoredData:
         it does not save. It finds the changes of those files itself.
         """
         old, new = self.listing, self._lister.list_all(self._roots(left_out))
-        if new == old and large == self._large:
+        if new is old and large == self._large:
             return []
         large_data = {self._prefix + path: state for path, state in large.items()}
         files = [
@@ -79,6 +79,9 @@ class IgnoredData:
         self._backups.back_up(Original(path, state.name, True, False) for path, state in files)
         self.listing, self._large = new, large
         return self.changes_since(old, new.keys() - old.keys())
+
+    def close(self) -> None:
+        self._lister.close()
 
     def changes_since(self, old: Listing, added: Iterable[str] = ()) -> list[Change]:
         """How the files of `old` have changed, and the `added` ones."""

@@ -1,8 +1,11 @@
 """Lists the files of git's folders and of ignored data, cheaply enough to do it for each command.
 
-Adding, removing or replacing a file changes its folder's time, so one `stat` of a folder can stand
-for all of its files. Only a write in place escapes that. To notice those as well, a limited number
-of files is looked at each time, the ones nearest to the top first.
+Only the folders in which the watcher has seen a change are read again.
+
+Without a watcher, the listing is approximate. Adding, removing or replacing a file changes its
+folder's time, so one `stat` of a folder can stand for all of its files. Only a write in place
+escapes that. To notice those as well, a limited number of files is looked at each time, the ones
+nearest to the top first.
 """
 
 import os
@@ -14,9 +17,11 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from coordinator.files import is_settled, stamp_of
+from coordinator.vcs.paths import parents_of
+from coordinator.watcher import Watcher
 
 ALWAYS_CHECKED = 300
-"""How many files under a root are looked at even if their folders seem unchanged."""
+"""Without a watcher, how many files under a root are looked at each time."""
 MOST_FOLDERS = 2_000
 
 
@@ -71,19 +76,48 @@ class Lister:
         self._leaves_out = leaves_out
         self._most_files = most_files
         self._folders: dict[str, _Folder] = {}
+        self._watcher = Watcher()
+        self.listing: Listing = {}
         self.too_large: set[str] = set()
         """The roots that did not fit in the limits. They are not tried again."""
 
     def list_all(self, roots: Sequence[str]) -> Listing:
-        """The roots and all that they hold. No link is followed."""
+        """The roots and all that they hold. No link is followed.
+
+        If nothing has changed, it returns the same object as last time.
+        """
+        roots = [root for root in roots if root not in self.too_large]
+        changed = self._watcher.changes(roots)
+        if changed is None:
+            if self._watcher.is_watching:  # its watches are set while reading
+                self._folders = {}
+        elif changed:
+            self._forget(changed)
+        else:
+            return self.listing
+
         listing, folders = Listing(), dict[str, _Folder]()
         for root in roots:
-            if root not in self.too_large:
-                self._add_root(root, listing, folders)
+            self._add_root(root, listing, folders)
         self._folders = folders
-        return listing
+        if listing != self.listing:
+            self.listing = listing
+        return self.listing
+
+    def close(self) -> None:
+        self._watcher.reset()
+
+    def _forget(self, changed: set[str]) -> None:
+        """Drop the folders that hold a changed path, that are one, or that lie in one."""
+        holders = set(map(os.path.dirname, changed))
+        self._folders = {
+            path: folder
+            for path, folder in self._folders.items()
+            if path not in holders and changed.isdisjoint((path, *parents_of(path)))
+        }
 
     def _add_root(self, root: str, listing: Listing, folders: dict[str, _Folder]) -> None:
+        self._watcher.watch(root)
         state = state_at(root)
         if state is None:
             return
@@ -95,7 +129,8 @@ class Lister:
             path = waiting.popleft()
             folder = self._folders.get(path)
             kind = "loose objects" if path[:-2].endswith("/objects/") else "other"
-            if folder and len(folder.entries) <= checks_left[kind]:
+            is_approximate = not self._watcher.is_watching
+            if folder and is_approximate and len(folder.entries) <= checks_left[kind]:
                 checks_left[kind] -= len(folder.entries)
                 folder = None
             try:
@@ -113,12 +148,15 @@ class Lister:
         folders.update(seen)
 
     def _read(self, path: str, earlier: _Folder | None) -> _Folder:
+        if earlier and self._watcher.is_watching:
+            return earlier
         now, info = time.time_ns(), os.lstat(path)
         if earlier and earlier.stamp == stamp_of(info):
             return earlier
         entries = Listing()
         with os.scandir(path) as found:
             for entry in found:
+                self._watcher.watch(entry.path)
                 with suppress(FileNotFoundError):
                     state = FileState.of(entry.stat(follow_symlinks=False))
                     if not self._leaves_out(entry.path, state):

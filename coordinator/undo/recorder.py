@@ -25,13 +25,14 @@ from coordinator.undo.journal import PromptChanges
 from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.own_files import OwnFiles
 from coordinator.undo.restoring import Restored, Restorer
-from coordinator.undo.scanner import Scanner, TooLarge
+from coordinator.undo.scanner import Scanner
 from coordinator.undo.storage import (
     CheckpointStorage,
     prune_daily,
     read_state,
     write_state,
 )
+from coordinator.undo.walker import TooLarge
 from coordinator.vcs.authors import UNDER_WAY, AuthorLog
 from coordinator.vcs.changes import UNSAVED, Change
 from coordinator.vcs.git import Git
@@ -178,10 +179,12 @@ class Recorder:
     def close(self) -> None:
         self._crash_notes.close()
         if self._scanner:
+            self._scanner.close()
+            with suppress(OSError):
+                self._guard.close()
             with suppress(OSError):
                 # A refusal may come from old rules, so the next start reads them afresh.
                 write_state(self.storage.last_scan, {} if self._refusal else self._scanner.state())
-                self._guard.close()
             self.storage.close()
 
     async def _wait_for_look(self, watch: WatchedCall) -> None:
@@ -293,7 +296,7 @@ class Recorder:
         try:
             with suppress(CoordinatorError):  # a broken repository's files still need their undo
                 git = Git(reader, self.top, places, {"core.fsmonitor": "false"})
-                scanner.set_tracked(await git.paths("ls-files", "-z"))
+                scanner.walker.set_tracked(await git.paths("ls-files", "-z"))
         finally:
             await reader.close()
         self._index = index
@@ -344,15 +347,16 @@ class Recorder:
     def _crash_note(self, watches: list[WatchedCall]) -> Json:
         """The files as they were before these running calls of one session."""
         assert self._scanner
-        note, known = self._scanner.state(), self._scanner.known
+        known = self._scanner.known
         anywhere = any(watch.anywhere for watch in watches)
-        if not anywhere:
+        if anywhere:
+            note = self._crash_notes.note_of(self._scanner)
+            note["listings"] = self._guard.listings_file.name
+            if self._refusal:
+                note["paths"] = list(known)
+        else:
             paths = [path for watch in watches for path in watch.paths]
             note = {"paths": paths, "files": {p: known[p] for p in paths if p in known}}
-        elif self._refusal:
-            note["paths"] = list(known)
-        if anywhere:
-            note["listings"] = self._guard.listings_file.name
         note["prompt"] = watches[-1].prompt
         note["covers"] = [name for watch in watches for name in watch.covers]
         note["authors"] = self._others.position(full_look=anywhere)

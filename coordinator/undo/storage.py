@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from coordinator.disk import FolderLock, read_if_there, remove, replace_file
 from coordinator.files import make_private_folder
@@ -37,6 +38,23 @@ def read_state(path: Path) -> Json:
     with suppress(ValueError):  # missing, or cut off by a power cut
         return dict(json.loads(read_if_there(path)))
     return {}
+
+
+def read_note(path: Path) -> Json:
+    """A note of calls that were cut off, with all files as they were before. Empty if it is lost.
+
+    A note with a `base` holds only what differs from the scan in that file, and None for a path
+    that was gone.
+    """
+    note = read_state(path)
+    if "base" in note:
+        base = read_state(path.with_name(note["base"]))
+        if not base:  # or else every file would seem to be new
+            return {}
+        for part in ("files", "folders"):
+            joined = base[part] | note[part]
+            note[part] = {name: value for name, value in joined.items() if value is not None}
+    return note
 
 
 def write_state(path: Path, state: Json) -> None:
@@ -82,8 +100,9 @@ class CheckpointStorage:
         """Holds the files as they were before the calls that are running."""
         return self.folder / f"{_digest(session)}.json"
 
-    def new_listings_file(self) -> Path:
-        return self.folder / f"{os.urandom(_NAME_LENGTH // 2).hex()}.listings"
+    def new_file_for_notes(self, suffix: Literal[".listings", ".scan"]) -> Path:
+        """A name for a large file that the notes of one process refer to."""
+        return self.folder / f"{os.urandom(_NAME_LENGTH // 2).hex()}{suffix}"
 
     async def open(self) -> None:
         while True:
@@ -144,7 +163,7 @@ class CheckpointStorage:
         if git_too:
             damage = [each for journal in journals for each in journal.damage()]
             self.git_backups.keep_only({name for each in damage for name in each.backup_names()})
-            for path in self.folder.glob("*.listings"):
+            for path in [*self.folder.glob("*.listings"), *self.folder.glob("*.scan")]:
                 path.unlink()
 
     def _size(self) -> int:
@@ -158,7 +177,7 @@ class CheckpointStorage:
             blob for path in self.folder.glob("*.jsonl") for blob in ChangeJournal(path).blobs()
         }
         for path in self.folder.glob("*.json"):
-            needed.update(known[-1] for known in read_state(path).get("files", {}).values())
+            needed.update(known[-1] for known in read_note(path).get("files", {}).values())
         await self.store.keep_only(blob for blob in needed if blob.isalnum())
 
 

@@ -26,6 +26,8 @@ from coordinator.vcs.trees import GitTree, TreeEditor, read_tree
 _DURABLE = {"core.fsync": "objects", "core.fsyncMethod": "batch", "core.bigFileThreshold": "1024g"}
 IN_ONE_PACK = {"core.fsyncMethod": "fsync", "core.bigFileThreshold": "1"}
 _FEW_OBJECTS = 100
+_MOST_WITHOUT_GIT = 8
+"""So many objects are written and synced one by one in less time than git needs."""
 _FEW_PATHS = 100
 _RECENT_TREES = 32
 _LARGEST_PACK = 1 << 30
@@ -335,7 +337,12 @@ class Store:
 
     async def add(self, contents: Collection[bytes]) -> None:
         """Save each under its `blob_name`."""
-        await self.unpack(await anyio.to_thread.run_sync(pack_of, contents))
+        if len(contents) > _MOST_WITHOUT_GIT:
+            await self.unpack(await anyio.to_thread.run_sync(pack_of, contents))
+            return
+        objects = Objects(self.folder, "sha1")
+        for content in contents:
+            await anyio.to_thread.run_sync(objects.add, "blob", io.BytesIO(content))
 
     async def keep_only(self, blobs: Iterable[str]) -> None:
         """Drop all other objects. Nobody else may be using the store."""

@@ -9,7 +9,7 @@ import pytest
 from coordinator import SessionError, Tool
 from coordinator.disk import remove
 from coordinator.transcript.store import has_writer
-from coordinator.undo import backups, scanner, storage
+from coordinator.undo import backups, scanner, storage, walker
 from tests.support.place import RecordingUI
 from tests.support.repositories import act, commit, contents, git, isolated, must, sh
 from tests.support.scripts import Cast, Hold, calls, conversation_text, results, start
@@ -266,7 +266,7 @@ async def test_a_folder_past_the_limits_gets_a_notice_first(place, monkeypatch, 
 
     if cause == "home folder":
         place.cwd = place.home.parent
-    monkeypatch.setattr(scanner, "MOST_FILES", 5)
+    monkeypatch.setattr(walker, "MOST_FILES", 5)
     for number in range(6):
         place.write(str(number), "")
     async with user_of(place, ui=Watcher()) as user:
@@ -277,7 +277,7 @@ async def test_a_folder_past_the_limits_gets_a_notice_first(place, monkeypatch, 
 
 
 async def test_the_command_that_passes_a_limit_can_still_be_undone(place, monkeypatch):
-    monkeypatch.setattr(scanner, "MOST_FILES", 5)
+    monkeypatch.setattr(walker, "MOST_FILES", 5)
     mine = place.write("mine", "work")
     async with user_of(place) as user:
         await user.ask("rm mine; touch {1..9}")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from coordinator import watcher
 from coordinator.undo import backups, listing, storage
 from tests.support.repositories import commit, contents, git
 from tests.support.undoing import killed_during, state, user_of, write
@@ -151,7 +152,10 @@ async def test_ignored_data_comes_back_and_goes_again(place, request, links):
     assert (place.cwd / "dev.sqlite3").stat().st_nlink == 1
 
 
-async def test_a_write_in_place_is_named_and_the_users_own_is_kept(place, monkeypatch):
+@pytest.mark.parametrize("watched", [True, False])
+async def test_a_write_in_place_is_named_and_the_users_own_is_kept(place, monkeypatch, watched):
+    if not watched:
+        monkeypatch.setattr(watcher, "LOCAL_FILE_SYSTEMS", ())
     monkeypatch.setattr(listing, "ALWAYS_CHECKED", 4)
     commit(place, {".gitignore": "data/\n"})
     for name in ("written", "then-deleted", "replaced", "many/1", "many/2"):
@@ -166,7 +170,8 @@ async def test_a_write_in_place_is_named_and_the_users_own_is_kept(place, monkey
         place.write("data/replaced", "the user's\n")
         said = await user.type("/undo")
     assert "too large): data/written\n" in said + "\n" and "edited since: data/replaced" in said
-    assert "last written into it: data/many/1, data/then-deleted" in said
+    unnoticed = "" if watched else "data/many/1, "
+    assert f"last written into it: {unnoticed}data/then-deleted" in said
     texts = {name: data.decode() for name, (data, _) in contents(place.cwd / "data").items()}
     assert texts["many/1"] == texts["replaced"] == "the user's\n"
     assert texts["then-deleted"] == "old\nmore\n"
