@@ -22,8 +22,8 @@ from coordinator.transcript.messages import text_of
 from coordinator.ui import Confirm, Gutter, Plain, SearchScreen, ask, plain
 
 KEYS = {
-    "Enter": "Send; during a turn, steer it",
-    "Ctrl+Q, Alt+Enter": "Queue a follow-up for when the turn is over",
+    "Enter": "Send; while the agent works, steer it",
+    "Ctrl+Q, Alt+Enter": "Queue a follow-up for when the agent is done",
     "Ctrl+J, Shift+Enter": "New line; so does \\ before Enter",
     "Esc": "Abort, and take queued messages back",
     "Up, Down, Ctrl+R": "Earlier messages; search them",
@@ -36,8 +36,8 @@ KEYS = {
     "Ctrl+P": "Next model of --models",
     "Ctrl+O, Ctrl+T": "Unfold tool output; thinking",
     "PgUp, PgDn": "Scroll; Ctrl+Home and Ctrl+End go to the ends",
-    "Ctrl+C": "Clear the editor; twice quits",
-    "Ctrl+D": "Quit, if the editor is empty",
+    "Ctrl+C": "Clear the input box; twice quits",
+    "Ctrl+D": "Quit, if the input box is empty",
     "Ctrl+Z": "Suspend; fg continues",
     "!command": "Run it, and show the model; !! does not show it",
 }
