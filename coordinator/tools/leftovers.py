@@ -109,17 +109,28 @@ def clear_leftovers(*, dry_run: bool = False, days: int | None = None) -> int:
     if dry_run:
         return count
     kept_days = _KEPT_DAYS if days is None else min(days, _KEPT_DAYS)
-    for folder in agent_folders():
-        with suppress(OSError), _try_lock(folder) as is_unused:
-            if is_unused and folder.stat().st_mtime <= time.time() - kept_days * 86_400:
-                remove(folder)
-            elif is_unused and _has_our_files(folder):
-                _remove_our_files(folder)
+    expired = time.time() - kept_days * 86_400
+    for path in _paths_named("agent-"):
+        # Thousands may be kept, and every start comes here, so only those with work are locked.
+        with suppress(OSError):
+            if _has_our_files(path) or os.lstat(path).st_mtime <= expired:
+                _clear_if_unused(Path(path), expired)
     return count
 
 
-def _has_our_files(folder: Path) -> bool:
-    return folder.name.endswith(_DISPOSABLE) or os.path.lexists(folder / SANDBOX_FILES)
+def _clear_if_unused(folder: Path, expired: float) -> None:
+    if not (_AGENT_FOLDER.fullmatch(folder.name) and _is_ours(folder)):
+        return
+    with _try_lock(folder) as is_unused:
+        if is_unused and folder.stat().st_mtime <= expired:
+            remove(folder)
+        elif is_unused and _has_our_files(str(folder)):
+            _remove_our_files(folder)
+
+
+def _has_our_files(folder: str) -> bool:
+    ours = f"{folder}/{SANDBOX_FILES}"
+    return folder.endswith(_DISPOSABLE) or os.access(ours, os.F_OK, follow_symlinks=False)
 
 
 def _clear_killed_runs(*, dry_run: bool) -> int:
@@ -147,12 +158,16 @@ def _try_lock(folder: Path) -> Iterator[bool]:
 
 def _own_folders(prefix: str) -> list[Path]:
     """What this user has in the temp folders under names that start with `prefix`."""
+    return list(filter(_is_ours, map(Path, _paths_named(prefix))))
+
+
+def _paths_named(prefix: str) -> list[str]:
     found = []
     with suppress(OSError):
         for parent in dict.fromkeys(_parents(for_sockets=True)):
             with suppress(OSError):
-                found += [Path(parent, n) for n in os.listdir(parent) if n.startswith(prefix)]
-    return list(filter(_is_ours, found))
+                found += [f"{parent}/{n}" for n in os.listdir(parent) if n.startswith(prefix)]
+    return found
 
 
 def _is_ours(path: Path) -> bool:
