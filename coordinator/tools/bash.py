@@ -64,7 +64,7 @@ async def bash(
         notes += await _tell_of_lost_secrets(context, secrets_before)
     if result.cure:
         details["refused"] = result.cure
-    if before is not None and (flags := await shell.flags_after(before)):
+    if before is not None and (flags := shell.flags_after(before)):
         details["flags"] = flags
         notes.append(f"The user will be told that {', '.join(flags)[:300]}")
     text = result.output

@@ -38,6 +38,7 @@ from coordinator.tools.workspace import Confinement
 if TYPE_CHECKING:
     from coordinator.tools.processes.client import Guardian
     from coordinator.tools.sandbox.job_caches import JobCaches
+    from coordinator.tools.sandbox.nested_config import NestedConfiguration
     from coordinator.tools.sandbox.throwaway import Throwaway
 
 
@@ -80,6 +81,12 @@ class SharedState:
         if self._job_caches:
             await anyio.to_thread.run_sync(self._job_caches.close)
             self._job_caches = None
+
+    @cached_property
+    def nested_configuration(self) -> "NestedConfiguration":
+        from coordinator.tools.sandbox.nested_config import NestedConfiguration
+
+        return NestedConfiguration()
 
     @cached_property
     def sandboxed(self) -> bool:

@@ -6,8 +6,6 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
-import anyio
-
 from coordinator.errors import UsageError
 from coordinator.tools.context import ToolContext
 from coordinator.tools.processes.commands import Processes, ProcessSpec, Sink
@@ -153,36 +151,33 @@ class Shell:
             self._since = self._since or config_changes.file_time(sandbox.temp)
         self._unchecked += 1
         if self._baseline is None:
-            self._baseline = await self._snapshot()
+            self._baseline = self._snapshot()
         return self._baseline
 
-    async def flags_after(self, before: config_changes.Snapshot) -> list[str]:
+    def flags_after(self, before: config_changes.Snapshot) -> list[str]:
         """What a program that has ended changed, given what `watch` returned for it."""
-        flags = await self._flags_since(before)
+        flags = self._flags_since(before)
         self._unchecked -= 1
         return flags
 
-    async def _snapshot(self) -> config_changes.Snapshot:
-        return await anyio.to_thread.run_sync(
-            config_changes.snapshot,
-            self._context.view.at(self._context.root),
-            self._watches_history,
-        )
+    def _snapshot(self) -> config_changes.Snapshot:
+        # It looks at a few dozen files, which costs less than the trip to a thread.
+        root = self._context.view.at(self._context.root)
+        return config_changes.snapshot(root, self._watches_history)
 
-    async def _flags_since(self, before: config_changes.Snapshot) -> list[str]:
+    def _flags_since(self, before: config_changes.Snapshot) -> list[str]:
         busy = self._processes.count_background_jobs()
-        after = await self._snapshot()
+        after = self._snapshot()
         # A background job may change something between two commands.
         self._baseline = after if busy or self._unchecked > 1 else None
         return config_changes.flags(before, after)
 
     async def late_flags(self) -> list[str]:
         since, self._since, self._unchecked = self._since, None, 0
-        flags = [] if self._baseline is None else await self._flags_since(self._baseline)
+        flags = [] if self._baseline is None else self._flags_since(self._baseline)
         if since is not None:
-            flags += await anyio.to_thread.run_sync(
-                config_changes.nested_flags, self._context.view.at(self._context.root), since
-            )
+            root = self._context.view.at(self._context.root)
+            flags += await self._context.shared.nested_configuration.flags(root, since)
         return flags
 
     def _confined(

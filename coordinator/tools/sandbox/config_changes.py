@@ -1,15 +1,14 @@
 """Notices changes to files that make other programs run code, which Landlock cannot carve out."""
 
 import glob
-import itertools
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeAlias
 
 from coordinator.files import stamp_of
-from coordinator.generated import GENERATED_MARKS, GENERATED_NAMES
+from coordinator.generated import GENERATED_NAMES
 from coordinator.tools.sandbox.layers import within
 from coordinator.tools.sandbox.policy import AGENT_CONFIGURATION
 
@@ -21,9 +20,7 @@ CONFIGURATION = (".husky", ".githooks", *AGENT_CONFIGURATION)
 STATE = GENERATED_NAMES | {"sessions", "worktrees", "projects"}
 """Folders that agents fill as they run."""
 _MOST_ENTRIES = 2000
-_MOST_FOLDERS = 5000
 _MOST_FLAGS = 20
-_MARKS = frozenset({".git", *CONFIGURATION})
 
 
 def snapshot(root: str, history: bool = False) -> Snapshot:
@@ -34,6 +31,12 @@ def snapshot(root: str, history: bool = False) -> Snapshot:
 def stamps_of(root: str, names: Iterable[str]) -> Snapshot:
     """The stamps of the files with these names, and of those beneath."""
     return {name: stamp_of(info) for name, info in _files_at(root, names).items()}
+
+
+def change_times(root: str) -> dict[str, int]:
+    """When each file of the configuration last changed, by the clock of `file_time`."""
+    files = _files_at(root, _watched_names(root))
+    return {name: files[name].st_ctime_ns for name in sorted(files)}
 
 
 def _watched_names(root: str, history: bool = False) -> list[str]:
@@ -62,7 +65,7 @@ def _files_at(root: str, names: Iterable[str]) -> dict[str, os.stat_result]:
 
 
 def flags(before: Snapshot, after: Snapshot) -> list[str]:
-    return _capped(
+    return capped(
         f"{name} was {'removed' if name not in after else 'changed' if name in before else 'added'}"
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
@@ -75,30 +78,7 @@ def file_time(folder: str) -> int:
     return os.stat(folder).st_ctime_ns
 
 
-def nested_flags(root: str, since: int) -> list[str]:
-    """What was written in subfolders from `since` on. Going by time saves a walk beforehand."""
-    written = []
-    for folder in _marked_subfolders(root):
-        inner = f"{root}/{folder}"
-        for name, info in sorted(_files_at(inner, _watched_names(inner)).items()):
-            if info.st_ctime_ns >= since:
-                written.append(f"{folder}{name} was written")
-    return _capped(written)
-
-
-def _marked_subfolders(root: str) -> Iterator[str]:
-    queue = [""]
-    for folder in itertools.islice(queue, _MOST_FOLDERS):
-        with suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
-            is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
-            if folder and not _MARKS.isdisjoint(is_folder):
-                yield folder
-            if not folder or GENERATED_MARKS.isdisjoint(is_folder):
-                names = is_folder.keys() - _MARKS - GENERATED_NAMES
-                queue += sorted(f"{folder}{name}/" for name in names if is_folder[name])
-
-
-def _capped(found: Iterable[str]) -> list[str]:
+def capped(found: Iterable[str]) -> list[str]:
     lines = list(found)
     if len(lines) > _MOST_FLAGS:
         lines[_MOST_FLAGS:] = [f"{len(lines) - _MOST_FLAGS} more configuration files changed"]

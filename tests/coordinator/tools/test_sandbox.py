@@ -177,6 +177,21 @@ async def test_configuration_in_subfolders_is_flagged_after_close(new_agent, chi
     assert await child.workspace.late_flags() == []
 
 
+async def test_a_later_child_is_flagged_in_folders_that_were_searched_before(new_child, root):
+    (root / "sub/in").mkdir(parents=True)
+    (root / "sub/.mcp.json").touch()
+    for command, written in [
+        ("true", []),
+        ("echo x > sub/.mcp.json", ["sub/.mcp.json"]),
+        ("touch sub/in/.mcp.json", ["sub/in/.mcp.json"]),
+    ]:
+        await anyio.sleep(0.03)  # only a folder that has settled is remembered
+        child = new_child()
+        await child.ok("bash", command=command)
+        await child.workspace.close()
+        assert await child.workspace.late_flags() == [f"{name} was written" for name in written]
+
+
 @pytest.mark.parametrize("path", [".husky/pre-commit", "sub/.githooks/x", "hooks/pre-push"])
 async def test_a_hook_that_a_file_tool_changes_is_flagged(new_agent, root, path):
     (root / ".git").mkdir()

@@ -1,0 +1,77 @@
+"""Notices changes to the hooks and configuration in a project's subfolders.
+
+Each child that has run a command asks when it ends, and the search goes through thousands of
+folders. So children that end together share a search, and an unchanged folder is not listed again.
+"""
+
+import itertools
+import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from coordinator.files import is_settled, stamp_of
+from coordinator.generated import GENERATED_MARKS, GENERATED_NAMES
+from coordinator.tools.sandbox.config_changes import CONFIGURATION, capped, change_times
+
+_MOST_FOLDERS = 5000
+_MARKS = frozenset({".git", *CONFIGURATION})
+
+
+class _Listing(NamedTuple):
+    stamp: int | None
+    """None if the folder changed so recently that another change might leave the same stamp."""
+    has_configuration: bool
+    is_generated: bool
+    subfolders: list[str]
+
+
+class NestedConfiguration:
+    def __init__(self) -> None:
+        self._searching = anyio.Lock(fast_acquire=True)
+        self._searches_begun = 0
+        self._listings: dict[str, _Listing] = {}
+        self._latest: tuple[str, int, dict[str, int]] = ("", 0, {})
+        """The root, number and result of the last search that finished."""
+
+    async def flags(self, root: str, since: int) -> list[str]:
+        """What was written in subfolders from `since` on. Going by time saves a walk beforehand."""
+        begun_before = self._searches_begun
+        async with self._searching:
+            searched, number, times = self._latest
+            if searched != root or number <= begun_before:
+                self._searches_begun += 1
+                times = await anyio.to_thread.run_sync(self._search, root)
+                self._latest = root, self._searches_begun, times
+        return capped(f"{name} was written" for name in times if times[name] >= since)
+
+    def _search(self, root: str) -> dict[str, int]:
+        """When each file of configuration in a subfolder last changed."""
+        times, listings, queue = {}, {}, [""]
+        for folder in itertools.islice(queue, _MOST_FOLDERS):
+            path = f"{root}/{folder}"
+            with suppress(OSError):
+                listing = listings[path] = _list(path, self._listings.get(path))
+                if folder and listing.has_configuration:
+                    times |= {folder + name: at for name, at in change_times(path).items()}
+                if not (folder and listing.is_generated):
+                    queue += [f"{folder}{name}/" for name in listing.subfolders]
+        self._listings = listings
+        return times
+
+
+def _list(path: str, earlier: _Listing | None) -> _Listing:
+    now, info = time.time_ns(), os.stat(path)
+    if earlier and earlier.stamp == stamp_of(info):
+        return earlier
+    with os.scandir(path) as entries:
+        is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+    names = is_folder.keys() - _MARKS - GENERATED_NAMES
+    return _Listing(
+        stamp_of(info) if is_settled(info.st_ctime_ns, now) else None,
+        has_configuration=not _MARKS.isdisjoint(is_folder),
+        is_generated=not GENERATED_MARKS.isdisjoint(is_folder),
+        subfolders=sorted(name for name in names if is_folder[name]),
+    )
