@@ -45,7 +45,7 @@ async def run_check_for_findings(
     if result is None or outcome["status"] == "passed":
         return outcome, Findings([], complete=result is not None)
     output = result.start or result.output
-    findings = await anyio.to_thread.run_sync(read_findings, output, workspace.root)
+    findings = await anyio.to_thread.run_sync(read_findings, output, workspace.root, command)
     # From 126 up, a shell's exit code means that a program was not found or was killed.
     crashed = result.exit_code is None or 126 <= result.exit_code < 160
     too_long = result.truncation is not None and result.truncation.size > _MOST_READ

@@ -151,13 +151,23 @@ STOPPED_EARLY = [
     r"  process didn't exit successfully: .*\(signal: ",  # cargo
     r"panic: |FAIL\t\S+ \[(?:build|setup) failed\]",  # go test
 ]
+# With these, a runner stops at a failure and may not say so. They are searched for in the command,
+# and in the output's first lines, where make and npm print the commands that they run.
+FAIL_FAST_FLAGS = [
+    r"\bunittest\b[^;&|\n]* -[bcqv]*f[bcqv]*(?![\w-])",
+    r"[ =\"']--?(?:test\.)?failfast\b(?!=(?:false|0))",  # unittest, Django, go test
+    r"\b(?:vitest|jest)\b[^;&|\n]* --bail\b(?![= ](?:0|false)\b)",
+]
 CAPPED = [
-    r"fatal error: too many errors emitted|compilation terminated due to -fmax-errors",
+    r"fatal error: too many errors emitted",
+    r"compilation terminated due to -(?:fmax-errors|Wfatal-errors)",
     r"\S+\.go:\d+:\d+: too many errors$",
     r"only showing the first \d+ errors",  # javac
     r".*: note: \(Skipping most remaining errors",  # mypy
     # Without --no-fail-fast, cargo runs no more test programs after one that fails.
-    r"error: test failed, to rerun pass .*\s*\Z",
+    r"error: test failed, to rerun pass (?![\s\S]*\nerror: \d+ targets? failed)",
+    # Without -k, make compiles no more files after one that fails.
+    r"g?make(?:\[\d+\])?: \*\*\* \[.*\.o\] Error (?![\s\S]* not remade because of errors)",
 ]
 WARNINGS_FAIL = [
     r"ESLint found too many warnings",

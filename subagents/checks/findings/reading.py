@@ -14,11 +14,14 @@ from subagents.checks.findings.sarif import read_sarif
 _LONGEST_LINE = 1000
 _LONGEST_MESSAGE = 1000
 _COLOUR_OR_LINK = re.compile(r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B|\]8;[^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_ECHOED_LINES = 10
+_FAIL_FAST_FLAG = re.compile("|".join(formats.FAIL_FAST_FLAGS))
+_VITEST_SUMMARY = re.compile(r"\n +(?:Test Files|Tests)  (\d+ failed[\w |]*)\((\d+)\)")
 _SYNTAX_ERROR = re.compile("|".join(formats.SYNTAX_ERRORS))
 _IMPORT_ERROR = re.compile("|".join(formats.IMPORT_ERRORS))
 
 
-def read_findings(output: str, root: str) -> Findings:
+def read_findings(output: str, root: str, command: str = "") -> Findings:
     """The findings in the output of a command that ran in the absolute folder `root`.
 
     Warnings count only if the tool says that they made it fail.
@@ -30,7 +33,7 @@ def read_findings(output: str, root: str) -> Findings:
     text = "\n".join(line[:_LONGEST_LINE] for line in text.split("\n"))
 
     items = [_tidied(finding) for finding in sarif.items]
-    complete = sarif.complete and not _has_line(formats.STOPPED_EARLY, text)
+    complete = sarif.complete and not _has_stopped_early(command, text)
     with_warnings = _has_line(formats.WARNINGS_FAIL, text)
     for form, start, block in _blocks(list(formats.FORMATS.values()), text):
         for finding in _read_block(form, start, block, root, with_warnings):
@@ -42,6 +45,18 @@ def read_findings(output: str, root: str) -> Findings:
             items += map(_tidied, _read_block(form, start, block, root, with_warnings))
             complete = False
     return Findings(items, complete, _has_line(formats.CAPPED, text))
+
+
+def _has_stopped_early(command: str, text: str) -> bool:
+    """Whether a run that failed may have left tests or files untried."""
+    first_lines = text.split("\n", _ECHOED_LINES)[:_ECHOED_LINES]
+    if _FAIL_FAST_FLAG.search("\n".join([command, *first_lines])):
+        return True
+    # After `bail`, vitest's counts add up to less than its total: "Tests  1 failed | 2 passed (9)".
+    for counts, total in _VITEST_SUMMARY.findall(text):
+        if sum(map(int, re.findall(r"\d+", counts))) < int(total):
+            return True
+    return _has_line(formats.STOPPED_EARLY, text)
 
 
 def _at_line_start(pattern: str) -> re.Pattern[str]:

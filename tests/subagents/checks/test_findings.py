@@ -82,6 +82,12 @@ EXPECTED = {
         "test/shared.test.js:2: halves 2: TypeError: no halves",
         "FATAL test/shared.test.js:4: Error: late",
     ],
+    "vitest-bail": ["test/calc.test.js:3: calc > halves:"],
+    "jest-bail": ["test/calc.test.js:3: calc › halves:", "test/calc.test.js:4: calc › adds:"],
+    "go-test-failfast": GO_TEST[:1],
+    "gcc-fatal": C[:1],
+    "make": C[:2],
+    "make-keep-going": C[:3],
     "gcc": C,
     "gcc-link": ["link.c: undefined reference to `gone'"],
     "clang": C,
@@ -102,8 +108,9 @@ EXPECTED = {
 INCOMPLETE = {
     *("mypy-syntax", "tsc-syntax", "cargo-syntax", "go-syntax", "javac-syntax", "gcc", "clang"),
     *("pytest-first", "pytest-collection", "pytest-conftest", "python", "go-test-panic"),
+    *("vitest-bail", "jest-bail", "go-test-failfast"),
 }
-CAPPED = {"clang-capped", "go-capped", "javac-capped", "cargo-test"}
+CAPPED = {"clang-capped", "go-capped", "javac-capped", "cargo-test", "gcc-fatal", "make"}
 
 
 @pytest.fixture
@@ -142,6 +149,28 @@ def test_each_tool_is_read(read, case):
 )
 def test_the_likeliest_cause_is_named_first(read, case, index, files):
     assert read(OUTPUTS[case]).items[index].files == files
+
+
+@pytest.mark.parametrize(
+    ("command", "complete"),
+    [
+        ("python -m unittest -f", False),
+        ("python -m unittest discover -s tests -vf", False),
+        ("./manage.py test --failfast", False),
+        ("GOFLAGS=-failfast go test ./...", False),
+        ("npx vitest run --bail 1", False),
+        ("go test -failfast=false ./...", True),
+        ("npx vitest run --bail=0", True),
+        ("rm -f db && python -m unittest -v && test -f db", True),
+    ],
+)
+def test_a_flag_that_stops_at_the_first_failure_makes_the_list_incomplete(command, complete):
+    assert read_findings(OUTPUTS["unittest"], "/project", command).complete == complete
+
+
+def test_cargo_stops_after_a_failing_program_unless_it_lists_the_targets_that_failed(read):
+    assert read(OUTPUTS["cargo-test"] + "make: *** [Makefile:2: test] Error 101\n").capped
+    assert not read(OUTPUTS["cargo-test"] + "error: 1 target failed:\n    `--lib`\n").capped
 
 
 def test_one_tool_does_not_hide_the_next(read):
@@ -215,6 +244,7 @@ async def test_a_check_is_read_whole_and_a_crash_is_incomplete(place):
         for command, status, count, complete in [
             (f"{many}; exit 1", "failed", 5000, True),
             (f"{many}; kill -9 $$", "failed", 5000, False),
+            (f"{many}; exit 1 # go test -failfast", "failed", 5000, False),
             (many, "passed", 0, True),
             ("echo unknown; exit 1", "failed", 0, False),
         ]:
