@@ -25,7 +25,6 @@ from subagents.run.runners.choosing import list_runners
 from subagents.state.children import Child
 from subagents.tool.arguments import Arguments
 from subagents.tool.client import ProgramClient
-from subagents.tool.fields import FIELDS
 
 PROGRAM = "subagents mcp"
 _WAIT_SECONDS = 45.0  # clients commonly give up after 60
@@ -72,7 +71,6 @@ _STILL_GOING = {
 def _input_schema(*, runners: bool) -> Json:
     schema = parameters_of(Arguments)
     fields = schema["properties"]
-    fields["action"]["enum"] = list(FIELDS)
     for name, option in OPTIONS.items():
         fields[name]["description"] = option.help
         if By.MCP not in option.by or (name == "runner" and not runners):

@@ -32,7 +32,7 @@ class Arguments(HasOptions):
         "undo",
         "workflow",
         "job",
-    ] = Field(json_schema_extra={"enum": [action for action in FIELDS if action != "undo"]})
+    ]
     task: str | None = None
     id: str | None = Field(None, description="Child's id or name")
     wait: bool | None = Field(None, description="Default true")

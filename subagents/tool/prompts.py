@@ -20,7 +20,7 @@ resume: give id a new task with its history; retries a batch's failures. Can cha
 {", ".join(_CHANGES)} and limits.
 stop: end id's run; it stays resumable.
 merge: apply an isolated child's changes to your files, if the checks pass on the result.
-diff, discard: show them; drop them.
+diff, discard, undo: show them; drop them; take back a merge.
 workflow: run a Python script that starts children, for loops or branches between them; one \
 report. First call it with no script, for the guide.
 job: args as for `subagents fix` or `run`; none for the guide. Better than starts to make a \

@@ -32,6 +32,7 @@ async def test_the_tool_costs_at_most_3400_characters(place):
         tool = session.tools["subagent"]
     spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     assert len(json.dumps({"type": "function", "function": spec})) <= 3400
+    assert "undo" in tool.parameters["properties"]["action"]["enum"]  # a merge's reply advises it
 
 
 async def test_a_report_carries_evidence_from_the_transcript(place):
