@@ -45,7 +45,7 @@ class Found:
         """Read the session without opening it, so this works while it runs."""
         roster = load_roster(self.session)
         ledger = await read_session(host, roster)
-        for problem in filter(None, [roster.transcript.damage, *roster.damage]):
+        for problem in filter(None, [roster.transcript.damage, ledger.damage, *roster.damage]):
             host.warn(problem)
         return roster, ledger
 

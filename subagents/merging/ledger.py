@@ -42,7 +42,19 @@ class Ledger(Standing):
         self.on_change: list[Callable[[Collection[str]], None]] = []
         """Each is told the children whose state may have changed."""
         self._bytes_read = 0
+        self._damaged_lines = 0
         self.refresh()
+
+    @property
+    def damage(self) -> str | None:
+        """A warning, if any line could not be read."""
+        if not self._damaged_lines:
+            return None
+        return (
+            f"{self.path} is damaged or was cut off by a crash, so {self._damaged_lines:,} of its "
+            "lines cannot be read. Some work may be missing, or be shown as merged or unmerged "
+            "when it is not"
+        )
 
     def refresh(self) -> None:
         """Take in what has been appended since the last time, by any process."""
@@ -57,6 +69,8 @@ class Ledger(Standing):
                     entry = decode(line)
                     if entry:
                         changed.update(dict.fromkeys(self.take(entry)))
+                    elif line.strip():
+                        self._damaged_lines += 1
         except OSError as error:
             raise StorageError(f"Cannot read {self.path}: {error.strerror}") from error
         if changed:

@@ -27,11 +27,20 @@ async def finish_old_merge(host: Host, cwd: Path) -> None:
         text = read_if_there(path)
         if not text:  # it was under way in another process
             return
-        journal = json.loads(text)
+        try:
+            journal = json.loads(text)
+            changes = await storage.store.changes(journal["before"], journal["after"])
+        except (ValueError, LookupError, TypeError):
+            kept = path.rename(f"{path}.damaged")
+            host.warn(
+                f"{path} is damaged, so a merge or an undo that was cut off cannot be finished. "
+                f"Check the files in {top}, and then repeat it. The file is kept as {kept.name}"
+            )
+            return
         write = Write(
             author="",
             store=storage.store,
-            changes=await storage.store.changes(journal["before"], journal["after"]),
+            changes=changes,
             permissions=journal.get("modes", {}),
             receipts=[Receipt(storage.folder / FINISHED, json.dumps(journal), needs_all=True)],
             what="an undo" if "taken" in journal else "a merge",

@@ -32,7 +32,7 @@ async def attach(service: Service, session: AgentSession) -> None:
     await migrate(service.host, team.roster, team.ledger, session.top.transcript)
     session.state[_JUST_REOPENED] = session.transcript.saved
     session.state[_OPENED_AT] = time.time()
-    for problem in team.roster.damage[:5]:
+    for problem in filter(None, [team.ledger.damage, *team.roster.damage[:5]]):
         service.host.warn(problem)
     for child in team.roster.children:
         save_follow_up(team.roster, child)

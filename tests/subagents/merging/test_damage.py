@@ -8,6 +8,7 @@ import pytest
 from coordinator import StorageError
 from coordinator.disk import append_line, save_file
 from coordinator.vcs.write_journal import journal_path
+from subagents.migration.marks import OLD_JOURNAL
 from tests.support.place import RecordingUI
 from tests.support.repositories import commit, isolated, must, sh
 from tests.support.saved import unpack
@@ -75,11 +76,13 @@ async def test_the_ledger_of_a_session_that_is_gone_is_pruned_once_it_is_old(pla
     assert not list(place.home.glob("ledgers/*"))
 
 
-@pytest.mark.parametrize("damaged", ["record", "merge"])
+@pytest.mark.parametrize("damaged", ["record", "merge", "journal"])
 async def test_one_damaged_file_of_an_old_release_costs_no_other_child_its_work(place, damaged):
     saved = unpack(place, "0.1/worktrees")
     (storage,) = place.home.glob("worktrees/*")
     path = storage / "store/merges/1.json"
+    if damaged == "journal":
+        path = storage / OLD_JOURNAL
     if damaged == "record":
         path = next(p for p in storage.glob("*/record.json") if '"cut"' in p.read_text())
     save_file(path, b"{")
@@ -89,7 +92,20 @@ async def test_one_damaged_file_of_an_old_release_costs_no_other_child_its_work(
     assert (place.cwd / "new").exists()
     assert any(f"{path} is damaged" in notice for notice in ui.notices)
     place.run("subagents", "prune")
-    assert path.exists()
+    assert path.exists() or path.with_suffix(".json.damaged").exists()
+
+
+async def test_a_damaged_line_of_a_ledger_gets_a_warning_and_costs_no_other_line(place):
+    commit(place, {"f": ""})
+    async with place.session(Cast(a=[sh("touch a")])) as session:
+        await isolated(session, "a")
+    (ledger,) = place.home.glob("ledgers/*")
+    ledger.write_bytes(b'{"type": "sav\0\n\n' + ledger.read_bytes())
+    ui = RecordingUI()
+    async with place.session(Cast(), session.transcript.path, ui=ui) as session:
+        await must(session, "merge", id="a")
+    assert f"{ledger} is damaged" in ui.notices[0] and " 1 of its lines" in ui.notices[0]
+    assert f"{ledger} is damaged" in place.run("subagents", "list").stderr
 
 
 def test_a_saved_file_has_its_name_synced_too(tmp_path, monkeypatch):
