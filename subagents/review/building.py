@@ -15,7 +15,7 @@ from subagents.review.checks import last_checks
 from subagents.review.diffs import Diffs, landed_works_of, works_of
 from subagents.review.edits import parse_diff
 from subagents.review.grouping import ItemChanges, group_items
-from subagents.review.model import Item, JobReport
+from subagents.review.model import Group, Item, JobReport
 from subagents.review.waiting import delivery_notes
 from subagents.run.batches import notes_on
 from subagents.state.children import Batch, Child, Subagent, Workflow, children_of
@@ -49,9 +49,10 @@ async def build_report(
         entries.append(ItemChanges(item, parsed, paths))
 
     checks, needs_check = last_checks(ledger, {e.id for e in (*subjects, *children)}, redact)
-    has_merged_work = any(child.merge in ("merged", "landed") for child in children)
+    has_merged_work = any(entry.item.has_landed for entry in entries)
     waiting = [note for subject in subjects for note in delivery_notes(ledger, subject)]
-    notes = waiting + [note for subject in subjects for note in _notes_for(subject)]
+    groups = group_items(entries, ledger, redact)
+    notes = waiting + [note for subject in subjects for note in _notes_for(subject, groups)]
     only = subjects[0] if len(subjects) == 1 else None
     return JobReport(
         id=only.short_id if only else roster.transcript.id,
@@ -62,7 +63,7 @@ async def build_report(
         checks=checks if has_merged_work else [],
         needs_check=needs_check and has_merged_work,
         notes=[one_line(redact(note), 1000) for note in notes],
-        groups=group_items(entries, ledger, redact),
+        groups=groups,
         is_running=any(subject.run.unfinished for subject in subjects),
         awaits_delivery=bool(waiting),
     )
@@ -99,10 +100,19 @@ def _cost(host: Host, roster: Roster, subjects: Sequence[Subagent]) -> str:
     return cost
 
 
-def _notes_for(subject: Subagent) -> list[str]:
+def _notes_for(subject: Subagent, groups: Sequence[Group]) -> list[str]:
     if not isinstance(subject, Batch):
         return []
     notes = notes_on(subject)
     if subject.run.reason == "stopped_early":
-        notes.insert(0, read_report(subject.run).get("error", ""))
+        notes.insert(0, _why_it_stopped(read_report(subject.run).get("error", ""), groups))
     return notes
+
+
+def _why_it_stopped(error: str, groups: Sequence[Group]) -> str:
+    """The batch's error, without a cause at its end that a group of failed items shows anyway."""
+    error = one_line(error, 1000)
+    for group in groups:
+        if group.section == "failed" and error.endswith(group.title):
+            return f'{error.removesuffix(group.title).rstrip(":. ")}. See "Failed" below.'
+    return error

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from coordinator.text import one_line
-from subagents.checks.outcome import CheckOutcome
+from subagents.checks.findings.model import from_json
 from subagents.merging.entries import (
     Based,
     Discarded,
@@ -26,13 +26,13 @@ def last_checks(
 
     `ids` are those of the job's batch and its children.
     """
-    outcomes: dict[str, dict[str, CheckOutcome]] = defaultdict(dict)
+    outcomes: dict[str, dict[str, Tested]] = defaultdict(dict)
     base = tree = ""
     was_checked = was_taken_out = False
     for entry in ledger.entries:
         match entry:
             case Tested():
-                outcomes[entry.tree][entry.outcome["command"]] = entry.outcome
+                outcomes[entry.tree][entry.outcome["command"]] = entry
             case Based() if entry.batch in ids:
                 base = base or entry.tree
                 if entry.tree in outcomes:  # the baseline of a job that goes on
@@ -48,10 +48,24 @@ def last_checks(
             case Rejected() | Discarded() if entry.child in ids:  # it may have left a tip
                 was_taken_out = True
 
-    results = []
-    for command, outcome in outcomes[tree].items():
-        passed, before = outcome["status"] == "passed", outcomes[base].get(command)
-        error = "" if passed else one_line(redact(cause_of_check(outcome, "")), 300)
-        failed_before = before is not None and before["status"] != "passed"
-        results.append(CheckResult(one_line(redact(command)), passed, error, failed_before))
+    results = [
+        _result_of(tested, outcomes[base].get(command), redact)
+        for command, tested in outcomes[tree].items()
+    ]
     return results, was_checked and was_taken_out and not results
+
+
+def _result_of(tested: Tested, on_base: Tested | None, redact: Callable[[str], str]) -> CheckResult:
+    command = one_line(redact(tested.outcome["command"]))
+    failed_before = on_base is not None and on_base.outcome["status"] != "passed"
+    if tested.outcome["status"] == "passed":
+        return CheckResult(command, True, failed_before=failed_before)
+    error = one_line(redact(cause_of_check(tested.outcome, "")), 300)
+    before = _count_findings(on_base) if on_base else 0
+    return CheckResult(command, False, error, failed_before, _count_findings(tested), before)
+
+
+def _count_findings(tested: Tested) -> int:
+    """0 if the run may have left some out."""
+    findings = from_json(tested.findings)
+    return len(findings.items) if findings.complete and not findings.capped else 0

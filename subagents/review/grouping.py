@@ -27,6 +27,7 @@ _OBSTACLES = {
     "conflict": "conflicts with other changes",
     "markers": "has conflict markers left",
     "check": "fails the merge check",
+    "no_verdict": "its check fails or cannot run, through no fault of any item",
     "ignored": "files that git ignores are in its way",
     "forbidden": "changes files that a merge never writes",
     "filtered": "changes files that git passes through a filter",
@@ -105,12 +106,12 @@ def _problem_of(
         return "unfinished", child.status
     if child.merge == "discarded":
         return "rejected", "discarded"
+    if child.unmerged and ledger.held.is_rejected(child.id):
+        return "rejected", "stays out until it is merged by name"
     if child.status != "done":
         section: Section = "unfinished" if child.status == "stopped" else "failed"
         error = "" if run.ending_check else read_report(run).get("error", "")
         return section, cause_of(child, error)
-    if child.unmerged and ledger.held.is_rejected(child.id):
-        return "rejected", "stays out until it is merged by name"
     holds = ledger.held.of(child.id)
     if child.unmerged and holds:
         return "held", "; ".join(dict.fromkeys(hold.title for hold in holds))
@@ -121,7 +122,7 @@ def _problem_of(
         return "not_merged", "builds on held work"
     if child.merge in ("unmerged", "refused") and obstacle:
         kind = obstacle.cause if isinstance(obstacle, Refused) else obstacle.reason
-        if kind == "check":
+        if kind in ("check", "no_verdict"):
             return "not_merged", f"{_OBSTACLES[kind]}: {error_line(obstacle.detail)}"
         if kind in _OBSTACLES:
             return "not_merged", _OBSTACLES[kind]

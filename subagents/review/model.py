@@ -65,12 +65,20 @@ class CheckResult:
     error: str = ""
     failed_before: bool = False
     """It also failed on the job's base."""
+    findings: int = 0
+    findings_before: int = 0
+    """On the job's base. Each of the two is 0 unless that run listed all of its findings."""
 
     @property
     def text(self) -> str:
         command = one_line(self.command, 50)
         if self.passed:
             return f"{command} passed"
+        now, before = self.findings, self.findings_before
+        if now and before and now != before:
+            direction = "down" if now < before else "up"
+            count = f"{counted(now, 'finding')}, {direction} from {before:,}"
+            return f"{command} still fails, with {count}: {self.error}"
         verb = "fails, as it did before the job" if self.failed_before else "FAILS"
         return f"{command} {verb}: {self.error}"
 

@@ -312,7 +312,10 @@ class Scheduler:
         """End what the run started. A stop counts only if the work had come to no result."""
         subagent, stop = execution.run.subagent, None if result else execution.stop_reason
         if stop:
-            result = RunResult("stopped", error=stop, reason="stopped")
+            never_began = execution.run.batch_run and not execution.run.started
+            result = RunResult(
+                "stopped", error=stop, reason="not_started" if never_began else "stopped"
+            )
         try:
             if execution.agent:
                 return result, await execution.agent.close()

@@ -22,7 +22,7 @@ from subagents.commands.reporting import find_job
 from subagents.review.building import build_report
 from subagents.run.team import team_of
 from tests.support.default_model import make_default
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Reply
 from tests.support.repositories import commit, git, isolated, sh
 from tests.support.scripted_fix import LINT, LINTER, Fixers
 from tests.support.scripted_job import item, job_arguments, name_in, run_in_process, run_own_command
@@ -156,6 +156,14 @@ def test_an_undone_item_stays_out_until_it_is_merged_by_name(project, target):
     assert report_of(project)[0]["progress"].startswith("1 of 2 ")
     run_in_process(project, "merge", "src/mod_0.py")
     assert report_of(project)[0]["progress"].startswith("2 of 2 ")
+
+
+def test_an_error_of_the_account_is_told_once(project):
+    with ModelServer(lambda request: Reply(status=401, error="Bad key")) as server:
+        make_default(server, project.home)
+        said = run(project, [renaming(n) for n in range(4)], "--merge", "--max-active", 1, code=1)
+    assert " ".join(said.split()).count("Bad key") == 1, said
+    assert "stopped early" in said
 
 
 def test_a_hooks_refusals_are_grouped_by_their_error_lines(project):
@@ -342,6 +350,7 @@ def test_what_a_failed_item_landed_earlier_is_shown_and_can_be_rejected(
     fixers.commands = {"a.py": ["sed -i 1s/bad/good/ a.py", *later_rounds]}
     run_in_process(place, "fix", LINT, code=1)
     assert (place.cwd / "a.py").read_text() == "good 1\nbad 2\n"
+    assert f"{LINT} still fails, with 1 finding, down from 2" in run_in_process(place, "report")
     markdown = run_in_process(place, "report", "--format", "markdown")
     assert "## Failed: 1" in markdown and "+good 1" in markdown and "+syntax" not in markdown
 
@@ -353,11 +362,12 @@ def test_what_a_failed_item_landed_earlier_is_shown_and_can_be_rejected(
 
     on_screen(place, act)
     assert (place.cwd / "a.py").read_text() == "bad 1\nbad 2\n"
-    assert "+good 1" not in run_in_process(place, "report", "--format", "markdown")
+    markdown = run_in_process(place, "report", "--format", "markdown")
+    assert "## Rejected: 1" in markdown and "## Failed" not in markdown
 
 
 def test_an_undelivered_fix_says_where_its_command_passes_and_where_not(place, fixers):
-    place.write("b.py", "bad 3\n")
+    place.write("b.py", "bad third line\n")
     run_in_process(place, "fix", LINT, "--limit", 1)
     (place.cwd / ".git/rebase-merge").mkdir()
 
