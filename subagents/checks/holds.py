@@ -1,6 +1,6 @@
 """Why work is held: it does not land until a person names it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from coordinator.text import one_line
@@ -26,6 +26,8 @@ class Hold(NamedTuple):
     paths: list[str]
     detail: str = ""
     """For `weakened_tests`, how the check fails with the original files."""
+    places: Sequence[str] = ()
+    """For markers, where each is, such as `a.py:12`."""
 
     @property
     def title(self) -> str:
@@ -35,7 +37,7 @@ class Hold(NamedTuple):
     @property
     def text(self) -> str:
         """One line, which follows "it" or a child's name."""
-        return f"{self.title}: {one_line(', '.join(self.paths), 300)}"
+        return f"{self.title}: {one_line(', '.join(self.places or self.paths), 300)}"
 
 
 def describe_holds(holds: Iterable[Hold]) -> str:

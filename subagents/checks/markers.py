@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -118,12 +119,19 @@ _KINDS: dict[str, HoldReason] = {
 def added_markers(files: Sequence[ChangedFile]) -> list[Hold]:
     """The holds for markers of which the work has more than it had. So moving one is fine."""
     files = _without_conditions_of_new_tests(files)
-    paths: dict[HoldReason, set[str]] = {}
+    places: dict[HoldReason, set[tuple[str, int]]] = {}
     for kind, reason in _KINDS.items():
-        growth = {file.path: _growth(file, kind) for file in files}
-        if sum(growth.values()) > 0:
-            paths.setdefault(reason, set()).update(path for path in growth if growth[path] > 0)
-    return [Hold(reason, sorted(found)) for reason, found in paths.items()]
+        growths = [(file, _growth(file, kind)) for file in files]
+        if sum(growth for _, growth in growths) > 0:
+            grown = (file for file, growth in growths if growth > 0)
+            found = ((file.path, line) for file in grown for line in _new_lines(file, kind))
+            places.setdefault(reason, set()).update(found)
+    return [_hold_for(reason, sorted(found)) for reason, found in places.items()]
+
+
+def _hold_for(reason: HoldReason, places: list[tuple[str, int]]) -> Hold:
+    paths = list(dict.fromkeys(path for path, _ in places))
+    return Hold(reason, paths, places=[f"{path}:{line}" for path, line in places])
 
 
 def _without_conditions_of_new_tests(files: Sequence[ChangedFile]) -> Sequence[ChangedFile]:
@@ -132,7 +140,8 @@ def _without_conditions_of_new_tests(files: Sequence[ChangedFile]) -> Sequence[C
     before = {name for file in tests for name in case_names(file.old)}
     if not before <= {name for file in tests for name in case_names(file.new)}:
         return files
-    drop = partial(_CONDITIONAL_SKIP.sub, "")
+    # Line breaks stay, so that the other markers keep their line numbers.
+    drop = partial(_CONDITIONAL_SKIP.sub, lambda skip: "\n" * skip[0].count("\n"))
     edited = {
         file.path: drop(file.new) if file.change.adds else edit_new_cases(file.old, file.new, drop)
         for file in tests
@@ -143,8 +152,30 @@ def _without_conditions_of_new_tests(files: Sequence[ChangedFile]) -> Sequence[C
 
 def _growth(file: ChangedFile, kind: str) -> int:
     """How many more markers of this kind the file has than before."""
+    return len(_markers_in(file.new, file, kind)) - len(_markers_in(file.old, file, kind))
+
+
+def _new_lines(file: ChangedFile, kind: str) -> list[int]:
+    """The numbers of the lines with a marker of this kind that the file did not have before."""
+    old_lines, new_lines = file.old.split("\n"), file.new.split("\n")
+    old = Counter(old_lines[number - 1].strip() for number in _markers_in(file.old, file, kind))
+    added = []
+    for number in _markers_in(file.new, file, kind):
+        text = new_lines[number - 1].strip()
+        old[text] -= 1
+        if old[text] < 0:
+            added.append(number)
+    return added
+
+
+def _markers_in(text: str, file: ChangedFile, kind: str) -> list[int]:
+    """The line number of each marker of this kind in one version of a file."""
     markers = _BY_EXTENSION.get(os.path.splitext(file.path)[1])
     if not markers or not getattr(markers, kind):
-        return 0
-    pattern = re.compile("|".join(getattr(markers, kind)), re.MULTILINE)
-    return len(pattern.findall(file.new)) - len(pattern.findall(file.old))
+        return []
+    numbers, line, position = [], 1, 0
+    for marker in re.finditer("|".join(getattr(markers, kind)), text, re.MULTILINE):
+        line += text.count("\n", position, marker.start())
+        position = marker.start()
+        numbers.append(line)
+    return numbers

@@ -368,23 +368,23 @@ class Copies:
             flags.append(notices.left_out(last.left_out))
         evidence: Evidence = {"flags": flags} if flags else {}
         if last and last.work == ledger.unmerged_work(child.id):
-            evidence = await self._evidence(child, last, flags)
+            # A tip holds more than the user's own work, so there the queue judges this.
+            tip = ledger.tip_of(child.batch.id) if child.batch else None
+            into_files = not child.spec.branch and not (tip and tip.is_open)
+            evidence = await self._evidence(last, flags, into_files=into_files)
         if kept:
             evidence["keptIgnored"] = len(kept)
         if installed:
             evidence["installedPackages"] = True
         return evidence
 
-    async def _evidence(self, child: Child, saved: Saved, flags: list[str]) -> Evidence:
+    async def _evidence(self, saved: Saved, flags: list[str], *, into_files: bool) -> Evidence:
         work = saved.work
         summary = await self._store.summary(work.base, work.tree)
         return {
             "diffstat": f"{summary}: {notices.listed(work.paths)}",
             "changed": self._from_working_folder(work.paths),
-            "flags": [
-                *flags,
-                *await self.approvals.flags_for(saved, into_files=not child.spec.branch),
-            ],
+            "flags": [*flags, *await self.approvals.flags_for(saved, into_files=into_files)],
         }
 
     async def close(self) -> None:

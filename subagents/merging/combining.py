@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 from coordinator.vcs.changes import Change
 from coordinator.vcs.paths import is_forbidden, parents_of
 from coordinator.vcs.store import Store
 from coordinator.vcs.trees import GitTree, TreeEditor
-from subagents.merging.entries import ApprovalReason, RefusalCause, Work
+from subagents.merging.entries import ApprovalReason, Held, RefusalCause, Refused, Work
 from subagents.merging.storage import CopyStorage
 
 Candidates: TypeAlias = Mapping[str, Sequence[Work]]
@@ -24,6 +24,14 @@ class MergeRefusal(NamedTuple):
     paths: list[str]
     detail: str = ""
     """How the check failed: one line, and then the end of its output. Or why it is held."""
+
+    def entry_for(self, child: str) -> Refused | Held | None:
+        """The ledger's entry for it, which follows from the type of its cause."""
+        if self.cause in get_args(RefusalCause):
+            return Refused(child, cast(RefusalCause, self.cause), self.paths, self.detail)
+        if self.cause in get_args(ApprovalReason):
+            return Held(child, cast(ApprovalReason, self.cause), self.paths)
+        return None  # for a `HeldCause`, the ledger has the reasons already
 
 
 Vet: TypeAlias = Callable[[list[Change]], Awaitable[MergeRefusal | None]]

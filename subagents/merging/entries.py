@@ -6,7 +6,7 @@ A tree is named by its ID in the repository's store.
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -14,8 +14,17 @@ from subagents.checks.holds import HoldReason
 from subagents.checks.outcome import CheckOutcome
 
 RefusalCause: TypeAlias = Literal[
-    "conflict", "markers", "check", "ignored", "forbidden", "filtered", "unseen", "secret"
+    "conflict",
+    "markers",
+    "check",
+    "no_verdict",
+    "ignored",
+    "forbidden",
+    "filtered",
+    "unseen",
+    "secret",
 ]
+"""`no_verdict`: the child's own check fails or cannot run, and no child's work is the cause."""
 ApprovalReason: TypeAlias = Literal["configuration", "uncommitted"]
 
 
@@ -140,6 +149,7 @@ class Held(Entry):
     reason: HoldReason | ApprovalReason
     paths: list[str]
     detail: str = ""
+    places: Sequence[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -222,7 +232,8 @@ class Discarded(Entry):
     """A child's unmerged work was dropped."""
 
     child: str
-    by: Literal["user", "escalation"]
+    by: Literal["user", "escalation", "migration"]
+    """A migration drops the versions that an old release's record no longer holds."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class HeldWork:
         """Take in the next entry. Returns the children whose holds it may have changed."""
         match entry:
             case Held() if entry.reason in get_args(HoldReason):
-                hold = Hold(cast(HoldReason, entry.reason), entry.paths, entry.detail)
+                hold = Hold(cast(HoldReason, entry.reason), entry.paths, entry.detail, entry.places)
                 self._holds[entry.child].append(hold)
                 self._ever_held.add(entry.child)
                 return [entry.child]

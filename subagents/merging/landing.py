@@ -6,20 +6,15 @@ from functools import partial
 from coordinator import CoordinatorError
 from coordinator.vcs.writer import FilesMoved
 from subagents.merging.approvals import Approved
-from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.combining import Candidates, Combination, MergeRefusal
-from subagents.merging.entries import Entry, Held, Refused, Work
+from subagents.merging.entries import Work
 from subagents.merging.groups import Group
+from subagents.merging.judging import Judge
 from subagents.merging.messages import MergeOutcome
-from subagents.merging.own_checks import OwnChecks
-from subagents.merging.progress import ProgressSelection
 from subagents.merging.saved_work import SavedWork
 from subagents.merging.screening import Screening
-from subagents.merging.selecting import Selection
 from subagents.merging.targets import Applied, Target
-from subagents.merging.trials import NoVerdict, Trials
 from subagents.state.children import Child, Run
-from subagents.state.roster import Roster
 
 _ATTEMPTS = 3
 
@@ -30,23 +25,16 @@ class Lander:
     def __init__(
         self,
         saved_work: SavedWork,
-        roster: Roster,
         target: Target,
-        trials: Trials,
-        checks: MergeChecks | None,
+        judge: Judge,
         screening: Screening,
-        folder: str,
         command: str,
     ) -> None:
-        """With `checks` None, nothing is tested. `folder` is where checks run in the repository."""
         self.target = target
         self._saved_work = saved_work
         self._ledger = saved_work.ledger
-        self._roster = roster
-        self._trials = trials
-        self._checks = checks
+        self._judge = judge
         self._screening = screening
-        self._folder = folder
         self._command = command
         self._only: dict[Run, list[Work]] = {}
 
@@ -109,7 +97,7 @@ class Lander:
                 moved = error.paths[0]
                 continue
             by_child = {candidates[key][-1].child: why for key, why in refused.items()}
-            await self.note_refusals(by_child)
+            await self._note_refusals(by_child)
             if problem:
                 waiting = [candidates[key][-1].child for key in combination.accepted]
                 return MergeOutcome([], applied, by_child, waiting, problem)
@@ -122,25 +110,23 @@ class Lander:
     async def children_at_fault(self, works: Sequence[Work], start: str) -> set[str]:
         """Combine and test landed work again on the tree `start`. Returns whose work is refused."""
         candidates = {work.id: [work] for work in works}
-        passing, _ = await self.select(candidates, start, Approved())
+        passing, _ = await self._judge.select(self._group(candidates, start, Approved()))
         return {candidates[key][0].child for key in passing.refused}
 
     async def _screened(
         self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str]
     ) -> tuple[Combination, str]:
-        """As `select`, but it also refuses the work that is held or adds a secret."""
-        checks = self._checks or MergeChecks()
-        combine = partial(self.target.combine, approved=approved, start=start)
+        """As `Judge.select`, but it also refuses the work that is held or adds a secret."""
+        checks = self._judge.checks
 
         async def failure_of(others: Candidates) -> str | None:
-            group = Group(others, start, combine)
-            selection = Selection(group, self._trials, checks, self._folder)
-            return await selection.failure_of(await group.combined(group.keys))
+            return await self._judge.failure_of(self._group(others, start, approved))
 
         refused = await self._screening.refusals(candidates, checks.templates)
         while True:
             rest = {key: works for key, works in candidates.items() if key not in refused}
-            combination, problem = await self.select(rest, start, approved, earlier)
+            group = self._group(rest, start, approved)
+            combination, problem = await self._judge.select(group, earlier)
             passed = {} if problem else {key: rest[key] for key in combination.accepted}
             weakening = await self._screening.weakening(passed, checks.templates, failure_of)
             refused |= combination.refused | weakening
@@ -148,63 +134,10 @@ class Lander:
                 combination.refused = refused
                 return combination, problem
 
-    async def select(
-        self, candidates: Candidates, start: str, approved: Approved, earlier: Collection[str] = ()
-    ) -> tuple[Combination, str]:
-        """Return the work that passes on the tree `start`, and an empty text.
+    def _group(self, candidates: Candidates, start: str, approved: Approved) -> Group:
+        combine = partial(self.target.combine, approved=approved, start=start)
+        return Group(candidates, start, combine)
 
-        If the checks give no verdict, return all the work that has no conflict, and the reason.
-        """
-        group = Group(
-            candidates, start, partial(self.target.combine, approved=approved, start=start)
-        )
-        try:
-            if not candidates or not self._checks:
-                return await group.combined(group.keys), ""
-            if self._must_make_progress(candidates):
-                return await self._choose_progress(group, candidates), ""
-            if self._checks.templates or self._checks.fix:
-                return await self._pass_merge_checks(group), ""
-            works = [work for each in candidates.values() for work in each]
-            members = (self._roster.by_id[work.child] for work in works)
-            own = {
-                m.id: m.check_command for m in members if isinstance(m, Child) and m.check_command
-            }
-            # What began on a tip was never tested on the user's files alone.
-            from_tip = self.target.is_tip or any(map(self._ledger.has_been_on_tip, works))
-            checks = OwnChecks(group, self._trials, own, earlier, start_may_be_broken=not from_tip)
-            return await checks.choose(), ""
-        except NoVerdict as problem:
-            return await group.combined(group.keys), str(problem)
-
-    async def _pass_merge_checks(self, group: Group) -> Combination:
-        assert self._checks
-        return await Selection(group, self._trials, self._checks, self._folder).choose()
-
-    def _must_make_progress(self, candidates: Candidates) -> bool:
-        """A tip is not judged again at delivery: each of its steps was progress in its turn."""
-        works = (work for each in candidates.values() for work in each)
-        is_delivery = not self.target.is_tip and any(map(self._ledger.has_been_on_tip, works))
-        return bool(self._checks and self._checks.fix) and not is_delivery
-
-    async def _choose_progress(self, group: Group, candidates: Candidates) -> Combination:
-        assert self._checks
-        owners = {key: self._roster.by_id[works[-1].child] for key, works in candidates.items()}
-        items = {key: each.item or "" for key, each in owners.items() if isinstance(each, Child)}
-        command = full_command(self._checks.fix)
-        selection = ProgressSelection(group, self._trials, command, items, self._folder)
-        return await selection.choose(self._pass_merge_checks)
-
-    async def note_refusals(self, refused: dict[str, MergeRefusal]) -> None:
-        entries = (_entry_for(child, why) for child, why in refused.items())
+    async def _note_refusals(self, refused: dict[str, MergeRefusal]) -> None:
+        entries = (why.entry_for(child) for child, why in refused.items())
         await self._ledger.append(*filter(None, entries))
-
-
-def _entry_for(child: str, refusal: MergeRefusal) -> Entry | None:
-    if refusal.cause == "held" or refusal.cause == "newly_held" or refusal.cause == "on_held":
-        return None  # the ledger has the reasons already
-    if refusal.cause == "on_rejected":
-        return None
-    if refusal.cause == "configuration" or refusal.cause == "uncommitted":
-        return Held(child, refusal.cause, refusal.paths)
-    return Refused(child, refusal.cause, refusal.paths, refusal.detail)

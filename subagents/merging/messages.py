@@ -10,7 +10,7 @@ from subagents.merging.notices import MOST_LISTED, listed
 from subagents.merging.results import MergeResult
 from subagents.merging.storage import CopyStorage
 from subagents.merging.targets import Applied, UndoneWork
-from subagents.state.children import Child, Subagent, children_of
+from subagents.state.children import Child
 
 Skipped: TypeAlias = Literal[
     "not_done", "merged", "discarded", "rejected", "only_ignored", "unchanged"
@@ -34,6 +34,7 @@ _REFUSALS = {
     "conflict": "conflicts in {paths}.",
     "markers": "conflict markers remain in {paths}.",
     "check": "it fails with the rest of the project. {failure}",
+    "no_verdict": "its check fails or cannot run, whatever it is merged with. {failure}",
     "ignored": "files that git ignores are in the way of {paths}.",
     "filtered": "git passes {paths} through a filter, such as LFS or git-crypt, and a branch's "
     "commits are made without filters.",
@@ -59,6 +60,7 @@ _TOOL_ADVICE = {
     "Then merge it again.",
     "markers": " Resume {id} to resolve them.",
     "check": " Resume {id} to mend it on the new files, then merge it again.",
+    "no_verdict": " Fix that, or resume {id} with another check. Then merge it again.",
     "ignored": " Move them, or resume {id}.",
     "unseen": " Resume {id} to take that out, or show the user {patch}.",
     "filtered": " Resume {id} to take that out, or show the user {patch}.",
@@ -76,6 +78,7 @@ _SHELL_ADVICE = {
     "conflict": _MEND,
     "markers": _MEND,
     "check": _MEND,
+    "no_verdict": " Fix that, then run `subagents merge {id}`.",
     "ignored": " Move them, then run `subagents merge {id}`.",
     "unseen": _TAKE_OUT,
     "filtered": _TAKE_OUT,
@@ -131,9 +134,9 @@ def undone(result: UndoneWork, branch: str) -> str:
 
 
 def merge_result(
-    subagent: Subagent, outcome: MergeOutcome, wording: Wording, storage: CopyStorage
+    children: Sequence[Child], outcome: MergeOutcome, wording: Wording, storage: CopyStorage
 ) -> MergeResult:
-    members = {member.id: member for member in children_of(subagent)}
+    members = {member.id: member for member in children}
     landed = authors_of(outcome.works)
     merged = [members[id] for id in landed if id in members]
     applied, advice = outcome.applied, _SHELL_ADVICE if wording.shell else _TOOL_ADVICE
@@ -159,10 +162,10 @@ def merge_result(
 
 
 def skipped_line(
-    subagent: Subagent, reason: Skipped, children: list[Child], storage: CopyStorage, *, shell: bool
+    reason: Skipped, children: list[Child], storage: CopyStorage, *, shell: bool
 ) -> str:
-    kept = storage.kept_folder(subagent.id)
-    why = _SKIPPED[reason].format(kept=kept if isinstance(subagent, Child) else kept.parent)
+    kept = storage.kept_folder(children[0].id)
+    why = _SKIPPED[reason].format(kept=kept if len(children) == 1 else kept.parent)
     advice = "" if shell else _TOOL_ADVICE.get(reason, "")
     if shell and len(children) > _MOST_IN_SHELL:
         return f"{why}: {counted(len(children), 'item')}."

@@ -1,18 +1,19 @@
 """Chooses the part of a group that passes its children's own checks, if there is no merge check."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from subagents.checks.command import describe_failure
 from subagents.merging.bisecting import find_culprits
 from subagents.merging.combining import Combination, MergeRefusal
 from subagents.merging.groups import Group
 from subagents.merging.trials import NoVerdict, Trials, Verdict
+from subagents.state.children import Child
 
 
 class OwnChecks:
     """A tree must pass the check of each child whose work is in it.
 
-    `own` has each child's check, by its ID. `earlier` has the checks of work that is merged.
+    `children` are those of the group. `earlier` has the checks of work that is merged.
     All of the checks run once, and a search runs only the one that failed.
     """
 
@@ -20,62 +21,97 @@ class OwnChecks:
         self,
         group: Group,
         trials: Trials,
-        own: Mapping[str, str],
+        children: Collection[Child],
         earlier: Collection[str],
         *,
         start_may_be_broken: bool,
     ) -> None:
         self._group = group
         self._trials = trials
-        self._own = own
+        self._children = children
+        self._own = {child.id: child.check_command or "" for child in children}
         self._earlier = list(earlier)
         self._start_may_be_broken = start_may_be_broken
 
     async def choose(self) -> Combination:
-        """Return a combination that passes. Its `refused` has the work that was at fault."""
-        keys, culprits = self._group.keys, dict[str, Verdict]()
+        """Return a combination that passes. Its `refused` has the work that was left out."""
+        keys, refused = self._group.keys, dict[str, MergeRefusal]()
         while True:
             combination = await self._group.combined(keys)
             failures = await self._trials.failures(combination.after, self._commands(combination))
             if not failures:
                 break
             for failure in failures:
-                if await self._is_about_the_work(combination, failure):
-                    keys, found = await self._search(keys, failure.outcome["command"])
-                    culprits |= found
-        for key, verdict in culprits.items():
-            combination.refused[key] = MergeRefusal("check", [], describe_failure(verdict.outcome))
+                refused |= await self._refusals_for(failure, combination, keys)
+                keys = [key for key in keys if key not in refused]
+        combination.refused |= refused
         return combination
 
     def _commands(self, combination: Combination) -> list[str]:
-        own = [self._own[work.child] for work in combination.works if work.child in self._own]
+        own = filter(None, (self._own[work.child] for work in combination.works))
         return [*own, *self._earlier] if combination.works else []
 
-    async def _is_about_the_work(self, combination: Combination, failure: Verdict) -> bool:
-        command, start = failure.outcome["command"], self._group.start
-        owners = [work for work in combination.works if self._own.get(work.child) == command]
-        if not owners:
-            if (await self._trials.verdict(start, command)).passed:
-                return True
+    async def _refusals_for(
+        self, failure: Verdict, combination: Combination, keys: list[str]
+    ) -> dict[str, MergeRefusal]:
+        """The candidates among `keys` that must stay out because of one failed check."""
+        command = failure.outcome["command"]
+        owner = next((work for work in combination.works if self._own[work.child] == command), None)
+        if not owner:
+            if await self._passes(self._group.start, command):
+                return await self._search(keys, command)
             self._earlier.remove(command)  # it no longer holds, whatever these children did
-            return False
+            return {}
+
+        if not failure.could_run and not await self._can_run(owner.tree, command):
+            return self._blame_nobody(failure, keys, describe_failure(failure.outcome))
         # A child's own check usually fails without its work. Only if it passed on the files that
         # the child began with has something else broken it.
-        if not self._start_may_be_broken or (await self._trials.verdict(start, command)).passed:
-            return True
-        if (await self._trials.verdict(owners[0].base, command)).passed:
-            raise NoVerdict(
+        if (
+            self._start_may_be_broken
+            and not await self._passes(self._group.start, command)
+            and await self._passes(owner.base, command)
+        ):
+            problem = (
                 "A check fails with the changes and also with none, so no child is blamed. "
                 f"With them: {describe_failure(failure.outcome)}"
             )
-        return True
+            return self._blame_nobody(failure, keys, problem)
+        return await self._search(keys, command)
 
-    async def _search(self, keys: list[str], command: str) -> tuple[list[str], dict[str, Verdict]]:
-        async def test(some: Sequence[str]) -> Verdict | None:
+    async def _can_run(self, tree: str, command: str) -> bool:
+        return (await self._trials.last_run(tree, command)).could_run
+
+    async def _passes(self, tree: str, command: str) -> bool:
+        return (await self._trials.last_run(tree, command)).passed
+
+    def _blame_nobody(
+        self, failure: Verdict, keys: list[str], problem: str
+    ) -> dict[str, MergeRefusal]:
+        """Leave out the work that needs a check which no child has broken. None of it goes back.
+
+        If every child has that check, whatever its item, no other work could land either. So this
+        then raises `NoVerdict`, which stops a job before it pays for more.
+        """
+        command = failure.outcome["command"]
+        if all(child.spec.check == command for child in self._children):
+            raise NoVerdict(problem)
+        refusal = MergeRefusal("no_verdict", [], describe_failure(failure.outcome))
+        return {
+            key: refusal
+            for key in keys
+            if any(self._own[work.child] == command for work in self._group.candidates[key])
+        }
+
+    async def _search(self, keys: list[str], command: str) -> dict[str, MergeRefusal]:
+        async def test(some: Sequence[str]) -> MergeRefusal | None:
             combination = await self._group.combined(some)
             if command not in self._commands(combination):
                 return None
-            verdict = await self._trials.verdict(combination.after, command)
-            return None if verdict.passed else verdict
+            verdict = await self._trials.last_run(combination.after, command)
+            if verdict.passed:
+                return None
+            return MergeRefusal("check", [], describe_failure(verdict.outcome))
 
-        return await find_culprits(keys, test)
+        _, culprits = await find_culprits(keys, test)
+        return culprits

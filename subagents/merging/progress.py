@@ -18,7 +18,7 @@ def judge_progress(
     """Why work is not progress, or None if it is. All paths are as the command prints them."""
     if after.passed:
         return None
-    if after.outcome.get("timedOut"):
+    if after.outcome.get("timedOut") or not after.could_run:
         return Setback(after.outcome["reason"], [])
     return setback_of(before.findings, after.findings, files, changed)
 
@@ -69,8 +69,10 @@ class ProgressSelection:
         setback, after = None, None
         if fitting:
             start = (await self._group.combined(accepted)).after if accepted else self._group.start
+            after = await self._trials.last_run(combination.after, self._command)
+            if not after.could_run:  # the work is at fault only if it still runs without that
+                await self._trials.run_after(start, self._command, combination.after)
             before = await self._trials.verdict(start, self._command)
-            after = await self._trials.verdict(combination.after, self._command)
             changed = {path for key in fitting for path in self._changed_by(key, combination)}
             setback = judge_progress(before, after, [self._items[k] for k in fitting], changed)
         if not setback or not after:

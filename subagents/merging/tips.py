@@ -5,6 +5,7 @@ from collections.abc import Collection
 from coordinator.vcs.changes import Change
 from coordinator.vcs.repository import checked_out
 from subagents.merging.approvals import Approvals, Approved
+from subagents.merging.base_edits import BaseEdits
 from subagents.merging.combining import Candidates, Combination, MergeRefusal, combine
 from subagents.merging.entries import Based, Landed, new_id
 from subagents.merging.ledger import Ledger
@@ -26,6 +27,7 @@ class TipTarget:
         destination: Destination,
     ) -> None:
         self.branch = destination.branch
+        self._repository = repository
         self._storage = repository.storage
         self._ledger = ledger
         self._approvals = approvals
@@ -40,9 +42,18 @@ class TipTarget:
         if self.branch:
             return await self._destination.combine(candidates, approved, start)
 
+        tip = self._ledger.tip_of(self._batch)
+        assert tip
+        committed = await self._repository.committed(tip.base.head)
+        edits = BaseEdits(self._repository, tip.base, start, committed)
+
         # What is in the way in the user's files is judged at delivery, as they are then.
         async def vet(changes: list[Change]) -> MergeRefusal | None:
-            return self._approvals.unapproved_configuration(changes, approved)
+            refusal = self._approvals.unapproved_configuration(changes, approved)
+            if refusal:
+                return refusal
+            reverted = await edits.reverted_by(changes)
+            return MergeRefusal("uncommitted", reverted) if reverted else None
 
         async with self._storage.locked():
             return await combine(self._storage, candidates, start, vet)

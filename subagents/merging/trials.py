@@ -13,7 +13,7 @@ from subagents.merging.ledger import Ledger
 RunChecks: TypeAlias = Callable[
     [str, Sequence[str]], Awaitable[list[tuple[CheckOutcome, Findings]]]
 ]
-"""Runs each command in turn, in one private copy of a tree."""
+"""Runs each command in turn, in one private copy of a tree. It may stop after any of them."""
 
 _COMMANDS_PER_COPY = 100
 """A crash loses the verdicts of at most this many of the items' own checks."""
@@ -69,12 +69,16 @@ class Trials:
             await self._run(tree, [command])
 
     async def failures(self, tree: str, commands: Iterable[str]) -> list[Verdict]:
-        """Run many small commands, several in each copy. Returns those that did not pass."""
+        """Run many small commands, several in each copy. Returns those that did not pass.
+
+        That includes those that could not run.
+        """
         commands = list(dict.fromkeys(commands))
-        untried = [each for each in commands if not self._ledger.tests_of(tree, each)]
-        for start in range(0, len(untried), _COMMANDS_PER_COPY):
-            await self._run(tree, untried[start : start + _COMMANDS_PER_COPY])
-        verdicts = [await self.verdict(tree, command) for command in commands]
+        for position, command in enumerate(commands):
+            if not self._ledger.tests_of(tree, command):
+                following = commands[position : position + _COMMANDS_PER_COPY]
+                await self._run(tree, [c for c in following if not self._ledger.tests_of(tree, c)])
+        verdicts = [await self.last_run(tree, command) for command in commands]
         return [verdict for verdict in verdicts if not verdict.passed]
 
     async def _run(self, tree: str, commands: Sequence[str]) -> None:

@@ -94,7 +94,7 @@ class Retelling:
         built_on = [await self._work(each, child) for each in record["after"]]
         if record["undo"] is None:
             # Earlier work that was taken back is in `after`, unless it was discarded.
-            self._add(Discarded(child, "escalation"))
+            self._add(Discarded(child, "migration"))
         saved = self._saved(work, record["repository"])
         self._add(
             replace(

@@ -48,6 +48,16 @@ class ItemOrder:
         added_later = members[len(self._order) :]
         return [*(members[position] for position in self._order), *added_later]
 
+    def needed_failures(self, members: Sequence[Child]) -> list[Child]:
+        """The members that ended without being done, and that an interrupted one needs."""
+        needed: set[int] = set()
+        for position in reversed(self._order):
+            member = members[position]
+            if member.status == "interrupted" or (position in needed and member.status != "done"):
+                needed.update(self._needs.get(position, ()))
+        ended = (members[position] for position in sorted(needed) if members[position].run.settled)
+        return [member for member in ended if member.status != "done"]
+
     async def each_ready(self, runs: Sequence[Run]) -> AsyncIterator[Run]:
         await self._changed.wait_for(lambda: self._is_open)
         position_of = {member.id: position for position, member in enumerate(self._members)}

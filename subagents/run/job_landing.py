@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from typing import get_args
 
 import anyio
 
@@ -13,7 +14,7 @@ from coordinator.text import counted
 from subagents.merging.approvals import Approved
 from subagents.merging.baseline import BaselineFailed, run_baseline
 from subagents.merging.branch_target import require_signing
-from subagents.merging.entries import Based, Work
+from subagents.merging.entries import ApprovalReason, Based, Work
 from subagents.merging.landing import Lander
 from subagents.merging.messages import MergeOutcome
 from subagents.merging.queue import MergeQueue, QueueHooks
@@ -40,8 +41,9 @@ class JobLanding:
         self._order = order
         self._checks = command.checks_for(spec)
         self._base: Based | None = None
-        self._provisional: set[str] = set()
-        """The checks that fail on the base and cannot judge a group. They run only at delivery."""
+        self._provisional: list[str] = []
+        self._needs_approval: set[str] = set()
+        """The children whose work stayed off the tip, since only the user can allow it."""
         self._delivered: list[Work] = []
         self._moves_branch = bool(spec.branch)
         self.fix = FixRounds(team, command, spec) if spec.fix else None
@@ -54,49 +56,45 @@ class JobLanding:
         return self._queue.problem
 
     async def prepare(self, batch_id: str) -> None:
-        """Fix the base, and run the merge checks on it. `batch_id` is empty for a new job."""
-        command, tell = self.command, self.command.request.tell
+        """Fix the base, and run the job's commands on it. `batch_id` is empty for a new job."""
         if self._spec.branch and batch_id:  # a new job has tried this with the rest of its start
-            await require_signing(command.copies.repository)
-        destination = command.destination_for(self._spec, batch_id)
-        self._base = await new_base(command.copies.repository, self._ledger, batch_id, destination)
-        tip = self._ledger.tip_of(batch_id)
-        base = self._base or (tip.base if tip else None)
-        assert base
+            await require_signing(self.command.copies.repository)
+        base, tip = await self._find_base_and_tip(batch_id)
         if self._checks.templates or self.fix:
             await self._team.planner.require_checks_allowed()
         if self.fix:
-            await self.fix.prepare(batch_id, tip.tree if tip and not self._base else base.tree)
+            await self.fix.prepare(batch_id, tip)
             self.baseline.append(f"`{self.fix.command}` reports {self.fix.count()}.")
-        if not self._checks.templates or (self.fix and self.fix.is_clean):
-            return
-        if tell:
-            tell("Running the merge check before any work.")
-        trials = command.trials_for(self._spec, batch_id)
-        # With no item left to pay for, a failing baseline refuses nothing: the work may cure it.
-        may_fail = self._checks.no_new_failures or self._is_all_done(batch_id)
+        if self._checks.templates and not (self.fix and self.fix.is_clean):
+            await self._take_baseline(batch_id, base)
+
+    async def _find_base_and_tip(self, batch_id: str) -> tuple[str, str]:
+        """The two trees with which the job goes on. A new base is saved only when it opens."""
+        repository = self.command.copies.repository
+        destination = self.command.destination_for(self._spec, batch_id)
+        self._base = await new_base(repository, self._ledger, batch_id, destination)
+        if self._base:
+            return self._base.tree, self._base.tree
+        tip = self._ledger.tip_of(batch_id)
+        assert tip
+        return tip.base.tree, tip.tree
+
+    async def _take_baseline(self, batch_id: str, base: str) -> None:
+        command = self.command
+        if command.request.tell:
+            command.request.tell("Running the merge check before any work.")
+        trials, is_all_done = command.trials_for(self._spec, batch_id), self._is_all_done(batch_id)
         try:
-            checks = self._checks._replace(no_new_failures=may_fail)
-            verdicts = await run_baseline(trials, checks, base.tree)
+            baseline = await run_baseline(trials, self._checks, base, is_all_done=is_all_done)
         except BaselineFailed as refusal:
             command.say(refusal.failure)
             await self._ledger.forget_verdicts()
             raise
-        for template, verdict in verdicts.items():
-            self.baseline.append(f"`{template}` {'passes' if verdict.passed else 'fails'}.")
-            if verdict.passed:
-                continue
-            if verdict.comparable and self._checks.no_new_failures:
-                count = counted(len(verdict.findings.items), "finding")
-                command.say(f"`{template}` starts with {count}; work lands if it adds none.")
-                continue
-            self._provisional.add(template)
+        self.baseline += baseline.results()
+        command.say("\n".join(baseline.consequences()))
+        self._provisional = baseline.provisional
+        if self._provisional:
             self._moves_branch = False
-            how = "without the work" if verdict.comparable else "with no findings to compare"
-            command.say(
-                f"`{template}` fails {how}, so it runs again only at the end, and nothing is "
-                "delivered unless it passes then."
-            )
 
     def _is_all_done(self, batch_id: str) -> bool:
         batch = self._team.roster.by_id.get(batch_id)
@@ -150,6 +148,8 @@ class JobLanding:
         if self._spec.branch and has_only_own_checks:
             await self._revert_what_broke_a_check()
         given_up = [member for member in self._batch.members if member.run in self._queue.given_up]
+        if self._team.host.ui.interactive:  # the delivery asks for it
+            given_up = [member for member in given_up if member.id not in self._needs_approval]
         if self.fix:
             await self.fix.look_at(await self._tip.present_tree())
         result = await self._team.merger.merge(self._batch, self.command, given_up, ends_job=True)
@@ -272,6 +272,9 @@ class JobLanding:
         self, group: Sequence[Child], outcome: MergeOutcome, going_back: Collection[str]
     ) -> None:
         """Tell what was refused. The work that has landed is told later, when it is delivered."""
+        for child, refusal in outcome.refused.items():
+            if refusal.cause in get_args(ApprovalReason):
+                self._needs_approval.add(child)
         self.command.report(self._batch, group, outcome._replace(works=[]), going_back)
 
     def _report_deliveries(self, batch: Batch) -> None:

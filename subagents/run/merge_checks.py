@@ -26,7 +26,8 @@ async def run_checks_on(
 ) -> list[tuple[CheckOutcome, Findings]]:
     """Run each command in turn, once the guards have seen it. HEAD is that of the batch's base.
 
-    A command that edits the tree's files has tested another tree, so it gives no verdict.
+    A command that edits the tree's files has tested another tree, so it gives no verdict. The
+    commands after it are not run, and get no result.
     """
     copies = await service.workspaces.copies(session)
     tip = service.workspaces.ledger(session).tip_of(batch)
@@ -45,8 +46,7 @@ async def run_checks_on(
                         "it must leave the files as they are (turn off any automatic fixes, as "
                         f"with ruff's --no-fix), but changes {files}"
                     )
-                    untested = len(commands) - len(results)
-                    return results + [(unrunnable(command, reason), _NO_FINDINGS)] * untested
+                    return [*results, (unrunnable(command, reason), _NO_FINDINGS)]
                 results.append(result)
     except SetupFailed as error:  # a change can break the build that it runs
         return [(_setup_failure(command, error), _NO_FINDINGS) for command in commands]

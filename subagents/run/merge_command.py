@@ -16,6 +16,7 @@ from subagents.merging.commit_hooks import hooks_for
 from subagents.merging.commit_messages import commit_message
 from subagents.merging.entries import Work, new_id
 from subagents.merging.files_target import FilesTarget
+from subagents.merging.judging import Judge
 from subagents.merging.landing import Lander
 from subagents.merging.ledger import Ledger
 from subagents.merging.messages import MergeOutcome
@@ -27,7 +28,7 @@ from subagents.run.leftovers import describe_leftovers, remove_from_saved_work
 from subagents.run.merge_checks import run_checks_on
 from subagents.run.request import MergeRequest, merge_commands
 from subagents.run.service import Service
-from subagents.state.children import Child, Limits, Subagent
+from subagents.state.children import Child, Limits, Subagent, children_of
 from subagents.state.entries import read_report
 from subagents.state.roster import Roster
 from subagents.state.spec import Spec
@@ -71,6 +72,14 @@ class MergeCommand:
         tolerant = self.request.no_new_failures or spec.no_new_failures
         return MergeChecks(merge_commands(given), tolerant, spec.fix or "")
 
+    def named(self, subagent: Subagent) -> list[Subagent]:
+        """The subagent, and the others that the request merges together with it."""
+        return [subagent, *self.request.together_with]
+
+    def members(self, subagent: Subagent) -> list[Child]:
+        """The same, with each batch's members in its place."""
+        return list(dict.fromkeys(c for each in self.named(subagent) for c in children_of(each)))
+
     @property
     def retries(self) -> int:
         return max(1, self._service.settings.check_retries)
@@ -89,9 +98,8 @@ class MergeCommand:
 
     def lander(self, target: Target, trials: Trials, checks: MergeChecks | None) -> Lander:
         folder = self.copies.working_folder
-        return Lander(
-            self.saved_work, self._roster, target, trials, checks, self._screening, folder, self.id
-        )
+        judge = Judge(self._ledger, self._roster, trials, checks, folder, for_tip=target.is_tip)
+        return Lander(self.saved_work, target, judge, self._screening, self.id)
 
     async def leave_out_leftovers(self, children: Sequence[Child]) -> None:
         """Tidy the work of children that had no check when they answered."""
@@ -135,7 +143,8 @@ class MergeCommand:
     ) -> None:
         """Tell what became of a group of the subagent's children, and add it to the result."""
         wording = messages.Wording(subagent.spec.branch or "", going_back, bool(self.request.tell))
-        result = messages.merge_result(subagent, outcome, wording, self.saved_work.storage)
+        members, storage = self.members(subagent), self.saved_work.storage
+        result = messages.merge_result(members, outcome, wording, storage)
         self.say(result.text)
         for child in group:
             self._refused.pop(child, None)

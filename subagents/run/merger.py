@@ -79,6 +79,23 @@ class Merger:
             finally:
                 self._roster.set_testing(subagent, None)
 
+    def in_groups(self, subagents: Sequence[Subagent]) -> list[list[Subagent]]:
+        """Put together those that one merge can take: they share their target and merge checks."""
+        groups: list[tuple[object, list[Subagent]]] = []
+        for subagent in subagents:
+            spec, owner = subagent.spec, batch_of(subagent) or subagent
+            is_apart = self._ledger.tip_of(owner.id) or spec.branch  # each belongs to one job
+            checks = (spec.merge_check, spec.no_new_failures, spec.fix, spec.isolation)
+            key: object = (owner if is_apart else None, spec.branch, checks)
+            if isinstance(subagent, Workflow):  # its children are merged one by one
+                key = subagent
+            group = next((group for other, group in groups if other == key), None)
+            if group:
+                group.append(subagent)
+            else:
+                groups.append((key, [subagent]))
+        return [group for _, group in groups]
+
     async def merge(
         self,
         subagent: Subagent,
@@ -91,6 +108,8 @@ class Merger:
         if not ends_job:  # a job in a session delivers just before it reports
             require_settled(subagent)
         accepted = await self._accept_held(subagent, command.request)
+        for other in command.request.together_with:
+            await self._accept_held(other, command.request)
         if command.request.held == "all" and not accepted:
             raise UsageError(f"{subagent.label} has no held work that waits for you")
         if command.request.held == "all" or command.request.only:
@@ -144,17 +163,17 @@ class Merger:
             commands = [["git", "-C", top, "apply", "--whitespace=nowarn", p] for p in patches]
             note = ""
         else:
-            ids = [each.short_id for each in self._to_undo(subagent, command.landed)]
+            ids = [each.short_id for each in self._to_undo(command.named(subagent), command.landed)]
             commands = [["subagents", "undo", id, "--session", self._reference] for id in ids]
             note = "" if command.request.tell else _UNDO_HERE
         if commands:
             command.say(f"To undo it: {' && '.join(map(shlex.join, commands))}\n{note}")
 
-    def _to_undo(self, subagent: Subagent, landed: Sequence[str]) -> list[Subagent]:
-        """What to undo after a merge: the subagent, and each child whose work it built on."""
-        own = {child.id for child in children_of(subagent)}
-        earlier = [self._roster.by_id[id] for id in dict.fromkeys(landed[::-1]) if id not in own]
-        return earlier if earlier and own.isdisjoint(landed) else [subagent, *earlier]
+    def _to_undo(self, named: Sequence[Subagent], landed: Sequence[str]) -> list[Subagent]:
+        """What to undo after a merge, the last first: what was named, and what that built on."""
+        owners = {child.id: each for each in named for child in children_of(each)}
+        found = (owners.get(id) or self._roster.by_id[id] for id in reversed(landed))
+        return list(dict.fromkeys(found)) or list(named)
 
     async def _merge_each(
         self, workflow: Workflow, command: MergeCommand, leave_out: Collection[Child]
@@ -196,7 +215,7 @@ class Merger:
         for reason, which in skipped.items():
             if not (ends_job and reason == "merged" and command.landed):
                 storage = command.saved_work.storage
-                command.say(messages.skipped_line(subagent, reason, which, storage, shell=shell))
+                command.say(messages.skipped_line(reason, which, storage, shell=shell))
 
     async def _sort_out(
         self, subagent: Subagent, command: MergeCommand, leave_out: set[Child]
@@ -207,11 +226,12 @@ class Merger:
         if subagent.spec.branch:  # this corrects the ledger, if the user has changed the branch
             await command.destination_for(subagent.spec, subagent.id).present_tree()
         children, skipped = [], defaultdict[Skipped, list[Child]](list)
-        for child in children_of(subagent):
+        named = set(command.named(subagent))
+        for child in command.members(subagent):
             works = await command.saved_work.pending(child.id)
             if child in leave_out:
                 continue
-            if child is not subagent and child.status != "done":
+            if child not in named and child.status != "done":
                 skipped["not_done"].append(child)
             elif works and self._ledger.held.is_rejected(child.id):
                 skipped["rejected"].append(child)
@@ -256,13 +276,15 @@ class Merger:
     ) -> None:
         spec, batch, tell = subagent.spec, batch_of(subagent) or subagent, command.request.tell
         checks = command.checks_for(spec)
-        has_own = any(child.spec.check for child in children_of(subagent))
-        is_tested = bool(checks.templates or has_own or self._earlier_checks(subagent))
+        named = command.named(subagent)
+        label = listed([each.label for each in named])
+        has_own = any(child.spec.check for child in command.members(subagent))
+        is_tested = bool(checks.templates or has_own or self._earlier_checks(named))
         if is_tested:
             await self._planner.require_checks_allowed()
             await command.leave_out_leftovers(children)
             if tell:
-                tell(f"Checking the project with the changes of {one_line(subagent.label)}.")
+                tell(f"Checking the project with the changes of {one_line(label)}.")
         target, trials = command.destination_for(spec, batch.id), command.trials_for(spec, batch.id)
         lander = command.lander(target, trials, checks if is_tested else None)
         lander.keep_to_tip(partly_landed)
@@ -271,11 +293,9 @@ class Merger:
             approved = Approved()
             if self._service.host.ui.interactive:
                 candidates, approvals = await lander.candidates(group), command.copies.approvals
-                approved = await approvals.ask(
-                    subagent.label, candidates, into_files=not spec.branch
-                )
+                approved = await approvals.ask(label, candidates, into_files=not spec.branch)
             async with self.turn(subagent, len(group)):
-                earlier_checks = self._earlier_checks(subagent)
+                earlier_checks = self._earlier_checks(named)
                 outcome = await lander.land(group, approved, earlier_checks, why_to_wait)
             if not outcome.works and isinstance(subagent, Child):
                 require_settled(subagent)  # a call beside this one may have resumed it
@@ -289,16 +309,17 @@ class Merger:
         queue.close()
         await queue.run()
 
-    def _earlier_checks(self, subagent: Subagent) -> list[str]:
-        """The checks of its batch's merged items, and of the children merged since it began."""
-        own = {child.id for child in children_of(batch_of(subagent) or subagent)}
+    def _earlier_checks(self, named: Sequence[Subagent]) -> list[str]:
+        """The checks of their batches' merged items, and of children merged since they began."""
+        owners = {batch_of(each) or each for each in named}
+        own = {child.id for owner in owners for child in children_of(owner)}
         relevant = own | self._ledger.merged_since_start_of(own)
         checks = (
             child.check_command
             for child in self._roster.children
             if child.id in relevant
             and child.merge == "merged"
-            and child.spec.branch == subagent.spec.branch
+            and child.spec.branch == named[0].spec.branch
         )
         return list(dict.fromkeys(filter(None, checks)))
 

@@ -10,7 +10,7 @@ from coordinator import UsageError
 from coordinator.transcript.codec import loads
 from subagents.items.templates import names_in, refuse_placeholders
 from subagents.options import FOR_RETRY, OPTIONS, TYPES, By, RetryOptions, StartRequest, set_by
-from subagents.state.children import Child, Limits
+from subagents.state.children import Child, Limits, Subagent
 
 LIMITS = {"max_cost": "maxCost", "max_turns": "maxTurns", "timeout": "timeout"}
 """The options that belong to a run and not to its spec, with the keys under which it saves them."""
@@ -35,6 +35,8 @@ class MergeRequest(NamedTuple):
     """Commit work that has not passed the user's hooks, because its child is not done."""
     only: Sequence[Child] = ()
     """Merge only these children, each as if it were named."""
+    together_with: Sequence[Subagent] = ()
+    """Others that were named, whose work joins the same group. See `Merger.in_groups`."""
 
 
 class HasOptions(BaseModel):

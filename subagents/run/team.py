@@ -228,6 +228,14 @@ class Team:
 
     async def merge(self, subagent: Subagent, request: MergeRequest = _PLAIN_MERGE) -> MergeResult:
         """Land its isolated changes. With a check, that takes as long as tests and mending do."""
+        self.require_mergeable(subagent, request)
+        self.merging.append(subagent)
+        try:
+            return await self.merger.merge(subagent, await self.merger.command(request))
+        finally:
+            self.merging.remove(subagent)
+
+    def require_mergeable(self, subagent: Subagent, request: MergeRequest) -> None:
         self._require_own_changes(subagent, "merge")
         if isinstance(subagent, Child) and subagent.run.settled and not _passed(subagent):
             cure = "resume it, with another check if that one is wrong"
@@ -236,11 +244,6 @@ class Team:
             raise UsageError(
                 f"Subagent {subagent.label} has not passed its check, so nothing is merged; {cure}"
             )
-        self.merging.append(subagent)
-        try:
-            return await self.merger.merge(subagent, await self.merger.command(request))
-        finally:
-            self.merging.remove(subagent)
 
     async def _merge_at_end(self, batch: Batch) -> str:
         if not any(member.unmerged and member.status == "done" for member in batch.members):

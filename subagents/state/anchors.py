@@ -118,14 +118,28 @@ def save_next_run(
 
 
 def save_round(
-    roster: Roster, batch: Batch, task: str, spec: Spec, again: Sequence[Child], new: Sequence[Item]
+    roster: Roster,
+    batch: Batch,
+    task: str | None,
+    spec: Spec,
+    again: Sequence[Child],
+    new: Sequence[Item],
 ) -> None:
-    """Give the members `again` a run with `task`, and add a member for each of the `new` items."""
+    """Give the members `again` a run with `task`, and add a member for each of the `new` items.
+
+    If `task` is None, they go on with their earlier one.
+    """
     members = [MemberAnchor(child=m.id, run=m.run.number + 1, spent=m.cost) for m in again]
     members += [MemberAnchor(child=str(uuid.uuid4()), run=1, item=item) for item in new]
     data = entries.Round(
-        owner=roster.transcript.id, batch=batch.id, task=task, spec=spec.to_json(), members=members
+        owner=roster.transcript.id,
+        batch=batch.id,
+        task=task or _CONTINUE,
+        spec=spec.to_json(),
+        members=members,
     )
+    if task is None:
+        data["onlyResumes"] = True
     roster.transcript.append_custom(entries.ROUND, dict(data))
 
 

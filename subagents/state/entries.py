@@ -71,6 +71,7 @@ class Round(TypedDict):
     batch: str
     task: str
     """For the members that have run before."""
+    onlyResumes: NotRequired[bool]
     spec: Json
     members: list[MemberAnchor]
 

@@ -105,6 +105,7 @@ class SubagentRegistry:
             task = data["task"] if member.runs else batch.runs[0].template
             run = Run(member, listed["run"], task, entry_id, "parent", batch.run.reply_id, limits)
             run.batch_run, run.has_item, run.spent_before = batch.run, True, listed.get("spent", 0)
+            run.only_resumes = data.get("onlyResumes", False)
             member.spec = spec
             member.runs.append(run)
 

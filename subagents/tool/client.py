@@ -38,6 +38,13 @@ def with_subagent_tool(options: Options) -> Options:
     return options if options.tools is None else replace(options, tools=[*options.tools, TOOL])
 
 
+def _merge_call(subagent: Subagent, request: MergeRequest) -> Json:
+    shown: Json = {"action": "merge", "id": subagent.id}
+    if request.check:
+        shown["merge_check"] = request.check
+    return shown
+
+
 class ProgramClient:
     """A call that a guard or the core refuses raises `UsageError`."""
 
@@ -124,6 +131,17 @@ class ProgramClient:
             lambda _: self._replies.stopped(subagent),
         )
 
+    async def require_mergeable(self, subagent: Subagent, request: MergeRequest) -> None:
+        """Refuse what `merge` would. Call it for each subagent in `request.together_with`."""
+        from subagents.run.merger import require_settled
+
+        call = Call(self._session, "merge", TOOL, _merge_call(subagent, request), ProgramCaller())
+        veto = await self.team.host.extensions.veto(call)
+        if veto:
+            raise UsageError(veto)
+        self.team.require_mergeable(subagent, request)
+        require_settled(subagent)
+
     async def merge(
         self,
         subagent: Subagent,
@@ -132,7 +150,7 @@ class ProgramClient:
     ) -> MergeResult:
         """A job delivers its tip `instead`, which the guards see as the same merge."""
         result = await self._record(
-            {"action": "merge", "id": subagent.id, "merge_check": request.check},
+            _merge_call(subagent, request),
             lambda _: instead() if instead else self.team.merge(subagent, request),
             self._replies.merged,
         )

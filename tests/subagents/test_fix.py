@@ -259,3 +259,12 @@ def findings(text, **how):
 def test_what_counts_as_progress_in_a_file(before, after, reason):
     setback = setback_of(before, after, ["a"], ["a"])
     assert reason in setback.reason if reason else setback is None
+
+
+def test_work_that_keeps_the_command_from_running_on_the_tip_blocks_no_other(place, fixers):
+    # The command rewrites a file only once both `a.py` and `b.py` are fixed.
+    rewriting = "grep -q bad a.py b.py || echo more >> lock\n"
+    files = {f"{name}.py": "bad\n" for name in "abc"}
+    commit(place, files | {"lint": rewriting + LINTER, "lock": ""})
+    run_in_process(place, "fix", LINT, "--check", "! grep bad {item}", "--max-active", 1, code=1)
+    assert [(place.cwd / name).read_text() for name in files] == ["good\n", "bad\n", "good\n"]

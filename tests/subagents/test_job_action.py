@@ -133,3 +133,13 @@ async def test_python_and_mcp_fix_too(place):
             reply = await client.call_tool("subagent", {"action": "job", "args": ["fix", LINT]})
         assert f"`{LINT}` passes" in text_of([part.model_dump() for part in reply.content])
     assert (place.cwd / "a.py").read_text() == "good\ngood\n"
+
+
+async def test_work_that_reverts_the_users_edits_is_delivered_if_they_agree(place):
+    place.write("a.py", "mine\n")
+    run = job("run", "Write {item}", "--merge", items=["a.py"])
+    cast, ui = Cast([run], Write=bash("printf 'bad\\nbad\\n' > a.py")), Asking(True)
+    async with place.session(cast, ui=ui) as session:
+        await session.prompt("Go")
+    assert "delete or revert your uncommitted work" in ui.questions[-1]
+    assert (place.cwd / "a.py").read_text() == "bad\nbad\n"

@@ -214,7 +214,7 @@ class AgreeingUI(UI):
 
 
 @pytest.mark.parametrize("flag", ["--no-mcp", "--no-extensions", "--no-approve"])
-def test_c_loads_nothing_that_the_job_left_out(place, server, run, flag):
+def test_a_later_command_loads_nothing_that_the_job_left_out(place, server, run, flag):
     loaded = place.root / "loaded"
     if flag == "--no-mcp":
         servers = {"mcpServers": {"probe": {"command": "touch", "args": [str(loaded)]}}}
@@ -225,7 +225,9 @@ def test_c_loads_nothing_that_the_job_left_out(place, server, run, flag):
     place.write("items.txt", "a\nb")
     assert run(*JOB, "--limit", 1, flag)[0] == 0
     assert run("run", "-c")[0] == 0
-    assert len(server.requests) == 2 and not loaded.exists()
+    assert run("retry", "a")[0] == 0
+    run("merge", "a")
+    assert len(server.requests) == 3 and not loaded.exists()
     run("run", "Do {item}", "--items", "items.txt", "--out", "other.jsonl")
     assert loaded.exists()
 

@@ -1,22 +1,19 @@
 """Acts on children's work from a shell. A job's output file follows."""
 
 import argparse
-import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from coordinator import Host, UsageError, custom_message
-from coordinator.modes.arguments import options_from
+from coordinator import UI, Host, UsageError, custom_message
 from coordinator.modes.process import write_out
 from coordinator.text import one_line
 from coordinator.transcript.usage import format_cost
 from subagents.commands import host_for_folder
 from subagents.commands.children.printing import in_states
 from subagents.commands.finding import Found, UnknownId, find_ids
-from subagents.commands.jobs.job import Job, claim_output, load_job
+from subagents.commands.jobs.job import Job, Silent, claim_output, load_job
 from subagents.commands.jobs.output import ResultsFile
 from subagents.flags import options_in
 from subagents.isolation.projects import Projects
@@ -27,7 +24,7 @@ from subagents.settings import SubagentSettings
 from subagents.state.children import Batch, Child, Subagent, children_of, is_isolated
 from subagents.state.entries import NOTICE, read_report
 from subagents.state.roster import Roster
-from subagents.tool.client import ProgramClient, with_subagent_tool
+from subagents.tool.client import ProgramClient
 
 _STATES_TO_ACT_ON = {
     "merge": ["unmerged"],
@@ -67,14 +64,11 @@ async def diff(args: argparse.Namespace) -> int:
 async def change(args: argparse.Namespace) -> int:
     if args.command == "merge" and not args.ids and not args.held:
         raise UsageError("Give the ID of what to merge, or --held")
-    options = options_from(args, os.environ)
-    # Here they name what the retried child gets, and not the session's own model.
-    own = replace(options, model=None, thinking=None) if args.command == "retry" else options
-    async with Host(with_subagent_tool(own)) as host:
+    async with host_for_folder(args, Silent()) as host:  # each session's own host gives warnings
         if args.command == "retry":
             _take_message_from_ids(host, args)
         sessions = find_ids(host, args.ids, args.session)
-        succeeded = [await _change_session(host, args, found) for found in sessions]
+    succeeded = [await _change_session(args, found) for found in sessions]
     return 0 if all(succeeded) else 1
 
 
@@ -90,10 +84,13 @@ def _take_message_from_ids(host: Host, args: argparse.Namespace) -> None:
             args.message = args.ids.pop()
 
 
-async def _change_session(host: Host, args: argparse.Namespace, found: Found) -> bool:
+async def _change_session(args: argparse.Namespace, found: Found) -> bool:
     """Act on what was named in one session. Returns whether all of it succeeded."""
-    extensions = args.extension if args.command in ("merge", "retry") else None
-    async with open_for_changes(host, found.session, extensions) as (client, job):
+    own = args
+    if args.command == "retry":  # these name what the retried child gets, and not the session
+        own = argparse.Namespace(**(vars(args) | {"model": None, "thinking": None}))
+    runs_code = args.command in ("merge", "retry")
+    async with open_for_changes(own, found.session, runs_code=runs_code) as (client, job):
         outcomes = await _act(args, client, found, job)
         tell_parent(client, args.command, "\n".join(outcome.text for outcome in outcomes))
     return all(outcome.succeeded for outcome in outcomes)
@@ -101,19 +98,19 @@ async def _change_session(host: Host, args: argparse.Namespace, found: Found) ->
 
 @asynccontextmanager
 async def open_for_changes(
-    host: Host, path: Path, extensions: Sequence[object] | None
+    args: argparse.Namespace, path: Path, ui: UI | None = None, *, runs_code: bool
 ) -> AsyncIterator[tuple[ProgramClient, Job]]:
     """Open a session to act on its work. Its output file is brought up to date afterwards.
 
-    `extensions` are those given with `-e`. Pass None if no command and no child will run.
+    Nothing is loaded that its job left out. If a check or a child may run, pass `runs_code`.
     """
-    with ExitStack() as stack:
-        job = load_job(path) or Job({}, session=path)
+    job = load_job(path) or Job({}, session=path)
+    async with job.make_host(args, ui) as host, AsyncExitStack() as stack:
         if out := job.results:
             stack.enter_context(claim_output(host, out))
             host.checkpoints.own_files.add(out)
-        if extensions is not None:
-            job.require_extensions(extensions)
+        if runs_code:
+            job.require_extensions(args.extension)
         client = await job.open(host)
         session = client.team.session
         if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
@@ -166,23 +163,55 @@ async def _act(
 ) -> list[_Outcome]:
     if args.command == "undo" and not args.ids:
         return [_told(await client.undo(None))]
-    chosen, outcomes, retried = _chosen(args, client.team.roster, found), [], []
+    chosen = _chosen(args, client.team.roster, found)
+    if args.command == "merge":
+        return await _merge_all(args, client, chosen, _merge_request(args, job, found))
+    outcomes: list[_Outcome] = []
+    retried = []
     for subagent in chosen:
-        try:
+        with _refusal_told(args, chosen, [subagent], outcomes):
             if args.command == "undo":
                 outcomes.append(_told(await client.undo(subagent)))
             elif args.command == "discard":
                 outcomes.append(_told(await client.discard(subagent)))
-            elif args.command == "merge":
-                outcomes.append(await _merge(args, client, subagent, job, by_name=bool(found.ids)))
             else:
                 await client.resume(subagent, args.message, **options_in(args, FOR_RETRY))
                 retried.append(subagent)
-        except UsageError as error:
-            if len(chosen) == 1 and len(args.ids) <= 1:
-                raise
-            outcomes.append(_told(f"{one_line(subagent.label)}: {error}", succeeded=False))
     return outcomes + [await _await_retry(client, subagent) for subagent in retried]
+
+
+async def _merge_all(
+    args: argparse.Namespace, client: ProgramClient, chosen: list[Subagent], request: MergeRequest
+) -> list[_Outcome]:
+    """Those with the same target and checks are tested and merged as one group."""
+    outcomes: list[_Outcome] = []
+    groups = [[subagent] for subagent in chosen]
+    if len(chosen) > 1 and not args.held:
+        allowed = []
+        for subagent in chosen:
+            with _refusal_told(args, chosen, [subagent], outcomes):
+                await client.require_mergeable(subagent, request)
+                allowed.append(subagent)
+        groups = client.team.merger.in_groups(allowed)
+    for group in groups:
+        with _refusal_told(args, chosen, group, outcomes):
+            result = await client.merge(group[0], request._replace(together_with=group[1:]))
+            outcomes.append(_Outcome(result.text, not result.refused))
+    return outcomes
+
+
+@contextmanager
+def _refusal_told(
+    args: argparse.Namespace, chosen: list[Subagent], some: list[Subagent], outcomes: list[_Outcome]
+) -> Iterator[None]:
+    """Add a refusal of `some` to `outcomes`, so that the rest go on. With no rest, raise it."""
+    try:
+        yield
+    except UsageError as error:
+        if len(chosen) == 1 and len(args.ids) <= 1:
+            raise
+        labels = one_line(listed([each.label for each in some]))
+        outcomes.append(_told(f"{labels}: {error}", succeeded=False))
 
 
 def _told(text: str, *, succeeded: bool = True) -> _Outcome:
@@ -190,19 +219,14 @@ def _told(text: str, *, succeeded: bool = True) -> _Outcome:
     return _Outcome(text, succeeded)
 
 
-async def _merge(
-    args: argparse.Namespace, client: ProgramClient, subagent: Subagent, job: Job, *, by_name: bool
-) -> _Outcome:
+def _merge_request(args: argparse.Namespace, job: Job, found: Found) -> MergeRequest:
     check = args.merge_check or job.merge_check
     tolerant = args.no_new_failures or bool(job.flags.get("no_new_failures"))
     request = MergeRequest(check, resolve=True, tell=write_out, no_new_failures=tolerant)
     request = request._replace(no_verify=args.no_verify)
     if args.held:
-        request = request._replace(held="all")
-    elif not by_name:
-        request = request._replace(held="none")
-    result = await client.merge(subagent, request)
-    return _Outcome(result.text, not result.refused)
+        return request._replace(held="all")
+    return request if found.ids else request._replace(held="none")
 
 
 async def _await_retry(client: ProgramClient, subagent: Subagent) -> _Outcome:

@@ -15,7 +15,6 @@ import anyio
 from coordinator import UI, CoordinatorError, Host, UsageError
 from coordinator.aio import background_tasks
 from coordinator.errors import describe
-from coordinator.modes.arguments import options_from
 from coordinator.modes.process import write_out
 from coordinator.transcript.store import has_writer
 from coordinator.ui.drawing import drawing_on_stdout
@@ -28,7 +27,6 @@ from subagents.review.diffs import Diffs
 from subagents.review.screen import ReviewApp, ReviewScreen
 from subagents.review.steps import Step, take_step
 from subagents.run.request import MergeRequest
-from subagents.tool.client import with_subagent_tool
 
 _POLL_SECONDS = 1
 _REST = 10
@@ -139,12 +137,8 @@ class Review:
         self._screen.doing = ""
 
     async def _take(self, step: Step, tell: Callable[[str], None]) -> None:
-        options = with_subagent_tool(options_from(self._args, os.environ))
-        extensions = None if step.kind == "reject" else self._args.extension
-        async with (
-            Host(options, _Told(tell)) as host,
-            open_for_changes(host, self._found.session, extensions) as (client, job),
-        ):
+        args, path, runs_code = self._args, self._found.session, step.kind != "reject"
+        async with open_for_changes(args, path, _Told(tell), runs_code=runs_code) as (client, job):
             tolerant = bool(job.flags.get("no_new_failures"))
             said: list[str] = []
 

@@ -94,14 +94,14 @@ class Job:
             flags = shlex.join(word for path in self.extensions for word in ("-e", path))
             raise UsageError(f"The {self.name} ran with {flags}; give that again")
 
-    def make_host(self, args: argparse.Namespace) -> Host:
+    def make_host(self, args: argparse.Namespace, ui: UI | None = None) -> Host:
         """A host for its children, which have no parent model."""
         names = (*TOOL_FLAGS, *LOADING_FLAGS)
         kept = {name: self.flags[name] for name in names if name in self.flags}
         if kept.get("no_approve") and args.approve is None:
             kept["approve"] = False
         options = options_from(argparse.Namespace(**(vars(args) | kept)), os.environ)
-        return Host(with_subagent_tool(options))
+        return Host(with_subagent_tool(options), ui)
 
     async def open(self, host: Host, program: str = "") -> ProgramClient:
         """Open its session, or a new one if it has not begun."""
@@ -152,7 +152,9 @@ def _without_retry_flags(flags: Json) -> Json:
     return {name: value for name, value in flags.items() if name not in RETRY_FLAGS}
 
 
-class _Silent(UI):
+class Silent(UI):
+    """For a host that only looks for a job."""
+
     def notify(self, message: str, level: str = "info") -> None:
         pass
 
@@ -160,7 +162,7 @@ class _Silent(UI):
 async def saved_jobs(args: argparse.Namespace, program: str) -> Iterator[Job]:
     """This folder's jobs of one kind, the newest first. Each is read only when it is reached."""
     # The job's own host depends on what is found here, and will give the same warnings.
-    async with host_for_folder(args, _Silent()) as host:
+    async with host_for_folder(args, Silent()) as host:
         summaries = host.directory.summaries()
         paths = [s.path for s in summaries if s.program == program and s.cwd == str(host.cwd)]
     return filter(None, map(load_job, paths))

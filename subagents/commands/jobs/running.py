@@ -27,6 +27,7 @@ from subagents.options import By, RetryOptions, StartRequest, set_by
 from subagents.reports.cards import progress_of
 from subagents.run.item_order import ItemOrder
 from subagents.run.request import LIMITS, MergeRequest, changes_of, limits_of
+from subagents.state.anchors import save_round
 from subagents.state.children import Batch, Subagent, children_of
 from subagents.state.entries import JOB_PROGRAM, RESULTS
 from subagents.tool.client import ProgramClient
@@ -148,6 +149,7 @@ class _JobRun:
             with self._bar(batch) if bar else tell_of_waits(self._host, self._roster, batch):
                 if changes:
                     await self._client.resume(batch, **self._limits, **changes)
+                self._retry_needed_failures(batch)
                 async with landing.landing(batch) if landing else nullcontext():
                     await self._work_through(batch, output, retries=not changes)
                 output.finish()
@@ -243,6 +245,13 @@ class _JobRun:
             batch = await client.start(self._start_request())
         assert isinstance(batch, Batch)
         return batch
+
+    def _retry_needed_failures(self, batch: Batch) -> None:
+        """With `--after`, retry now the failed items that others wait for. The rest come last."""
+        order = self._scheduler.item_order
+        if order and batch.status == "interrupted":
+            for member in order.needed_failures(batch.members):
+                save_round(self._roster, batch, None, member.spec, [member], [])
 
     async def _work_through(self, batch: Batch, output: ResultsFile, *, retries: bool) -> None:
         client = self._client

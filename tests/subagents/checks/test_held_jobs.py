@@ -21,7 +21,7 @@ def test_held_work_waits_for_its_name_or_for_held(job):
     lines = job.lines()
     assert "subagents merge --held" in said and (job.merged(), held(job)) == ("d", "abc")
     assert lines["a"]["status"] == "done"
-    assert lines["a"]["held"] == ["adds markers that silence a checker: a.py"]
+    assert lines["a"]["held"] == ["adds markers that silence a checker: a.py:1"]
 
     job.command("merge", lines["a"]["id"])
     assert (job.merged(), held(job)) == ("ad", "bc")

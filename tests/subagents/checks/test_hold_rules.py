@@ -66,6 +66,13 @@ async def test_new_markers_are_found_in_each_language_and_nowhere_else(store):
     assert reasons(files) == {"skipped_tests": sorted(skips), "silenced_checker": sorted(silences)}
 
 
+async def test_a_hold_names_the_line_of_each_new_marker(store):
+    old = "a = 1  # noqa\nb = 2\n"
+    files = await changed(store, {"a.py": (old, f"import c\n{old}c.run()  # type: ignore\n")})
+    (hold,) = holds_for(files, None)
+    assert hold.text == "adds markers that silence a checker: a.py:4"
+
+
 async def test_a_marker_may_move_but_not_grow_to_cover_its_file(store):
     line, skip = "x = 1  # type: ignore\n", "@unittest.skip\n"
     moved = {"a.py": (line + skip, "@pytest.mark.skip\n"), "b.py": (None, line)}

@@ -414,3 +414,73 @@ def test_a_kill_during_a_search_repeats_no_finished_run(job, place):
     job.command("run", "-c")
     # The baseline, the group twice, the tip, four parts of it, and then the one that came back.
     assert job.merged() == "abcdfgh" and len(checks_run(place)) == 9
+
+
+def rewriting_in_the_queue(job, name):
+    """A check that changes a file, but only from the queue's first run after this item began."""
+    marker = job.place.root / "rewrites"
+    job.on_start[name] = lambda: job.during_checks.append(marker.touch)
+    return f"test ! -e {marker} || echo more >> notes"
+
+
+def test_an_own_check_that_cannot_run_keeps_out_only_the_item_at_fault(job):
+    # The check of `a` rewrites a file once `b` is there, and that of `c` through nobody's fault.
+    items = [
+        item("a", "touch a.py", test="test ! -e b.py || echo more >> notes"),
+        item("b", "touch b.py", "mv b.py e.py", test="true", needs="a"),
+        item("c", "touch c.py", test=rewriting_in_the_queue(job, "c"), needs="b"),
+        item("d", "touch d.py", test="true", needs="c"),
+    ]
+    said = job.run(items, "--merge", "--check", "sh -c {test}", "--after", "needs", code=1)
+    assert job.merged() == "abd" and job.runs == {"a": 1, "b": 2, "c": 1, "d": 1}
+    assert "its check fails or cannot run, whatever it is merged with" in " ".join(said.split())
+
+
+def test_a_check_that_all_items_share_and_that_cannot_run_stops_the_job(job):
+    items = [*touching("a"), item("b", "touch b.py", needs="a")]
+    check = rewriting_in_the_queue(job, "a")
+    said = job.run(items, "--merge", "--check", check, "--after", "needs", code=1)
+    assert "must leave the files as they are" in said and job.runs == {"a": 1}
+
+
+def test_work_that_reverts_the_users_edits_never_lands_for_others_to_build_on(job, place):
+    place.write("notes", "1\nmine\n3\n")
+    items = [
+        item("a", "echo a >> notes; echo a > old.py; touch a.py"),
+        item("b", "sed -i s/mine/2/ notes; touch b.py", needs="a"),
+        item("c", "rm a.py; : > old.py; sed -i /^a/d notes; ls *.py > c.txt", needs="b"),
+    ]
+    said = job.run(items, "--merge", "--after", "needs", code=1)
+    assert said.count("was merged: it deletes or reverts the user's uncommitted work in notes") == 1
+    assert job.merged() == "ac" and job.text("c.txt") == "old.py\n"
+    assert job.text("notes") == "1\nmine\n3\n" and "needs approval" not in said
+
+
+def test_edits_that_the_user_commits_during_the_job_may_be_reverted(job, place):
+    place.write("notes", "1\nmine\n3\n")
+    job.on_start["a"] = lambda: git(place, "commit", "-qam", "Mine")
+    job.run([item("a", "sed -i s/mine/2/ notes")], "--merge")
+    assert job.text("notes") == "1\n2\n3\n"
+
+
+def test_after_a_pilot_an_item_waits_for_the_retry_of_one_that_it_needs(job):
+    go = job.place.root / "go"
+    items = [
+        item("a", "touch other", f"test ! -e {go} || echo a > a.py"),
+        item("b", "cp a.py b.py", "cp a.py b.py", needs="a"),
+        item("c", "cp b.py c.py", needs="b"),
+    ]
+    flags = ("--merge", "--check", "test -e {item}.py", "--after", "needs")
+    job.run(items, *flags, "--limit", 2, code=1)
+    go.touch()
+    job.command("run", "-c")
+    assert job.merged() == "abc" and job.runs["c"] == 1 and job.text("c.py") == "a\n"
+
+
+def test_a_merge_of_several_ids_tests_them_as_one_group(job, place):
+    job.run([*touching("ab"), item("c", "echo bad > c.py"), *touching("d")], "--isolation=worktree")
+    said = job.command("merge", "a", "b", "--merge-check", LINT)
+    assert job.merged() == "ab" and len(checks_run(place)) == 1
+    assert said.count("subagents undo ") == 2
+    job.command("merge", "c", "d", "--merge-check", LINT, code=1)
+    assert job.merged() == "abd"
