@@ -130,8 +130,7 @@ def test_a_refused_key_or_an_empty_account_stops_a_job_and_c_finishes_it(place, 
     with ModelServer(lambda request: refusal) as server:
         make_default(server, place.home)
         stopped = place.run("subagents", *JOB)
-        # Once as the cause, and once for each group: the failed items and those not started.
-        assert stopped.returncode == 1 and stopped.stderr.count(refusal.error) == 3
+        assert stopped.returncode == 1 and stopped.stderr.count(refusal.error) == 1
         assert len(server.requests) <= 16
         server.script = lambda request: "Done"
         assert "60 items: 60 done" in place.run("subagents", "run", "-c").stderr

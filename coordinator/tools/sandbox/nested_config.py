@@ -49,7 +49,8 @@ class NestedConfiguration:
 
     def _search(self, root: str) -> dict[str, int]:
         """When each file of configuration in a subfolder last changed."""
-        times, listings, queue = {}, {}, [""]
+        times: dict[str, int] = {}
+        listings, queue = {}, [""]
         for folder in itertools.islice(queue, _MOST_FOLDERS):
             path = f"{root}/{folder}"
             with suppress(OSError):
