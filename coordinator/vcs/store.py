@@ -110,7 +110,7 @@ class Store:
 
     def _keep(self, tree: GitTree) -> GitTree:
         tree = self._trees.setdefault(tree.name, tree)
-        with suppress(ValueError):
+        if tree in self._recent_trees:
             self._recent_trees.remove(tree)
         self._recent_trees.append(tree)
         return tree

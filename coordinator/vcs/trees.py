@@ -21,8 +21,8 @@ class GitTree:
 
     name: str
     """Its hash. It is empty only while a `TreeEditor` works on it; nothing else changes a tree."""
-    entries: dict[str, Version] = field(default_factory=dict)
-    folders: dict[str, "GitTree"] = field(default_factory=dict)
+    entries: dict[str, Version] = field(default_factory=dict, repr=False)
+    folders: dict[str, "GitTree"] = field(default_factory=dict, repr=False)
     """The contents of those entries that are folders."""
 
     def get(self, path: str) -> Version | None:
