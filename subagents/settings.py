@@ -31,6 +31,7 @@ class SubagentSettings(SettingsSection):
             "readable",
             "readonly_network",
             "namespaces",
+            "copy_cache_gigabytes",
             "allow_expensive_models",
             "allow_unsandboxed",
             "cluster",
@@ -50,6 +51,7 @@ class SubagentSettings(SettingsSection):
     readable: list[str] = Field(default_factory=list)
     readonly_network: bool = False
     namespaces: bool = True
+    copy_cache_gigabytes: float = Field(default=10, ge=0, le=1e6)
     tools: list[str] | None = None
     setup: str | None = None
     setup_timeout: PositiveFloat = 600

@@ -4,14 +4,15 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from coordinator.files import stamp_of
+from coordinator.files import is_settled, stamp_of
 from coordinator.generated import (
     CACHE_MARK,
     CMAKE_MARK,
@@ -21,14 +22,23 @@ from coordinator.generated import (
     is_cache,
     is_dependency,
 )
+from coordinator.text import counted
 from coordinator.vcs.paths import parents_of
-from subagents.copies.files import copy_file
+from subagents.copies.files import copy_file, room_of
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20
 _LARGEST_TEXT = 200_000
 _LARGEST_BUILD_FILE = 50 << 20
 _LONGEST_SHEBANG = 127
+MANY_FILES = 2000
+_MOST_NAMED = 5
+_LONG_AGO = 315_619_200
+"""2 January 1980. A zip file cannot hold a much earlier time."""
+_YOUNGEST_BYTECODE_NS = 2 * 10**9
+"""Bytecode has its source's time in whole seconds, so it would miss an edit in that same second."""
+_UNCHECKED_BYTECODE = b"\1\0\0\0"
+"""With these flags, Python never compares bytecode with its source. See PEP 552."""
 _MAY_NAME_PROJECT = re.compile(
     r"(^|/)(\.?bin/[^/]+|pyvenv\.cfg|direct_url\.json|\.env[^/]*|__editable__[^/]*\.py"
     r"|_[^/]*editable[^/]*\.py|[^/]+\.(pth|egg-link))$"
@@ -38,20 +48,47 @@ _HOLDS_POINTERS = re.compile(r"\.?bin|lib|python[\d.t]+|site-packages|node_modul
 
 
 class IgnoredPath(NamedTuple):
-    kind: Literal["folder", "file", "build", "text", "link"]
+    kind: Literal["folder", "file", "build", "bytecode", "text", "link"]
     """A `text` names the project. A `build` may have been made from its source."""
     stamp: int = 0
     target: str = ""
     """Of a link, as the original has it."""
+    modified: int = 0
+    """Of a `build`, in nanoseconds."""
+
+    def is_built_after(self, time_ns: int) -> bool:
+        return self.kind == "build" and not is_settled(self.modified, time_ns)
 
 
-class Survey(NamedTuple):
-    entries: dict[str, IgnoredPath]
-    """What a copy gets. A folder comes before what it holds."""
-    in_place: list[str]
+IgnoredPaths: TypeAlias = dict[str, IgnoredPath]
+"""A folder comes before what it holds."""
+
+
+def read_ignored_paths(saved: Mapping[str, list[Any]]) -> IgnoredPaths:
+    return {path: IgnoredPath._make(fields) for path, fields in saved.items()}
+
+
+def for_next_run(placed: IgnoredPaths, built: int) -> IgnoredPaths:
+    """What `place` has dated long ago matches no file any more, so that it is placed again."""
+    late = (path for path, entry in placed.items() if entry.is_built_after(built))
+    return placed | dict.fromkeys(late, IgnoredPath("build"))
+
+
+@dataclass(slots=True)
+class Survey:
+    """What a copy gets."""
+
+    dependencies: IgnoredPaths = field(default_factory=dict)
+    """These are many, and seldom change."""
+    others: IgnoredPaths = field(default_factory=dict)
+    entries: IgnoredPaths = field(default_factory=dict)
+    """Both of those."""
+    in_place: list[str] = field(default_factory=list)
     """What is too large to copy, and is read through links."""
-    generated: set[str]
+    generated: set[str] = field(default_factory=set)
     """The folders of dependencies, caches and CMake's builds."""
+    room: int = 0
+    """The bytes that all entries take."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,31 +102,74 @@ class Environment:
     home: Path
     variables: Mapping[str, str]
     """Those that a child's commands get."""
+    tree: str = ""
+    """The snapshot's files. A worker, which does not have the user's, leaves it empty."""
+    began: int = 0
+    """When the snapshot began, in nanoseconds."""
+    _modified: dict[str, int | None] = field(default_factory=dict)
 
     @cached_property
     def survey(self) -> Survey:
         """It reads the disk, so ask for it in a thread."""
-        survey, files, size = Survey({}, [], set()), MOST_FILES, MOST_BYTES
-        roots = [root for root in self.ignored if not root.endswith((PYTHON_CACHE, ".pyc"))]
+        survey, files, size = Survey(), MOST_FILES, MOST_BYTES
+        # Bytecode outside `__pycache__` can be imported even after its source was deleted.
+        roots = [root for root in self.ignored if not root.endswith(".pyc")]
         for root in sorted(roots, key=self._urgency):
             dependency = is_dependency(self.top / root)
             cache = not dependency and is_cache(self.top / root)
+            entries = survey.dependencies if dependency else survey.others
             if dependency or cache:
                 survey.generated.add(root)
             if found := self._within_limit(root, files, size):
                 files -= len(found)
                 size -= sum(info.st_size for _, info in found)
-                for path, info in found:
-                    survey.entries[path] = self._entry(path, info, dependency)
+                survey.room += sum(room_of(info) for _, info in found)
+                if is_python_cache(root):
+                    entries.update(self._bytecode(root, found))
+                else:
+                    entries.update((p, self._entry(p, info, dependency)) for p, info in found)
+            elif is_python_cache(root):
+                continue
             elif cache:  # it starts empty, since a build fails on a cache that it cannot write
-                survey.entries[root] = IgnoredPath("folder")
-                survey.entries[f"{root}/{CACHE_MARK}"] = IgnoredPath("file")
+                entries[root] = IgnoredPath("folder")
+                entries[f"{root}/{CACHE_MARK}"] = IgnoredPath("file")
             else:
                 survey.in_place.append(root)
-                survey.entries.update(self._links(root))
-        marks = (path for path in survey.entries if path.endswith(f"/{CMAKE_MARK}"))
+                entries.update(self._links(root))
+        survey.entries = survey.dependencies | survey.others
+        marks = (path for path in survey.others if path.endswith(f"/{CMAKE_MARK}"))
         survey.generated.update(map(os.path.dirname, marks))
         return survey
+
+    def _bytecode(
+        self, root: str, found: list[tuple[str, os.stat_result]]
+    ) -> Iterator[tuple[str, IgnoredPath]]:
+        """Other programs' files in `__pycache__`, such as Numba's, can miss a change of source."""
+        for path, info in found:
+            is_bytecode = path.endswith(".pyc") and os.path.dirname(path) == root
+            if path == root and stat.S_ISDIR(info.st_mode):
+                yield path, IgnoredPath("folder")
+            elif is_bytecode and info.st_mtime_ns < self.began - _YOUNGEST_BYTECODE_NS:
+                yield path, IgnoredPath("bytecode", stamp_of(info))
+
+    def modified_at(self, path: str) -> int | None:
+        """When the user last wrote a file of `tree`. None if it may have changed since `began`."""
+        if path not in self._modified:
+            self._modified[path] = None
+            with suppress(OSError):
+                info = os.lstat(f"{self.top}/{path}")
+                if is_settled(info.st_ctime_ns, self.began) and info.st_mtime > _LONG_AGO:
+                    self._modified[path] = info.st_mtime_ns
+        return self._modified[path]
+
+    def notice_of_copying(self, paths: Collection[str]) -> str:
+        """What to tell the user before these entries are copied. It is empty if they are few."""
+        if len(paths) < MANY_FILES:
+            return ""
+        counts = Counter(path.partition("/")[0] for path in paths)
+        largest = [name for name, count in counts.items() if count > len(paths) // 10]
+        where = f", mostly from {named(largest)}" if largest else ""
+        return f"Copying {counted(len(paths), 'ignored file')} for private copies{where}."
 
     def build_folders_beside(self, subfolder: str) -> list[str]:
         """The folders outside `subfolder` that a build there may write, as in a workspace."""
@@ -98,14 +178,16 @@ class Environment:
             entry, name = survey.entries.get(root), os.path.basename(root)
             if not entry or entry.kind != "folder" or Path(root).is_relative_to(subfolder):
                 continue
+            if is_python_cache(root):  # there are many, and Python does not need to write them
+                continue
             if root in survey.generated or name in LIKELY_GENERATED_NAMES or is_by_product(name):
                 found.append(root)
         return found
 
-    def _urgency(self, root: str) -> tuple[bool, bool]:
+    def _urgency(self, root: str) -> tuple[bool, bool, bool]:
         path = self.top / root
         small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_TEXT
-        return not small, not is_dependency(path)
+        return not small, not is_dependency(path), is_python_cache(root)
 
     def _below(self, root: str, *, every_folder: bool) -> Iterator[tuple[str, os.stat_result]]:
         queue = [root]
@@ -139,7 +221,9 @@ class Environment:
                 data = (self.top / path).read_bytes()
                 if b"\0" not in data and self._project_path.search(data):
                     return IgnoredPath("text", stamp_of(info))
-        return IgnoredPath("file" if dependency else "build", stamp_of(info))
+        if dependency:
+            return IgnoredPath("file", stamp_of(info))
+        return IgnoredPath("build", stamp_of(info), modified=info.st_mtime_ns)
 
     def _links(self, root: str) -> Iterator[tuple[str, IgnoredPath]]:
         """Real folders down to whatever points at the project, and links to the rest."""
@@ -158,12 +242,19 @@ class Environment:
 
     @cached_property
     def _project_path(self) -> re.Pattern[bytes]:
-        names = map(re.escape, self._project_names)
+        names = map(self._pattern_for, self._project_names)
         before = rb"(?:(?<![\w.-])|(?<=\W-[A-Z]))"  # or a compiler's option, such as -I
         return re.compile(before + rb"(?:" + b"|".join(names) + rb")(?=$|[/:;,\s\"'])")
 
-    def place(self, path: str, copy: Path, built: float) -> None:
-        """Put one entry into `copy`, whose source files were written after the time `built`."""
+    def _pattern_for(self, name: bytes) -> bytes:
+        """A name as short as `/app` also begins other things, such as the route `/app/login`."""
+        if name.count(b"/") > 1:
+            return re.escape(name)
+        inside = b"|".join(map(re.escape, os.listdir(os.fsencode(self.top))))
+        return re.escape(name) + rb"(?=(?:/(?:" + inside + rb"|)(?![\w.-]))|(?!/))"
+
+    def place(self, path: str, copy: Path, built: int) -> None:
+        """Put one entry into `copy`, whose source files are from a snapshot begun at `built`."""
         entry, source, target = self.survey.entries[path], f"{self.top}/{path}", f"{copy}/{path}"
         if entry.kind == "folder":
             os.mkdir(target)
@@ -173,11 +264,13 @@ class Environment:
             text = self._project_path.sub(lambda _: os.fsencode(copy), Path(source).read_bytes())
             Path(target).touch(os.stat(source).st_mode & 0o777 | stat.S_IWUSR)
             Path(target).write_bytes(_runnable(text, copy))
+        elif entry.kind == "bytecode":
+            _place_bytecode(source, target, entry)
         else:
             copy_file(source, target)
-            # Or a build from other versions of the source would pass for up to date.
-            if entry.kind == "build" and os.stat(target).st_mtime > built:
-                os.utime(target, (built, built))
+            # A later build may be from later source files, and must not pass for up to date.
+            if entry.kind == "build" and not is_settled(os.stat(target).st_mtime_ns, built):
+                os.utime(target, (_LONG_AGO, _LONG_AGO))
 
     def relocate_build(self, path: str, copy: Path) -> None:
         """If a placed build file is text that names the project, make it name `copy` instead.
@@ -234,6 +327,24 @@ class Environment:
         if entry and entry.kind != "folder":
             return True
         return not self.survey.generated.isdisjoint(parents_of(path))
+
+
+def is_python_cache(path: str) -> bool:
+    return path.rpartition("/")[2] == PYTHON_CACHE
+
+
+def named(paths: Collection[str]) -> str:
+    first = ", ".join(sorted(paths)[:_MOST_NAMED])
+    return f"{first} and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else first
+
+
+def _place_bytecode(source: str, target: str, entry: IgnoredPath) -> None:
+    """It is left out if Python would not notice that the copy has other source."""
+    with open(source, "rb") as file:
+        code = file.read()
+        is_unchanged = stamp_of(os.fstat(file.fileno())) == entry.stamp
+    if is_unchanged and code[4:8] != _UNCHECKED_BYTECODE:
+        Path(target).write_bytes(code)
 
 
 def _rewrite(file: Path, names: Sequence[bytes], pattern: re.Pattern[bytes], new: Path) -> None:

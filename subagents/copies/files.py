@@ -15,7 +15,7 @@ from typing import TypeAlias
 import anyio
 
 from coordinator.disk import remove
-from coordinator.files import stamp_of
+from coordinator.files import content_stamp_of, stamp_of
 from coordinator.vcs.paths import with_parents
 from coordinator.vcs.spelling import Spelling
 
@@ -24,6 +24,7 @@ Stamps: TypeAlias = dict[str, int]
 
 _FICLONE = 0x40049409
 _CLONE_NOFOLLOW = 1
+_BLOCK = 512
 
 
 def signed_stamp(info: os.stat_result) -> int:
@@ -31,6 +32,11 @@ def signed_stamp(info: os.stat_result) -> int:
     if stat.S_ISDIR(info.st_mode):
         return -info.st_mode
     return abs(stamp_of(info))
+
+
+def room_of(info: os.stat_result) -> int:
+    """The bytes that a file takes on its disk."""
+    return info.st_blocks * _BLOCK
 
 
 def is_folder(stamps: Stamps, path: str) -> bool:
@@ -68,6 +74,24 @@ def _open_folder(path: str) -> int:
     if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
         os.chmod(path, mode | stat.S_IRWXU)  # or its files would pass for deleted
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+def measure(top: Path) -> tuple[int, int]:
+    """A number that changes with any file below `top`, and the room that they all take.
+
+    The number stays the same when a file gets another hard link.
+    """
+    fingerprint = room = 0
+    queue = [str(top)]
+    for folder in queue:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                info = entry.stat(follow_symlinks=False)
+                fingerprint += content_stamp_of(info)
+                room += room_of(info)
+                if stat.S_ISDIR(info.st_mode):
+                    queue.append(entry.path)
+    return fingerprint + os.lstat(top).st_mtime_ns, room
 
 
 def differences(old: Stamps, new: Stamps) -> set[str]:
@@ -130,9 +154,12 @@ def clone_all(source: Path, target: Path, paths: Iterable[str]) -> bool:
     return cloned
 
 
-async def discard(folder: Path) -> None:
-    """Remove a folder of many files."""
+async def discard(*folders: Path) -> None:
+    """Remove folders of many files."""
+    if not any(map(os.path.lexists, folders)):
+        return
     with anyio.CancelScope(shield=True):
         # It takes half the CPU of `remove`, which is left with what is read-only.
-        await anyio.run_process(["rm", "-rf", folder], check=False, env={})
-        await anyio.to_thread.run_sync(remove, folder)
+        await anyio.run_process(["rm", "-rf", *folders], check=False, env={})
+        for folder in folders:
+            await anyio.to_thread.run_sync(remove, folder)

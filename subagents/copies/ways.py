@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from coordinator import CoordinatorError, Workspace, text_of
 from coordinator.tools.workspace import Confinement
@@ -51,6 +51,13 @@ class CopyPlan:
         return replace(self.confinement, writable=writable, fills_caches=True)
 
 
+class Notices(NamedTuple):
+    """How a way speaks to the user."""
+
+    tell: Callable[[str], None] = lambda _: None
+    warn: Callable[[str], None] = lambda _: None
+
+
 class Copy(Protocol):
     """A private view of the project, until it is released."""
 
@@ -76,7 +83,8 @@ class Way(Protocol):
     async def open(self, plan: CopyPlan) -> Copy:
         """A copy in which `setup` has run."""
 
-    async def close(self) -> None: ...
+    async def close(self, *, keep: bool = False) -> None:
+        """With `keep`, what a later run can use is left in the cache."""
 
 
 async def set_up(workspace: Workspace, plan: CopyPlan) -> None:

@@ -10,10 +10,9 @@ from rich.filesize import decimal
 
 from coordinator.text import table
 from coordinator.tools.leftovers import agent_folders
+from subagents.copies.files import room_of
 from subagents.isolation.session_files import OUTPUT_FOLDERS
 from subagents.merging.results import STORAGE_FOLDER
-
-_BLOCK = 512
 
 
 def describe_disk_use(home: Path) -> str:
@@ -50,4 +49,4 @@ def _files_under(folders: Iterable[Path]) -> Iterator[tuple[Path, int]]:
                     info = os.lstat(os.path.join(folder, name))
                     if (info.st_dev, info.st_ino) not in seen:
                         seen.add((info.st_dev, info.st_ino))
-                        yield Path(folder, name), info.st_blocks * _BLOCK
+                        yield Path(folder, name), room_of(info)

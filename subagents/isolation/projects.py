@@ -9,11 +9,13 @@ import anyio
 from coordinator import Host, UsageError
 from coordinator.text import counted
 from coordinator.undo.coverage import covered_folder
+from subagents.copies import cache
 from subagents.copies.overlay.mounts import best_way
-from subagents.copies.ways import Way
+from subagents.copies.ways import Notices, Way
 from subagents.isolation.lifecycle import Copies
 from subagents.merging.approvals import Approvals
 from subagents.merging.repository import Repository, top_of
+from subagents.merging.results import STORAGE_FOLDER
 from subagents.settings import SubagentSettings
 from subagents.state.spec import IsolationKind
 
@@ -70,8 +72,10 @@ class Projects:
 
     def _way_for(self, repository: Repository) -> Way:
         storage, size = repository.storage, self._settings.max_active
-        machine, warn = self._host.machine, self._host.warn
-        return best_way(machine, storage.store, storage.pool_folder, size, storage.adopt, warn)
+        host = self._host
+        notices = Notices(lambda text: host.ui.notify(text), host.warn)
+        folder = storage.pool_folder
+        return best_way(host.machine, storage.store, folder, size, storage.adopt, notices)
 
     def _cluster(self) -> "ClusterBackend":
         if not self._backend:
@@ -83,12 +87,15 @@ class Projects:
     async def _close(self) -> None:
         for copies in self._copies.values():
             await copies.close()
+        cache_limit = int(self._settings.copy_cache_gigabytes * 10**9)
         for way in self._ways.values():
-            await way.close()
+            await way.close(keep=cache_limit > 0)
         if self._backend:
             await self._backend.close()
         for repository in self._repositories.values():
             await repository.close()
+        if self._repositories:
+            await cache.trim(self._host.home / STORAGE_FOLDER, cache_limit)
         if self._host.options.save_sessions:
             return
         if left := sum(copies.count_unmerged() for copies in self._copies.values()):

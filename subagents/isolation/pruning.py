@@ -4,6 +4,7 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from coordinator.transcript.directory import SessionSummary, summarize
 from coordinator.transcript.store import folder_of, has_writer
 from coordinator.vcs.repository import find_top
 from coordinator.vcs.writer import has_cut_off_write
+from subagents.copies import cache as copy_cache
 from subagents.isolation.session_files import remove_session, saved_outputs
 from subagents.merging.entries import Pruned, Saved
 from subagents.merging.ledger import Ledger, Ledgers, ledger_path
@@ -28,6 +30,7 @@ from subagents.migration.marks import OLD_RECORD
 
 _DAY = 86_400
 _PLURALS = {
+    "cached copy": "cached copies",
     "undo patch": "undo patches",
     "undo history": "undo histories",
     "folder of ignored files": "folders of ignored files",
@@ -58,6 +61,7 @@ class Pruning:
 
     async def _prune_storage(self, storage: CopyStorage, idle: bool) -> None:
         """Remove the children's folders, and then the store. `idle` means no process uses them."""
+        await self._prune_cache(storage)
         await storage.sweep()
         home, known = self._host.home, self._children_in(storage)
         tops = {Path(saved.repository) for _, saved in known.values()}
@@ -77,6 +81,14 @@ class Pruning:
         for ledger, saved in dict(known.values()).items():
             await ledger.append(Pruned(saved.repository))
         remove(storage.store.folder)
+
+    async def _prune_cache(self, storage: CopyStorage) -> None:
+        with ExitStack() as locks:
+            for pool in copy_cache.idle_pools(storage.folder.glob(copy_cache.POOLS), locks):
+                for cached in copy_cache.cached_in(pool):
+                    self._removed["cached copy"] += 1
+                    if not self._dry_run:
+                        await copy_cache.drop(cached)
 
     def _children_in(self, storage: CopyStorage) -> dict[str, tuple[Ledger, Saved]]:
         """The children whose work is in this storage, with their ledgers and last entries."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
@@ -159,6 +160,7 @@ class Repository:
         """One that began after `snapshots_begun` was `asked`. The caller holds the lock."""
         if not self._shared or self._shared[0] <= asked or self._shared[1] != self.writes:
             self.snapshots_begun += 1
+            began = time.time_ns()
             tree = await self.snapshot()
             view = await read_view(
                 self._theirs,
@@ -171,7 +173,9 @@ class Repository:
             others = await self._ours.paths("ls-files", "-z", "--others", "--directory")
             ignored = [path.removesuffix("/") for path in others]
             folders = [self._own, self.common_folder]
-            environment = Environment(self.top, ignored, folders, self._home, self._env)
+            environment = Environment(
+                self.top, ignored, folders, self._home, self._env, tree, began
+            )
             self._shared = self.snapshots_begun, self.writes, Snapshot(tree, view, environment)
         return self._shared[2]
 

@@ -5,7 +5,7 @@ import os
 import re
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,7 @@ import anyio
 from coordinator.disk import FolderLock, remove
 from coordinator.tools.machine import Machine
 from coordinator.vcs.store import Store
-from subagents.copies import outputs
+from subagents.copies import cache, outputs
 from subagents.copies.checkout import Checkout
 from subagents.copies.overlay.upper import LOWER, Upper
 from subagents.copies.real.pool import OWNER
@@ -37,7 +37,7 @@ class CopyStorage:
         """Shared by each process that uses the storage, so that `prune` can tell."""
         self.in_use: dict[str, Copy] = {}
         """The copies of the children that run in this process."""
-        self.pool_folder = folder / f"copies-{uuid.uuid4().hex[:8]}"
+        self.pool_folder = folder / cache.POOLS.replace("*", uuid.uuid4().hex[:8])
         """For this process's copies. It is locked for as long as the process uses it."""
         self._pool_lock = FolderLock(self.pool_folder)
         self._machine = machine
@@ -77,9 +77,30 @@ class CopyStorage:
     async def enter(self) -> None:
         await self.presence.acquire(shared=True)
         async with self.locked():
-            self.pool_folder.mkdir(parents=True)
-            await self._pool_lock.acquire()
             await self.sweep()
+            if not self._take_over_a_pool():
+                self.pool_folder.mkdir(parents=True)
+                await self._pool_lock.acquire()
+
+    def _take_over_a_pool(self) -> bool:
+        """Take the idle pool in which earlier runs have cached the most, if there is one."""
+        sizes = {
+            pool: sum(cached.size for cached in cache.cached_in(pool))
+            for pool in self.folder.glob(cache.POOLS)
+        }
+        for pool in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            lock = FolderLock(pool)
+            with suppress(FileNotFoundError):  # its process has just left
+                if lock.try_acquire():
+                    if self._is_clear(pool):
+                        self.pool_folder, self._pool_lock = pool, lock
+                        return True
+                    lock.release()
+        return False
+
+    def _is_clear(self, pool: Path) -> bool:
+        """Its process may have been killed after the sweep, and have left unsaved work there."""
+        return set(pool.iterdir()) == {cached.folder for cached in cache.cached_in(pool)}
 
     def leave(self) -> None:
         with suppress(OSError):
@@ -89,14 +110,13 @@ class CopyStorage:
 
     async def sweep(self) -> None:
         """Clear away the copies of processes that were killed. The caller holds the lock."""
-        for pool in list(self.folder.glob("copies-*")):
-            lock = FolderLock(pool)
-            with suppress(FileNotFoundError):  # its process has just left
-                if lock.try_acquire():
-                    lock.release()
-                    for owner in list(pool.glob(f"*/{OWNER}")):
-                        self.adopt(owner.parent)
-                    await anyio.to_thread.run_sync(remove, pool)
+        with ExitStack() as locks:
+            for pool in cache.idle_pools(self.folder.glob(cache.POOLS), locks):
+                for owner in list(pool.glob(f"*/{OWNER}")):
+                    self.adopt(owner.parent)
+                cached = {each.folder for each in cache.cached_in(pool)}
+                for folder in set(pool.iterdir()) - cached if cached else [pool]:
+                    await anyio.to_thread.run_sync(remove, folder)
 
     def adopt(self, copy: Path) -> None:
         """Move a copy with unsaved work into its child's folder, for `read_unsaved`."""

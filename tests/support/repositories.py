@@ -53,8 +53,13 @@ def contents(folder, *, skip=(".git",)):
 
 
 def clones(place):
-    """The real copies on disk, idle ones too."""
-    return sorted(place.home.glob("worktrees/**/files"))
+    """The copies and layers on disk, idle ones too, but not those cached for the next run."""
+    found = place.home.glob("worktrees/**/files")
+    return sorted(path for path in found if set(cached_copies(place)).isdisjoint(path.parents))
+
+
+def cached_copies(place):
+    return [note.parent for note in place.home.glob("worktrees/*/copies-*/*/cached.json")]
 
 
 def sh(command):

@@ -22,10 +22,10 @@ from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
 from subagents.copies import outputs
 from subagents.copies.files import discard, walk
-from subagents.copies.overlay.lower import Layers, Stack
+from subagents.copies.overlay.lower import LAYERS, Layers, Stack
 from subagents.copies.overlay.upper import LOWER, Upper
 from subagents.copies.real.pool import OWNER, CopyPool
-from subagents.copies.ways import Copy, CopyPlan, Way, set_up
+from subagents.copies.ways import Copy, CopyPlan, Notices, Way, set_up
 
 _BUILT_BY_A_SERVER = (
     *("compose.*y*ml", "docker-compose*.y*ml", "settings.gradle*", "build.gradle*"),
@@ -40,11 +40,12 @@ def best_way(
     folder: Path,
     size: int,
     abandon: Callable[[Path], None],
-    warn: Callable[[str], None] = lambda _: None,
+    notices: Notices | None = None,
 ) -> "Overlays":
     """Overlays where they work, and elsewhere a pool of at most `size` idle copies."""
-    pool = CopyPool(machine, store, folder, size, abandon, warn)
-    return Overlays(machine, store, folder, abandon, pool)
+    notices = notices or Notices()
+    pool = CopyPool(machine, store, folder, size, abandon, notices)
+    return Overlays(machine, store, folder, abandon, pool, notices)
 
 
 class _MountRefused(Exception):
@@ -61,6 +62,7 @@ class Overlays:
         folder: Path,
         abandon: Callable[[Path], None],
         otherwise: Way,
+        notices: Notices,
     ) -> None:
         """`abandon` takes over the folder of a copy that could not be saved."""
         self._machine = machine
@@ -69,7 +71,9 @@ class Overlays:
         self._abandon = abandon
         self._otherwise = otherwise
         self._shared = self._folder / "shared"
-        self._layers = Layers(store, self._shared)
+        self._layers = Layers(store, self._folder / LAYERS, notices.tell)
+        self._history = [self._shared / f"history-{n}" for n, _ in enumerate(store.history)]
+        """Where a copy finds the user's git objects, whose own path it covers."""
         self._numbers = itertools.count(1)
         self._works: bool | None = None
         self._last: tuple[CopyPlan, Stack, Path] | None = None
@@ -118,7 +122,7 @@ class Overlays:
             return False
         trial = self._shared / "trial"
         try:
-            for folder in (trial / "lower", trial / "files", *self._layers.history):
+            for folder in (trial / "lower", trial / "files", *self._history):
                 folder.mkdir(parents=True, exist_ok=True)
             os.setxattr(trial, "user.trial", b"")
             os.mknod(trial / "whiteout", stat.S_IFCHR, 0)
@@ -145,7 +149,7 @@ class Overlays:
         """With the file that describes it."""
         if not self._last or self._last[0] != plan:
             self._top(plan).mkdir(exist_ok=True)
-            stack = await self._layers.stack(plan)
+            stack = await self._layers.stack(plan, self._history)
             if plan.setup:
                 stack = await self._after_setup(plan, stack)
             stack.lower.write(self._shared / LOWER)
@@ -178,7 +182,7 @@ class Overlays:
     ) -> OverlayView:
         top, lower = self._top(plan), [layer.files for layer in stack.layers]
         mounts = [_overlay(top, lower, folder / "files", folder / "work")]
-        shown = dict(zip(self._layers.history, self._store.history, strict=True))
+        shown = dict(zip(self._history, self._store.history, strict=True))
         for number, root in enumerate(stack.large):
             if large and (top / root).is_dir():
                 upper, work = folder / "large" / root, folder / f"work-{number}"
@@ -198,7 +202,7 @@ class Overlays:
         self, plan: CopyPlan, view: OverlayView, scratch: Path, readonly: bool
     ) -> Workspace:
         given, top = plan.confinement, self._top(plan)
-        readable = [top, self._store.folder / "objects", *self._layers.history]
+        readable = [top, self._store.folder / "objects", *self._history]
         built = [] if readonly else plan.build_folders(top, view.resolve)
         confinement = replace(
             given,
@@ -238,9 +242,10 @@ class Overlays:
         with anyio.CancelScope(shield=True):  # it is too small to start a process for
             return await anyio.to_thread.run_sync(remove, folder)
 
-    async def close(self) -> None:
+    async def close(self, *, keep: bool = False) -> None:
         await discard(self._shared)
-        await self._otherwise.close()
+        await self._layers.close(keep=keep)
+        await self._otherwise.close(keep=keep)
 
 
 class _OverlayCopy:

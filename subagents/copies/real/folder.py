@@ -1,7 +1,6 @@
 """A real folder of the project's files, which one child after another works in."""
 
 import os
-import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ import anyio
 
 from coordinator import Workspace
 from coordinator.disk import remove, replace_file
+from coordinator.generated import PYTHON_CACHE
 from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.vcs.changes import Change
@@ -19,17 +19,17 @@ from coordinator.vcs.git import joined
 from coordinator.vcs.paths import parents_of, with_parents
 from coordinator.vcs.spelling import folded, ignores_case
 from coordinator.vcs.store import Store
-from subagents.copies import files, outputs
+from subagents.copies import cache, files, outputs
 from subagents.copies.checkout import Checkout, retrying
-from subagents.copies.environment import Environment, IgnoredPath
+from subagents.copies.environment import Environment, IgnoredPaths, for_next_run, read_ignored_paths
 from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
 from subagents.copies.real import poetry
+from subagents.copies.times import date_sources
 from subagents.copies.ways import CopyPlan, set_up
 
 T = TypeVar("T")
 _STARTUP = Path(__file__).parent / "startup/sitecustomize.py"
-_COARSEST_CLOCK = 2
 
 
 class RealCopy:
@@ -42,6 +42,7 @@ class RealCopy:
         folder: Path,
         disk: anyio.CapacityLimiter,
         plan: CopyPlan,
+        tell: Callable[[str], None],
     ) -> None:
         self.checkout = Checkout(machine, store, folder)
         self.plan = plan
@@ -52,9 +53,11 @@ class RealCopy:
         self._disk = disk
         self._files = self.checkout.files
         self._git = store.over(self._files, self.checkout.index)
-        self._built = time.time() - _COARSEST_CLOCK
+        self._tell = tell
+        self._built = plan.environment.began if plan.environment else 0
+        self._room_of_sources = 0
         self._tracked: set[str] = set()
-        self._brought: dict[str, IgnoredPath] = {}
+        self._brought: IgnoredPaths = {}
         self._pristine: Stamps = {}
         """The tree's files, and those brought along."""
         self._ready: Stamps = self._pristine
@@ -120,10 +123,57 @@ class RealCopy:
             await self._read_tree(plan.tree)
         else:
             await git("checkout-index", "--all", "--force")
+        self._room_of_sources = await self._date(plan, paths)
         self._pristine.update(await self._on_disk(files.walk, self._files))
+        await self._bring_all_missing(plan)
+
+    async def take_from_cache(self) -> bool:
+        """Instead of `build`: take over the files that an earlier run left, and put them right."""
+        state = await self._on_disk(cache.take, self.checkout.folder)
+        if not state or not self._files.is_dir() or not await self._store.present([state["tree"]]):
+            return False
+        plan = self.plan
+        self._pristine.update(state["stamps"])
+        self._brought = read_ignored_paths(state["brought"])
+        self._tracked = set((await self._store.tree(state["tree"])).files())
+        stale = differences(self._pristine, await self._on_disk(files.walk, self._files))
+        stale |= self._tracked - self._pristine.keys()
+        stale |= await self._on_disk(self._outdated, plan)
+        stale |= self._follow(await self._store.changes(state["tree"], plan.tree))
+        await self._read_tree(plan.tree)
+        await self._restore(stale, plan)
+        # The user may have built since, so all source files are dated again.
+        self._room_of_sources = await self._date(plan, self._tracked)
+        await self._on_disk(files.restamp, self._files, self._tracked, self._pristine)
+        await self._bring_all_missing(plan)
+        return True
+
+    async def put_in_cache(self) -> None:
+        """Remove what the last child left, and leave the rest for a later run."""
+        last = self._last or await self._on_disk(files.walk, self._files)
+        self._ready = self._pristine
+        await self._on_disk(self._remove, differences(self._pristine, last))
+        environment, brought = self.plan.environment, for_next_run(self._brought, self._built)
+        room = self._room_of_sources + (environment.survey.room if environment else 0)
+        state = {"tree": self.plan.tree, "stamps": self._pristine, "brought": brought}
+        await self._on_disk(cache.put, self.checkout.folder, room, state)
+
+    async def _date(self, plan: CopyPlan, paths: Iterable[str]) -> int:
+        return await date_sources(self._store, plan.environment, plan.tree, self._files, paths)
+
+    async def _bring_all_missing(self, plan: CopyPlan) -> None:
         if environment := plan.environment:
             replace_file(self.checkout.folder / "python" / _STARTUP.name, _STARTUP.read_bytes())
-            await self._on_disk(lambda: self._bring(environment, environment.survey.entries))
+            entries = await self._on_disk(lambda: environment.survey.entries)
+            missing = [path for path in entries if path not in self._pristine]
+            if notice := environment.notice_of_copying(missing):
+                self._tell(notice)
+            await self._on_disk(self._bring, environment, missing)
+
+    def _outdated(self, plan: CopyPlan) -> set[str]:
+        """The ignored files in the copy that the user has changed or removed."""
+        entries = plan.environment.survey.entries if plan.environment else {}
+        return {path for path, had in self._brought.items() if entries.get(path) != had}
 
     async def _read_tree(self, tree: str) -> None:
         self.checkout.index.unlink()
@@ -144,20 +194,25 @@ class RealCopy:
             self._ready = self._pristine
             stale = differences(self._pristine, last)
         if not same:
-            stale.update(path for path, had in self._brought.items() if entries.get(path) != had)
+            stale |= self._outdated(new)
         if old.tree != new.tree:
             stale.update(self._follow(await self._store.changes(old.tree, new.tree)))
             await self._read_tree(new.tree)
-        await self._on_disk(self._remove, stale)
-        if again := sorted(stale & self._tracked):
-            await self._git("checkout-index", "-z", "--force", "--stdin", stdin=joined(again))
-        files.restamp(self._files, again, self._pristine)
-        files.restamp(self._files, again, self._ready)
+        await self._restore(stale, new)
         if new.environment:
             few = same and old.tree == new.tree
             missing = sorted(stale & entries.keys()) if few else entries
             await self._on_disk(self._bring, new.environment, missing)
         return not keeps_setup
+
+    async def _restore(self, stale: set[str], plan: CopyPlan) -> None:
+        """Remove these paths, and write those of them again that the plan's tree has."""
+        await self._on_disk(self._remove, stale)
+        if again := sorted(stale & self._tracked):
+            await self._git("checkout-index", "-z", "--force", "--stdin", stdin=joined(again))
+            await self._date(plan, again)
+        files.restamp(self._files, again, self._pristine)
+        files.restamp(self._files, again, self._ready)
 
     def _is_unknown_to_setup(self, path: str) -> bool:
         if path not in self._ready:
@@ -170,6 +225,9 @@ class RealCopy:
         for change in changes:
             (self._tracked.discard if change.deletes else self._tracked.add)(change.path)
             stale.add(change.path)
+            if change.deletes:  # or its folder would stay, and Python could still import that
+                caches = (f"{folder}/{PYTHON_CACHE}" for folder in parents_of(change.path))
+                stale.update(path for path in caches if path in self._brought)
             stale.update(p for p in parents_of(change.path) if self._pristine.get(p, -1) >= 0)
         if ignores_case(self._files):  # `Lib` must go, or the files of `lib` would be put in it
             new = with_parents(stale & self._tracked)
@@ -201,7 +259,8 @@ class RealCopy:
             entry, parent = environment.survey.entries[path], path.rpartition("/")[0]
             if path in self._pristine or (parent and not is_folder(self._pristine, parent)):
                 continue
-            if path in environment.unmovable:
+            # pytest's bytecode would name the user's files in its tracebacks.
+            if path in environment.unmovable or (entry.kind == "bytecode" and "-pytest-" in path):
                 continue
             # The user may have removed it since, or may not be able to read it.
             with suppress(FileNotFoundError, PermissionError, IsADirectoryError):

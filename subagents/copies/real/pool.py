@@ -2,21 +2,25 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 
 from coordinator import Workspace
 from coordinator.tools.machine import Machine
+from coordinator.vcs.git import GitError
 from coordinator.vcs.store import Store
-from subagents.copies.environment import Environment
+from subagents.copies import cache
+from subagents.copies.environment import Environment, named
 from subagents.copies.files import discard
 from subagents.copies.real.folder import RealCopy
-from subagents.copies.ways import Copy, CopyPlan
+from subagents.copies.ways import Copy, CopyPlan, Notices
 
+T = TypeVar("T")
 OWNER = "owner"
 """The file that names the child whose unsaved work a copy may hold."""
-_MOST_NAMED = 5
 
 
 class CopyPool:
@@ -29,10 +33,12 @@ class CopyPool:
         folder: Path,
         size: int,
         abandon: Callable[[Path], None],
-        warn: Callable[[str], None],
+        notices: Notices,
     ) -> None:
         """`abandon` takes over the folder of a copy that could not be saved."""
-        self._warn = warn
+        self._notices = notices
+        self._warn = notices.warn
+        self._has_told = False
         self._warned: set[str] = set()
         self._abandon = abandon
         self._machine = machine
@@ -40,8 +46,14 @@ class CopyPool:
         self._folder = folder
         self._size = size
         self._idle: list[RealCopy] = []
+        self._cached = [
+            each.folder for each in cache.cached_in(folder) if each.folder.name.isdigit()
+        ]
+        """The copies that earlier runs left, and that are not yet in use."""
         self._lent = 0
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(
+            max((int(each.name) for each in self._cached), default=0) + 1
+        )
         # Threads that only make system calls would spend their time passing the GIL around.
         self._disk = anyio.CapacityLimiter(1)
         self._building = anyio.Semaphore(2)
@@ -50,10 +62,7 @@ class CopyPool:
         copy = self._take(plan)
         if not copy:
             async with self._building:  # by its turn, one may have come back
-                if not (copy := self._take(plan)):
-                    folder = self._folder / str(next(self._numbers))
-                    copy = RealCopy(self._machine, self._store, folder, self._disk, plan)
-                    await self._or_discard(copy, copy.build())
+                copy = self._take(plan) or await self._make(plan)
         await self._or_discard(copy, copy.prepare(plan))
         if plan.environment:
             self._warn_of_gaps(plan.environment)
@@ -61,6 +70,25 @@ class CopyPool:
             (copy.checkout.folder / OWNER).write_text(plan.child)
         self._lent += 1
         return _Loan(copy, self._take_back)
+
+    async def _make(self, plan: CopyPlan) -> RealCopy:
+        def copy_in(folder: Path) -> RealCopy:
+            return RealCopy(self._machine, self._store, folder, self._disk, plan, self._tell_once)
+
+        while self._cached:
+            copy = copy_in(self._cached.pop())
+            with suppress(OSError, GitError):  # a damaged copy is simply made again
+                if await self._or_discard(copy, copy.take_from_cache()):
+                    return copy
+            await self._discard(copy)
+        copy = copy_in(self._folder / str(next(self._numbers)))
+        await self._or_discard(copy, copy.build())
+        return copy
+
+    def _tell_once(self, text: str) -> None:
+        if not self._has_told:
+            self._has_told = True
+            self._notices.tell(text)
 
     def _warn_of_gaps(self, environment: Environment) -> None:
         """Name, once each, the ignored paths in which a command cannot work as for the user."""
@@ -71,12 +99,12 @@ class CopyPool:
         self._warned |= read_only
         if missing:
             self._warn(
-                f"Private copies go without {_named(missing)}: a build there would compile your "
+                f"Private copies go without {named(missing)}: a build there would compile your "
                 "own files. If commands need it, configure it in subagents.setup."
             )
         if read_only:
             self._warn(
-                f"Too large to copy, so read-only in private copies: {_named(read_only)}. "
+                f"Too large to copy, so read-only in private copies: {named(read_only)}. "
                 "If commands must change it, remove it and make it again in subagents.setup."
             )
 
@@ -85,9 +113,9 @@ class CopyPool:
         self._idle.sort(key=lambda copy: copy.plan.child == plan.child)
         return self._idle.pop() if self._idle else None
 
-    async def _or_discard(self, copy: RealCopy, work: Awaitable[None]) -> None:
+    async def _or_discard(self, copy: RealCopy, work: Awaitable[T]) -> T:
         try:
-            await work
+            return await work
         except BaseException:
             await self._discard(copy)
             raise
@@ -106,10 +134,14 @@ class CopyPool:
     async def _discard(self, copy: RealCopy) -> None:
         await discard(copy.checkout.folder)
 
-    async def close(self) -> None:
+    async def _put_in_cache(self, copy: RealCopy) -> None:
+        with suppress(OSError):
+            await self._or_discard(copy, copy.put_in_cache())
+
+    async def close(self, *, keep: bool = False) -> None:
         async with anyio.create_task_group() as tasks:  # removal mostly waits for the disk
             while self._idle:
-                tasks.start_soon(self._discard, self._idle.pop())
+                tasks.start_soon(self._put_in_cache if keep else self._discard, self._idle.pop())
 
 
 class _Loan:
@@ -133,8 +165,3 @@ class _Loan:
 
     async def release(self, *, saved: bool = True) -> None:
         await self._give_back(self._copy, saved)
-
-
-def _named(paths: Collection[str]) -> str:
-    first = ", ".join(sorted(paths)[:_MOST_NAMED])
-    return f"{first} and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else first

@@ -29,8 +29,9 @@ async def test_it_removes_what_is_merged_or_old_and_never_unmerged_work(place):
         os.utime(path, (0, 0))
 
     planned = prune(place, "--older-than", 30, "--dry-run")
-    assert planned.startswith("Would remove 1 worktree, 1 session, 1 undo patch.\nKept 1 unmerged")
-    assert prune(place).startswith("Removed 1 worktree.")
+    assert planned.startswith("Would remove 1 cached copy, 1 worktree, 1 session, 1 undo patch.\n")
+    assert "\nKept 1 unmerged" in planned
+    assert prune(place).startswith("Removed 1 cached copy, 1 worktree.")
     assert prune(place, "--older-than", 30).startswith("Removed 1 session, 1 undo patch.")
     assert [name for name, path in paths.items() if path.exists()] == ["b", "recent"]
 

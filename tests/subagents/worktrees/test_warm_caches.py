@@ -1,0 +1,93 @@
+"""A copy's commands can use the user's caches, which never stand in for other code."""
+
+import os
+import py_compile
+import subprocess
+import sys
+import time
+
+import anyio
+import pytest
+
+from tests.subagents.worktrees.test_cache import one_run
+from tests.support.place import need_program
+from tests.support.repositories import commit, isolated, must, sh
+from tests.support.scripts import Cast
+
+PYTHON = f"{sys.executable} -S"
+SHOW = f"{PYTHON} -c 'import pkg.value; print(pkg.value.x)'"
+
+
+async def compiled(place, text, **options):
+    """Write the module and its bytecode, as if that had happened some time ago."""
+    source = place.write("pkg/value.py", text)
+    then = time.time() - 100 + int(text[-2])
+    os.utime(source, (then, then))
+    os.utime(py_compile.compile(str(source), **options), (then, then))
+    await anyio.sleep(0.03)  # so that the next snapshot begins in a later tick of the clock
+
+
+@pytest.fixture(autouse=True)
+def package(place):
+    commit(
+        place,
+        {".gitignore": "__pycache__\nout\n", "pkg/__init__.py": "", "pkg/value.py": "x = 1\n"},
+    )
+
+
+async def test_python_uses_the_users_bytecode_in_every_run(place):
+    verbose = f"{PYTHON} -v -c 'import pkg.value' 2>&1 | grep -c 'matches.*pkg/value.py'; {SHOW}"
+    for number in (1, 2):
+        await compiled(place, f"x = {number}\n")
+        assert await one_run(place, verbose) == f"1\n{number}\n"
+
+
+@pytest.mark.parametrize("mode", py_compile.PycInvalidationMode)
+async def test_an_edit_of_the_same_size_is_never_hidden(place, mode):
+    await compiled(place, "x = 1\n", invalidation_mode=mode)
+    assert await one_run(place, f"echo 'x = 2' > pkg/value.py; {SHOW}") == "2\n"
+
+
+async def test_a_copy_of_other_work_does_not_use_the_users_bytecode(place):
+    await compiled(place, "x = 1\n")
+    cast = Cast(a=[sh("echo 'x = 2' > pkg/value.py")], b=[sh(SHOW)])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        await isolated(session, "b", after=["a"])
+    assert cast.requests["b"][-1].endswith("\n2\n")
+
+
+async def test_a_deleted_package_cannot_be_imported(place):
+    await compiled(place, "x = 1\n")
+    cast = Cast(a=[sh("rm pkg/*.py")], b=[sh(f"{PYTHON} -c 'import pkg'")])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        await isolated(session, "b", after=["a"])
+    assert "No module named 'pkg'" in cast.requests["b"][-1]
+
+
+async def test_make_builds_again_in_a_later_run_though_its_rule_lacks_a_source(place):
+    need_program("make")
+    commit(place, {"Makefile": "out: main\n\t@cat main header > out\n", "main": "", "header": "1"})
+    await one_run(place, "true")
+    subprocess.run("make", cwd=place.cwd, check=True)
+    await anyio.sleep(0.03)
+    assert await one_run(place, "echo 2 > header; make -s; cat out") == "2\n"
+
+
+async def test_what_the_user_builds_from_later_files_is_built_again(place):
+    need_program("make")
+    commit(place, {"Makefile": "out: pkg/value.py\n\t@cp $< out\n"})
+    place.write("out", "x = 1\n")
+    await compiled(place, "x = 1\n")
+
+    def user_goes_on(_):
+        place.write("pkg/value.py", "x = 2\n")
+        subprocess.run(["make", "-B"], cwd=place.cwd, check=True)
+        return sh("make -s -B")
+
+    # The second item's copy has the batch's source files, and is made after the user's build.
+    cast = Cast(a=[user_goes_on], b=[sh("make -s; cat out")])
+    async with place.session(cast, subagents={"maxActive": 1}) as session:
+        await must(session, "start", task="{item}", items=["a", "b"], isolation="worktree")
+    assert cast.requests["b"][-1].endswith("\nx = 1\n")
