@@ -35,7 +35,7 @@ MANY_FILES = 2000
 _MOST_NAMED = 5
 _LONG_AGO = 315_619_200
 """2 January 1980. A zip file cannot hold a much earlier time."""
-_YOUNGEST_BYTECODE_NS = 2 * 10**9
+_YOUNGEST_BYTECODE_NS = 3 * 10**9
 """Bytecode has its source's time in whole seconds, so it would miss an edit in that same second."""
 _UNCHECKED_BYTECODE = b"\1\0\0\0"
 """With these flags, Python never compares bytecode with its source. See PEP 552."""
@@ -254,7 +254,7 @@ class Environment:
         return re.escape(name) + rb"(?=(?:/(?:" + inside + rb"|)(?![\w.-]))|(?!/))"
 
     def place(self, path: str, copy: Path, built: int) -> None:
-        """Put one entry into `copy`, whose source files are from a snapshot begun at `built`."""
+        """Put one entry into `copy`, whose source files are dated after `built`."""
         entry, source, target = self.survey.entries[path], f"{self.top}/{path}", f"{copy}/{path}"
         if entry.kind == "folder":
             os.mkdir(target)

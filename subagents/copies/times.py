@@ -9,41 +9,59 @@ sources. So every other source file is dated now, which makes them build the pro
 
 import os
 import stat
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
 from coordinator.vcs.store import Store
 from subagents.copies.environment import Environment
-from subagents.copies.files import room_of
+from subagents.copies.files import Stamps, room_of, signed_stamp
 
 _PYTHON_ENDINGS = (".py", ".pyi")
+_BACKDATING_NS = 1_100_000_000
+"""Python and git compare whole seconds. An edit must not get the second that its file had."""
+
+
+class Dated(NamedTuple):
+    room: int
+    """The bytes that the files take."""
+    touched: Stamps
+    """The new stamps of those that got another time."""
+
+
+def last_build_time(environment: Environment | None) -> int:
+    """What was built before this time is older than every source file that is dated from now on."""
+    return environment.began - _BACKDATING_NS if environment else 0
 
 
 async def date_sources(
-    store: Store, environment: Environment | None, tree: str, top: Path, paths: Iterable[str]
-) -> int:
-    """Date these files of `tree`, which lie in `top`. Returns the room that they take."""
+    store: Store,
+    environment: Environment | None,
+    tree: str,
+    top: Path,
+    paths: Iterable[str],
+    limiter: anyio.CapacityLimiter | None = None,
+) -> Dated:
+    """Date these files of `tree`, which lie in `top`."""
     if not environment or not environment.tree:
-        return 0
+        return Dated(0, {})
     differing = {change.path for change in await store.changes(environment.tree, tree)}
 
-    def date_all() -> int:
-        room = 0
+    def date_all() -> Dated:
+        room, touched, now = 0, {}, time.time_ns() - _BACKDATING_NS
         for path in paths:
             with suppress(FileNotFoundError, NotADirectoryError):  # where names ignore case
                 info = os.lstat(f"{top}/{path}")
                 room += room_of(info)
-                if not stat.S_ISREG(info.st_mode):
-                    continue
                 is_the_users = path.endswith(_PYTHON_ENDINGS) and path not in differing
-                modified = environment.modified_at(path) if is_the_users else None
-                if modified is None:
-                    os.utime(f"{top}/{path}")
-                elif modified != info.st_mtime_ns:
+                modified = (environment.modified_at(path) if is_the_users else None) or now
+                if stat.S_ISREG(info.st_mode) and modified != info.st_mtime_ns:
                     os.utime(f"{top}/{path}", ns=(info.st_atime_ns, modified))
-        return room
+                    touched[path] = signed_stamp(os.lstat(f"{top}/{path}"))
+        return Dated(room, touched)
 
-    return await anyio.to_thread.run_sync(date_all)
+    return await anyio.to_thread.run_sync(date_all, limiter=limiter)

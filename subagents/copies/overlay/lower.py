@@ -32,8 +32,9 @@ from subagents.copies.environment import (
 )
 from subagents.copies.files import discard
 from subagents.copies.git_view import GitView
+from subagents.copies.index_refresh import refresh_index
 from subagents.copies.overlay.upper import RULES, Lower
-from subagents.copies.times import date_sources
+from subagents.copies.times import date_sources, last_build_time
 from subagents.copies.ways import CopyPlan
 
 LAYERS = "layers"
@@ -88,7 +89,7 @@ class Layers:
         self._steps: list[_Step] = []
         """The layers with the last stack's source files, from the whole checkout upwards."""
         self._built: int | None = None
-        """When the snapshot of the first stack began."""
+        """The `last_build_time` of the first stack."""
         self._ignored: dict[str, tuple[Layer, IgnoredPaths]] = {}
         """The last layer of dependencies, and the last one of other ignored files."""
 
@@ -114,7 +115,7 @@ class Layers:
     async def stack(self, plan: CopyPlan, history: Sequence[Path]) -> Stack:
         """`history` says where a copy finds the user's git objects."""
         if self._built is None:
-            self._built = plan.environment.began if plan.environment else 0
+            self._built = last_build_time(plan.environment)
             await self._take_from_cache(plan)
         tree, layers = await self._source_files(plan)
         brought, large = set[str](), list[str]()
@@ -237,6 +238,11 @@ class Layers:
         await anyio.to_thread.run_sync(view.lay_out, own, [objects, *self._store.history])
         if view.needs_index:
             await self._store.write_index(top, own, view.head)
+        # A file in a higher layer has another inode, so git will read that one.
+        base = self._steps[0]
+        look = partial(_look, base.layer.files)
+        refresh = partial(refresh_index, own / "index", view.hashing, base.tree.files(), look)
+        await anyio.to_thread.run_sync(refresh)
         places = b"".join(bytes(path) + b"\n" for path in (objects, *history))
         (own / "objects/info/alternates").write_bytes(places)
 
@@ -276,6 +282,12 @@ class Layers:
             earlier.users -= 1
         self._ignored[part] = layer, entries
         return layer
+
+
+def _look(top: Path, path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        return os.lstat(f"{top}/{path}")
+    return None
 
 
 def _collides(tree: GitTree, path: str, is_folder: bool) -> bool:

@@ -24,8 +24,9 @@ from subagents.copies.checkout import Checkout, retrying
 from subagents.copies.environment import Environment, IgnoredPaths, for_next_run, read_ignored_paths
 from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
+from subagents.copies.index_refresh import refresh_index
 from subagents.copies.real import poetry
-from subagents.copies.times import date_sources
+from subagents.copies.times import date_sources, last_build_time
 from subagents.copies.ways import CopyPlan, set_up
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class RealCopy:
         self._files = self.checkout.files
         self._git = store.over(self._files, self.checkout.index)
         self._tell = tell
-        self._built = plan.environment.began if plan.environment else 0
+        self._built = last_build_time(plan.environment)
         self._room_of_sources = 0
         self._tracked: set[str] = set()
         self._brought: IgnoredPaths = {}
@@ -144,7 +145,6 @@ class RealCopy:
         await self._restore(stale, plan)
         # The user may have built since, so all source files are dated again.
         self._room_of_sources = await self._date(plan, self._tracked)
-        await self._on_disk(files.restamp, self._files, self._tracked, self._pristine)
         await self._bring_all_missing(plan)
         return True
 
@@ -159,7 +159,12 @@ class RealCopy:
         await self._on_disk(cache.put, self.checkout.folder, room, state)
 
     async def _date(self, plan: CopyPlan, paths: Iterable[str]) -> int:
-        return await date_sources(self._store, plan.environment, plan.tree, self._files, paths)
+        """Returns the room that the files take."""
+        room, touched = await date_sources(
+            self._store, plan.environment, plan.tree, self._files, paths, self._disk
+        )
+        self._pristine.update({p: stamp for p, stamp in touched.items() if p in self._pristine})
+        return room
 
     async def _bring_all_missing(self, plan: CopyPlan) -> None:
         if environment := plan.environment:
@@ -278,7 +283,16 @@ class RealCopy:
         await self._on_disk(plan.git.lay_out, own, self._objects)
         if plan.git.needs_index:
             await self._store.write_index(self._files, own, plan.git.head)
+        versions = (await self._store.tree(plan.tree)).files()
+        await self._on_disk(refresh_index, own / "index", plan.git.hashing, versions, self._look)
         self._laid_out = plan.git, files.walk(own)
+
+    def _look(self, path: str) -> os.stat_result | None:
+        """None unless the file is as the tree has it; `setup` may have changed it."""
+        with suppress(OSError):
+            info = os.lstat(f"{self._files}/{path}")
+            return info if files.signed_stamp(info) == self._pristine.get(path) else None
+        return None
 
     @property
     def _objects(self) -> list[Path]:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.subagents.worktrees.test_cache import one_run
 from tests.support.place import need_program
-from tests.support.repositories import commit, isolated, must, sh
+from tests.support.repositories import commit, git, isolated, must, sh
 from tests.support.scripts import Cast
 
 PYTHON = f"{sys.executable} -S"
@@ -91,3 +91,18 @@ async def test_what_the_user_builds_from_later_files_is_built_again(place):
     async with place.session(cast, subagents={"maxActive": 1}) as session:
         await must(session, "start", task="{item}", items=["a", "b"], isolation="worktree")
     assert cast.requests["b"][-1].endswith("\nx = 1\n")
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+async def test_git_shows_the_users_changes_and_reads_no_other_file(place, version):
+    commit(place, dict.fromkeys(["same", "edited", "staged", "childs", "é/" + "x" * 7], "1\n"))
+    for name in ("edited", "staged", "intended"):
+        place.write(name, "2\n")
+    git(place, "add", "staged")
+    if version > 2:
+        git(place, "add", "--intent-to-add", "intended")
+    git(place, "update-index", "--index-version", str(version))
+    # Unlike `status`, `diff-files` lists each file whose times differ from the index's.
+    seen = await one_run(place, "echo 3 > childs; git status -s; git diff-files --name-only")
+    status = f" M childs\n M edited\n{'' if version == 2 else ' A intended' + chr(10)}M  staged\n"
+    assert seen.startswith(status) and ("same" in seen) == (version == 4)
