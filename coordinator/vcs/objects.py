@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from coordinator.errors import cause_of
 from coordinator.files import atomic_write
 from coordinator.vcs.git import GitError
 
@@ -29,7 +30,10 @@ class Objects:
             digest.update(block)
         name = digest.hexdigest()
         if name != known and not is_loose(self._folder, name):
-            self._write(Path(_loose_path(self._folder, name)), _blocks(kind, file, size), name)
+            try:
+                self._write(Path(_loose_path(self._folder, name)), _blocks(kind, file, size), name)
+            except OSError as error:
+                raise GitError(f"Cannot save in {self._folder}: {cause_of(error)}") from error
         return name
 
     def _write(self, path: Path, blocks: Iterable[bytes], name: str) -> None:

@@ -243,8 +243,9 @@ class Repository:
         if content is None:
             content = (await self.storage.store.read([blob])).get(blob)
         if content is None and blob:
-            _, content = await self._theirs.attempt("cat-file", "blob", blob, allow=[128])
-            self._old_blobs.put(blob, content, len(content) + len(blob))
+            found, content = await self._theirs.attempt("cat-file", "blob", blob, allow=[128])
+            if found:  # a partial clone may fetch it later
+                self._old_blobs.put(blob, content, len(content) + len(blob))
         return content or b""
 
     def _shallow(self) -> bytes:

@@ -10,7 +10,7 @@ from coordinator.disk import append_line, save_file
 from coordinator.vcs.write_journal import journal_path
 from subagents.migration.marks import OLD_JOURNAL
 from tests.support.place import RecordingUI
-from tests.support.repositories import commit, isolated, must, sh
+from tests.support.repositories import act, commit, isolated, must, sh
 from tests.support.saved import unpack
 from tests.support.scripts import Cast
 
@@ -42,6 +42,19 @@ async def test_a_merge_that_cannot_be_recorded_says_that_the_files_changed(place
         assert (place.cwd / "a").exists() and list(place.home.glob("worktrees/*/undo/*"))
         monkeypatch.setattr("coordinator.vcs.writer.append_line", append_line)
         assert "Already merged" in await must(session, "merge", id="a")
+
+
+async def test_a_merge_that_cannot_write_to_the_store_says_where(place, monkeypatch):
+    commit(place, {"f": ""})
+    async with place.session(Cast(a=[sh("touch a")])) as session:
+        await isolated(session, "a")
+        place.write(place.cwd / "f", "edited since")
+        with monkeypatch.context() as patch:
+            patch.setattr("coordinator.vcs.objects.atomic_write", full_disk)
+            text, failed = await act(session, "merge", id="a")
+        assert failed and "Cannot save in" in text and "Free some disk space" in text
+        await must(session, "merge", id="a")
+    assert (place.cwd / "a").exists()
 
 
 async def test_a_merge_needs_no_log_of_authors(place, monkeypatch):
