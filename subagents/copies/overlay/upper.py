@@ -56,6 +56,10 @@ class Upper:
         self._objects = Objects(store.folder, lower.hashing)
         self._ignored: list[str] = []
         self._saving = anyio.Lock()
+        # A run is saved several times, mostly with nothing new.
+        self._last_edits: tuple[set[str], dict[str, Version]] = set(), {}
+        self._last_question: tuple[set[str], dict[str, str]] | None = None
+        self._last_answer: set[str] = set()
 
     @classmethod
     async def left_in(cls, store: Store, folder: Path) -> "Upper":
@@ -75,8 +79,10 @@ class Upper:
             ignored = {path for path in new if _is_within(path, self._lower.brought)}
             if asked := new - ignored:
                 ignored |= await self._ignored_among(asked, removed, present)
-            editor = await anyio.to_thread.run_sync(self._write, removed, present - ignored)
-            self.tree = await self._store.save_tree(editor)
+            versions = await anyio.to_thread.run_sync(self._save_files, present - ignored)
+            if (removed, versions) != self._last_edits:
+                self.tree = await self._tree_with(removed, versions)
+                self._last_edits = removed, versions
         except OSError as error:
             raise GitError(f"Cannot save {error.filename}: {error.strerror}") from error
         self._ignored = sorted(ignored)
@@ -113,12 +119,17 @@ class Upper:
         sketch, ignore = self.folder / "rules", self.folder / "ignore"
         wanted = {RULES, *(f"{folder}/{RULES}" for path in paths for folder in parents_of(path))}
         rules = self.rules(wanted, removed, present)
+        if (paths, rules) == self._last_question:
+            return self._last_answer
         remove(sketch)
         sketch.mkdir()
         for path, text in rules.items():
             replace_file(sketch / path, os.fsencode(text))
         replace_file(ignore, os.fsencode(self._lower.ignore))
-        return await ignored_among(self._store.over(sketch, self.folder / "index", ignore), paths)
+        git = self._store.over(sketch, self.folder / "index", ignore)
+        self._last_answer = await ignored_among(git, paths)
+        self._last_question = paths, rules
+        return self._last_answer
 
     def _open(self, path: str) -> BinaryIO:
         """A running command could swap in a link to a file that it may not read."""
@@ -130,21 +141,27 @@ class Upper:
             raise GitError(f"{path} was replaced while it was being saved")
         return open(descriptor, "rb")
 
-    def _write(self, removed: set[str], present: set[str]) -> TreeEditor:
-        editor = TreeEditor(self._start)
-        for path in removed:
-            editor.remove(path)
-        for path in present:
+    def _save_files(self, paths: set[str]) -> dict[str, Version]:
+        versions = {}
+        for path in paths:
             if (self.files / path).is_symlink():
                 target = BytesIO(os.fsencode(os.readlink(self.files / path)))
-                editor.put(path, Version("120000", self._objects.add("blob", target)))
+                versions[path] = Version("120000", self._objects.add("blob", target))
                 continue
             with self._open(path) as file:
                 mode = "100755" if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else "100644"
                 old = self._start.get(path)
                 blob = self._objects.add("blob", file, old.blob if old else "")
-                editor.put(path, Version(mode, blob))
-        return editor
+                versions[path] = Version(mode, blob)
+        return versions
+
+    async def _tree_with(self, removed: set[str], versions: dict[str, Version]) -> GitTree:
+        editor = TreeEditor(self._start)
+        for path in removed:
+            editor.remove(path)
+        for path, version in versions.items():
+            editor.put(path, version)
+        return await self._store.save_tree(editor)
 
     def as_lower(self) -> Lower:
         """After `save`: what lies beneath a copy that has this layer as its topmost lower one."""

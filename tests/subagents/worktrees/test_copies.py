@@ -52,6 +52,16 @@ async def test_a_file_that_is_ignored_later_is_no_longer_merged(place):
         assert "diffstat" not in await isolated(session, "b")
 
 
+async def test_a_rule_that_a_child_adds_after_a_save_holds_for_its_earlier_files(place):
+    commit(place, {".gitignore": ""})
+    cast = Cast(a=[sh("touch notes"), "Done.", sh("echo notes > .gitignore")])
+    async with place.session(cast) as session:
+        await isolated(session, "a", check="test -s .gitignore")
+        await must(session, "merge", id="a")
+    assert (place.cwd / ".gitignore").read_text() == "notes\n"
+    assert not (place.cwd / "notes").exists()
+
+
 @pytest.mark.parametrize("kind", ["no commit", "empty", "sha256", "shallow", "linked", "subfolder"])
 async def test_other_kinds_of_repository(place, kind):
     if kind in ("no commit", "empty"):
