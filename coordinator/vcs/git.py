@@ -11,7 +11,7 @@ from typing import Protocol
 from coordinator.disk import read_if_there, replace_file
 from coordinator.errors import FREE_SPACE, CoordinatorError
 from coordinator.text import one_line
-from coordinator.vcs.repository import loose_commit
+from coordinator.vcs.repository import checked_out, loose_commit
 
 _TIMEOUT = 600
 _NEARLY_FULL = 1 << 20
@@ -109,6 +109,14 @@ async def commit_at(git: Git, ref: str) -> str:
     if commit:
         return commit
     return (await git.attempt("rev-parse", "-q", "--verify", ref))[1].decode().strip()
+
+
+async def head_ref(git: Git) -> str:
+    """The full name of HEAD's branch in the repository at `git.files`; empty if it is detached."""
+    if loose_commit(git.files, "HEAD"):
+        branch = checked_out(git.files).branch
+        return f"refs/heads/{branch}" if branch else ""
+    return os.fsdecode((await git.attempt("symbolic-ref", "-q", "HEAD"))[1]).strip()
 
 
 def split(output: bytes) -> list[str]:

@@ -253,7 +253,8 @@ class Store:
     async def present(self, objects: Iterable[str]) -> list[str]:
         """Those of these objects that the store or its `history` holds."""
         names = list(objects)
-        if all(is_loose(self.folder, name) for name in names):
+        folders = [self.folder, *(objects.parent for objects in self.history)]
+        if all(any(is_loose(folder, name) for folder in folders) for name in names):
             return names
         asked = _lines(names)
         answers = await self._with_history("cat-file", "--batch-check=%(objectname)", stdin=asked)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coordinator.disk import read_if_there, remove
-from coordinator.vcs.git import Git, commit_at, init_git_folder
+from coordinator.vcs.git import Git, commit_at, head_ref, init_git_folder
 
 _SHOWN = re.compile(
     r"core\.(autocrlf|eol|safecrlf|filemode|symlinks|ignorecase|precomposeunicode|whitespace"
@@ -70,7 +70,7 @@ async def read_view(
     kinds = ("refs/heads", "refs/remotes", "refs/tags")
     refs = await git("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
     head = await commit_at(git, "HEAD")
-    _, branch = await git.attempt("symbolic-ref", "-q", "HEAD")
+    branch = await head_ref(git)
     if head:
         headers = await git.paths("diff-index", "--cached", "-z", "--no-renames", head)
         staged = [header.split()[1:4:2] for header in headers[::2]]
@@ -82,7 +82,7 @@ async def read_view(
     return GitView(
         hashing,
         head,
-        os.fsdecode(branch).strip(),
+        branch,
         refs,
         shallow,
         ignore,

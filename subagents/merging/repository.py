@@ -65,6 +65,7 @@ class Repository:
         self._committed: tuple[str, dict[str, str]] = "", {}
         self._old_blobs: Cache[str, bytes] = Cache(16 << 20)
         """Those that only history has. A report and each step of a merge ask for the same."""
+        self._whole_trees: Cache[str, str] = Cache(1000)
         self._user_ignore = Path(
             env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config"), "git/ignore"
         )
@@ -209,7 +210,12 @@ class Repository:
         return self.storage.store.folder / "whole" / whole_tree
 
     async def whole_tree_of(self, commit: str) -> str:
-        return await self._theirs.line("rev-parse", f"{commit}^{{tree}}")
+        """`commit` is a hash, and not a name that could move."""
+        tree = self._whole_trees.get(commit)
+        if not tree:
+            tree = await self._theirs.line("rev-parse", f"{commit}^{{tree}}")
+            self._whole_trees.put(commit, tree)
+        return tree
 
     async def committed(self, commit: str) -> dict[str, str]:
         """The blob of each of its files."""

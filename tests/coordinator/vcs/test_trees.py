@@ -6,7 +6,7 @@ import random
 import pytest
 
 from coordinator.vcs.changes import NOTHING, Change, Version
-from coordinator.vcs.git import Git, GitError, commit_at, init_git_folder, joined
+from coordinator.vcs.git import Git, GitError, commit_at, head_ref, init_git_folder, joined
 from coordinator.vcs.objects import Objects
 from coordinator.vcs.store import Store
 from tests.support.repositories import Processes, commit, git
@@ -88,3 +88,5 @@ async def test_a_branchs_commit_is_found_wherever_git_keeps_it(place):
             for ref in ("HEAD", "refs/heads/main", "refs/heads/other"):
                 assert await commit_at(theirs, ref) == git(place, "rev-parse", ref, cwd=top).strip()
             assert await commit_at(theirs, "refs/heads/none") == ""
+            name = git(place, "rev-parse", "--symbolic-full-name", "HEAD", cwd=top).strip()
+            assert await head_ref(theirs) == name.removeprefix("HEAD")
