@@ -7,6 +7,7 @@ in a project of thousands of files, that cost would grow with the product of the
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 
@@ -156,9 +157,13 @@ def _editable(folder: GitTree) -> GitTree:
 
 
 def _encoded(folder: GitTree) -> BytesIO:
-    """The content of a tree object. git sorts a folder as if its name ended in a slash."""
-    rows = sorted(
-        (os.fsencode(f"{name}/" if mode == FOLDER else name), f"{mode} {name}\0", blob)
-        for name, (mode, blob) in folder.entries.items()
-    )
-    return BytesIO(b"".join(os.fsencode(start) + bytes.fromhex(blob) for _, start, blob in rows))
+    """The content of a tree object."""
+    rows = sorted(map(_row, folder.entries.keys(), folder.entries.values()))
+    return BytesIO(b"".join([row for _, row in rows]))
+
+
+@lru_cache(maxsize=20_000)  # each item in a large folder writes nearly the same rows
+def _row(name: str, version: Version) -> tuple[bytes, bytes]:
+    """An entry's sort key, and its bytes. git sorts a folder as if its name ended in a slash."""
+    key = f"{name}/" if version.mode == FOLDER else name
+    return os.fsencode(key), os.fsencode(f"{version.mode} {name}\0") + bytes.fromhex(version.blob)
