@@ -76,6 +76,8 @@ class SharedState:
         return self._job_caches
 
     async def aclose(self) -> None:
+        if "nested_configuration" in vars(self):
+            self.nested_configuration.close()
         if self._guardian:
             await self._guardian.aclose()
         if self._job_caches:

@@ -13,6 +13,7 @@ from yarl import URL
 from coordinator.aio import Lull
 from coordinator.errors import describe
 from coordinator.providers.failures import Failure, read_failure
+from coordinator.providers.http.batching import ReadBatcher
 from coordinator.providers.http.certificates import tls_context
 from coordinator.providers.http.proxies import proxy_for
 from coordinator.providers.wire.base import Decoder
@@ -69,6 +70,7 @@ class Endpoint:
         secure = any(hop and hop.scheme == "https" for hop in (url, self._proxy))
         self._tls = tls_context() if secure else None
         self._session: aiohttp.ClientSession | None = None
+        self._batcher = ReadBatcher()
         self.lull = Lull()
 
     async def stream(
@@ -79,7 +81,7 @@ class Endpoint:
         response = None
         broken: Failure | None = None
         size, content_at = 0, anyio.current_time()
-        with anyio.move_on_after(idle) as timer:
+        with self._batcher.stream(), anyio.move_on_after(idle) as timer:
             try:
                 builder.sent = True
                 response = await self._post(body)
@@ -103,6 +105,8 @@ class Endpoint:
                     deadline = min(now + idle, content_at + idle * _IDLE_PERIODS)
                     if deadline > timer.deadline + idle / 100:  # moving a timer is not free
                         timer.deadline = deadline
+                    if self._batcher.should_pause(chunk):
+                        await self._batcher.pause(response)
                 if events := parser.close():
                     decoder.read(events)
             except _NETWORK_ERRORS as error:

@@ -2,6 +2,7 @@
 
 Each child that has run a command asks when it ends, and the search goes through thousands of
 folders. So children that end together share a search, and an unchanged folder is not listed again.
+Once a second child has asked, a watcher says whether the folders need to be searched at all.
 """
 
 import itertools
@@ -15,6 +16,7 @@ import anyio
 from coordinator.files import is_settled, stamp_of
 from coordinator.generated import GENERATED_MARKS, GENERATED_NAMES
 from coordinator.tools.sandbox.config_changes import CONFIGURATION, capped, change_times
+from coordinator.watcher import Watcher
 
 _MOST_FOLDERS = 5000
 _MARKS = frozenset({".git", *CONFIGURATION})
@@ -33,6 +35,9 @@ class NestedConfiguration:
         self._searching = anyio.Lock(fast_acquire=True)
         self._searches_begun = 0
         self._listings: dict[str, _Listing] = {}
+        self._watcher = Watcher()
+        self._configured: list[str] = []
+        """The subfolders in which the last search found configuration."""
         self._latest: tuple[str, int, dict[str, int]] = ("", 0, {})
         """The root, number and result of the last search that finished."""
 
@@ -49,18 +54,37 @@ class NestedConfiguration:
 
     def _search(self, root: str) -> dict[str, int]:
         """When each file of configuration in a subfolder last changed."""
-        times: dict[str, int] = {}
-        listings, queue = {}, [""]
+        changed = self._watcher.changes([root]) if self._listings else None
+        if changed is None or any(map(self._may_matter, changed)):
+            self._configured = self._find_configured(root)
+        return {
+            folder + name: at
+            for folder in self._configured
+            for name, at in change_times(f"{root}/{folder}").items()
+        }
+
+    def _may_matter(self, path: str) -> bool:
+        """Whether a change at this path could change which folders have configuration."""
+        name = os.path.basename(path)
+        is_mark = name in _MARKS or name in GENERATED_MARKS
+        return is_mark or f"{path}/" in self._listings or os.path.isdir(path)
+
+    def _find_configured(self, root: str) -> list[str]:
+        found, listings, queue = [], {}, [""]
         for folder in itertools.islice(queue, _MOST_FOLDERS):
             path = f"{root}/{folder}"
+            self._watcher.watch(path.rstrip("/"))
             with suppress(OSError):
                 listing = listings[path] = _list(path, self._listings.get(path))
                 if folder and listing.has_configuration:
-                    times |= {folder + name: at for name, at in change_times(path).items()}
+                    found.append(folder)
                 if not (folder and listing.is_generated):
                     queue += [f"{folder}{name}/" for name in listing.subfolders]
         self._listings = listings
-        return times
+        return found
+
+    def close(self) -> None:
+        self._watcher.reset()
 
 
 def _list(path: str, earlier: _Listing | None) -> _Listing:

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 
+import anyio
 import pytest
 from yarl import URL
 
 from coordinator.providers.client import Providers
+from coordinator.providers.http.batching import MANY_STREAMS
 from coordinator.providers.http.proxies import proxy_for
 from tests.support.model_network import Authority, Proxy
 from tests.support.model_server import APIS, CHAT, MESSAGES, ModelServer, Reply
@@ -225,3 +227,22 @@ anyio.run(main)
 print(*{{"anthropic", "openai", "httpx2"}} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+async def test_many_streams_that_pause_each_get_their_end_on_new_and_reused_connections():
+    holds, replies = [], []
+
+    async def ask_once(client):
+        replies.append(answered(await client.ask()))
+
+    async with serving(lambda _: Reply("Hi there", hold=holds[-1])) as client:
+        for number in (1, 2):
+            holds.append(threading.Event())
+            async with anyio.create_task_group() as tasks:
+                for _ in range(2 * MANY_STREAMS):
+                    tasks.start_soon(ask_once, client)
+                count = number * 2 * MANY_STREAMS
+                await anyio.to_thread.run_sync(client.server.wait_for_requests, count)
+                await anyio.sleep(0.05)
+                holds[-1].set()
+    assert replies == ["Hi there"] * 4 * MANY_STREAMS

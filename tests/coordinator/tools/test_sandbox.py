@@ -184,6 +184,9 @@ async def test_a_later_child_is_flagged_in_folders_that_were_searched_before(new
         ("true", []),
         ("echo x > sub/.mcp.json", ["sub/.mcp.json"]),
         ("touch sub/in/.mcp.json", ["sub/in/.mcp.json"]),
+        ("touch sub/plain; mkdir -p new/in", []),
+        ("touch new/in/.mcp.json", ["new/in/.mcp.json"]),
+        ("mv new moved; echo x > moved/in/.mcp.json", ["moved/in/.mcp.json"]),
     ]:
         await anyio.sleep(0.03)  # only a folder that has settled is remembered
         child = new_child()
