@@ -5,23 +5,30 @@ that equals the user's gets the user's time.
 
 make and Cargo trust whatever is newer than its source, and a Makefile often leaves out some of the
 sources. So every other source file is dated now, which makes them build the project's code again.
+So are the Python files, if a makefile mentions any.
 """
 
 import os
+import re
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
+from coordinator.disk import read_if_there
 from coordinator.vcs.store import Store
+from coordinator.vcs.trees import GitTree
 from subagents.copies.environment import Environment
 from subagents.copies.files import Stamps, room_of, signed_stamp
 
 _PYTHON_ENDINGS = (".py", ".pyi")
+_MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "Makefile.in", "CMakeLists.txt", "meson.build")
+_NAMES_PYTHON = re.compile(rb"\.pyi?\b|\.mk\b")
+"""An included `.mk` file might name some."""
 _BACKDATING_NS = 1_100_000_000
 """Python and git compare whole seconds. An edit must not get the second that its file had."""
 
@@ -43,13 +50,16 @@ async def date_sources(
     environment: Environment | None,
     tree: str,
     top: Path,
-    paths: Iterable[str],
+    paths: Collection[str],
     limiter: anyio.CapacityLimiter | None = None,
 ) -> Dated:
     """Date these files of `tree`, which lie in `top`."""
     if not environment or not environment.tree:
         return Dated(0, {})
     differing = {change.path for change in await store.changes(environment.tree, tree)}
+    as_the_users = {path for path in paths if path.endswith(_PYTHON_ENDINGS)} - differing
+    if as_the_users and _may_build_from_python(await store.tree(tree), environment.top):
+        as_the_users = set()
 
     def date_all() -> Dated:
         room, touched, now = 0, {}, time.time_ns() - _BACKDATING_NS
@@ -57,11 +67,19 @@ async def date_sources(
             with suppress(FileNotFoundError, NotADirectoryError):  # where names ignore case
                 info = os.lstat(f"{top}/{path}")
                 room += room_of(info)
-                is_the_users = path.endswith(_PYTHON_ENDINGS) and path not in differing
-                modified = (environment.modified_at(path) if is_the_users else None) or now
+                modified = (environment.modified_at(path) if path in as_the_users else None) or now
                 if stat.S_ISREG(info.st_mode) and modified != info.st_mtime_ns:
                     os.utime(f"{top}/{path}", ns=(info.st_atime_ns, modified))
                     touched[path] = signed_stamp(os.lstat(f"{top}/{path}"))
         return Dated(room, touched)
 
     return await anyio.to_thread.run_sync(date_all, limiter=limiter)
+
+
+def _may_build_from_python(tree: GitTree, project: Path) -> bool:
+    for name in _MAKEFILES:
+        for path in tree.files_named(name):
+            with suppress(OSError):
+                if _NAMES_PYTHON.search(read_if_there(project / path)):
+                    return True
+    return False

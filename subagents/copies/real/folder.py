@@ -158,7 +158,7 @@ class RealCopy:
         state = {"tree": self.plan.tree, "stamps": self._pristine, "brought": brought}
         await self._on_disk(cache.put, self.checkout.folder, room, state)
 
-    async def _date(self, plan: CopyPlan, paths: Iterable[str]) -> int:
+    async def _date(self, plan: CopyPlan, paths: Collection[str]) -> int:
         """Returns the room that the files take."""
         room, touched = await date_sources(
             self._store, plan.environment, plan.tree, self._files, paths, self._disk
@@ -203,6 +203,8 @@ class RealCopy:
         if old.tree != new.tree:
             stale.update(self._follow(await self._store.changes(old.tree, new.tree)))
             await self._read_tree(new.tree)
+            # A new file can get the old one's inode and second, and git would miss the change.
+            self._laid_out = None
         await self._restore(stale, new)
         if new.environment:
             few = same and old.tree == new.tree

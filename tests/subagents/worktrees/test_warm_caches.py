@@ -5,10 +5,12 @@ import py_compile
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
+from subagents.copies import times
 from tests.subagents.worktrees.test_cache import one_run
 from tests.support.place import need_program
 from tests.support.repositories import commit, git, isolated, must, sh
@@ -106,3 +108,26 @@ async def test_git_shows_the_users_changes_and_reads_no_other_file(place, versio
     seen = await one_run(place, "echo 3 > childs; git status -s; git diff-files --name-only")
     status = f" M childs\n M edited\n{'' if version == 2 else ' A intended' + chr(10)}M  staged\n"
     assert seen.startswith(status) and ("same" in seen) == (version == 4)
+
+
+async def test_make_builds_again_though_its_rule_names_only_an_unchanged_python_file(place):
+    need_program("make")
+    makefile = f"out: make_out.py\n\t@{PYTHON} -B $< > out\n"
+    commit(place, {"Makefile": makefile, "make_out.py": "from pkg.value import x\nprint(x)\n"})
+    os.utime(place.cwd / "make_out.py", (time.time() - 100,) * 2)
+    os.utime(place.write("out", "1\n"), (time.time() - 50,) * 2)
+    await anyio.sleep(0.03)
+    assert await one_run(place, "echo 'x = 2' > pkg/value.py; make -s; cat out") == "2\n"
+
+
+@pytest.mark.parametrize("way", ["pool"], indirect=True)
+async def test_git_sees_a_change_that_gets_the_second_and_inode_of_the_old_file(place, monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(times, "time", SimpleNamespace(time_ns=lambda: now))
+    commit(place, {"notes": "1\n"})
+    blind_to_inodes = "git -c core.checkStat=minimal -c core.trustCtime=false"
+    cast = Cast(a=[sh("echo 2 > notes")], b=[sh(f"{blind_to_inodes} diff --name-only")])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        await isolated(session, "b", after=["a"])
+    assert cast.requests["b"][-1].endswith("\nnotes\n")
