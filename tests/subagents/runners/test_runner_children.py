@@ -230,10 +230,11 @@ async def test_a_session_is_not_loaded_in_another_folder(place):
     runner = ScriptedRunner(
         place, [{"run": "touch b.txt"}, "Made b."], [{"run": "ls b.txt"}, "Yes."]
     )
-    async with runner.session(subagents={"namespaces": False}) as session:
+    settings = {"namespaces": False, "copyCacheGigabytes": 0}  # so the next copy has another path
+    async with runner.session(subagents=settings) as session:
         await must(session, "start", **JOB, isolation="worktree")
     source = session.transcript.path
-    async with runner.session(source=source, subagents={"namespaces": False}) as session:
+    async with runner.session(source=source, subagents=settings) as session:
         assert "commands_failed" not in await must(session, "resume", id="job", task="Is it there?")
     assert "session/load" not in runner.methods and "You said: Made b." in runner.prompts[1]
 
