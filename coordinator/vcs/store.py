@@ -233,7 +233,7 @@ class Store:
         return tree, None if clean else paths
 
     async def with_markers(self, tree: str, paths: Collection[str]) -> list[str]:
-        """Those of `paths` that still hold the conflict markers of `merge`."""
+        """Those of `paths` that still hold the conflict markers of `merge`, or are named by it."""
         if not paths:
             return []
         asked = (tree, "--", *paths) if len(paths) <= _FEW_PATHS else (tree,)
@@ -241,7 +241,11 @@ class Store:
             pattern = "^(<<<<<<<+ subagent|>>>>>>>+ parent)"
             _, output = await self._git.attempt("grep", "-lzE", pattern, *asked)
             self._marked_files[asked] = [name.partition(":")[2] for name in split(output)]
-        return [path for path in self._marked_files[asked] if path in paths]
+        marked = [path for path in self._marked_files[asked] if path in paths]
+        for path in filter(is_moved_aside, paths):
+            if path not in marked and (await self.tree(tree)).has_file(path):
+                marked.append(path)
+        return marked
 
     async def write_out(self, versions: Iterable[Version], folder: Path) -> None:
         """Write each version into `folder`, named by its position."""
@@ -365,3 +369,8 @@ def _checksum(index: Path) -> bytes:
         file.seek(-20, os.SEEK_END)
         return file.read().strip(b"\0")
     return b""
+
+
+def is_moved_aside(conflict: str) -> bool:
+    """Whether `Store.merge` has renamed this file, since the other side has a folder there."""
+    return conflict.endswith(("~subagent", "~parent"))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from coordinator.text import counted, one_line, printable
 from subagents.merging.combining import MergeRefusal
 from subagents.merging.entries import Work, authors_of
-from subagents.merging.notices import MOST_LISTED, listed
+from subagents.merging.notices import MOST_LISTED, explain_moved_aside, listed
 from subagents.merging.results import MergeResult
 from subagents.merging.storage import CopyStorage
 from subagents.merging.targets import Applied, UndoneWork
@@ -115,9 +115,16 @@ def task_after(refusal: MergeRefusal) -> str:
     if refusal.cause == "check":
         return (
             "Your changes were not merged: together with the project as it is now, they fail. "
-            f"{refusal.detail}\n\nYour copy has that combination. Make that command pass by "
-            "mending your change, never by weakening or skipping a test. Keep the others' "
-            f"changes, {_AGAIN}"
+            f"{refusal.detail}\n\nYour copy now has your changes and the project's. Run the "
+            "command that failed above, as well as any check below. Make it pass by fixing your "
+            "change, never by weakening or skipping a test. Keep the others' changes, "
+            f"{_AGAIN}"
+        )
+    if refusal.cause == "markers":
+        return (
+            f"Your changes were not merged, since conflicts remain in: {listed(refusal.paths)}. "
+            "Keep the intent of both sides, and remove the lines with <<<<<<<, ======= and "
+            f">>>>>>>.{explain_moved_aside(refusal.paths)} Look at the result, {_AGAIN}"
         )
     return (
         f"Your changes to these files could not be merged: {listed(refusal.paths)}. "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coordinator.text import one_line
+from coordinator.vcs.store import is_moved_aside
 
 MOST_LISTED = 20
 INSTALLED = "it installed packages in its private copy, which no merge brings"
@@ -30,7 +31,17 @@ def caught_up(conflicts: Sequence[str], project: str) -> str:
         f"{notice} Resolve the conflicts in: {listed(conflicts)}. The side marked `subagent` is "
         "yours, and `parent` is the project now, with any work that others have merged. Keep the "
         "intent of both sides, and remove the markers. Where there are none (a binary file, or one "
-        "that a side deleted or moved), compare the two."
+        f"that a side deleted or moved), compare the two.{explain_moved_aside(conflicts)}"
+    )
+
+
+def explain_moved_aside(conflicts: Sequence[str]) -> str:
+    moved_aside = [path for path in conflicts if is_moved_aside(path)]
+    if not moved_aside:
+        return ""
+    return (
+        " Where one side has a file and the other a folder of the same name, the file was renamed "
+        f"with a ~. Give it a proper name, or delete it: {listed(moved_aside)}."
     )
 
 

@@ -204,6 +204,6 @@ def _refusal(failure: _Failure, findings: Collection[Finding]) -> MergeRefusal:
     """
     lines = [describe_failure(failure.outcome)]
     if findings:
-        lines.append("These come with this change:")
+        lines.append("This change adds these problems:")
         lines += [finding.describe() for finding in findings][:_LISTED_FINDINGS]
     return MergeRefusal("check", [], "\n".join(lines))

@@ -484,3 +484,11 @@ def test_a_merge_of_several_ids_tests_them_as_one_group(job, place):
     assert said.count("subagents undo ") == 2
     job.command("merge", "c", "d", "--merge-check", LINT, code=1)
     assert job.merged() == "abd"
+
+
+@pytest.mark.parametrize(("again", "code"), [("true", 1), ("mv d~subagent e", 0)])
+def test_a_file_that_met_a_folder_never_lands_under_gits_name_for_it(job, place, again, code):
+    job.on_start["a"] = lambda: place.write("d/mine", "")
+    job.run([item("a", "echo 1 > d", again)], "--merge", code=code)
+    assert not (place.cwd / "d~subagent").exists()
+    assert (place.cwd / "e").exists() == (code == 0)
