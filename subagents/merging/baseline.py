@@ -1,5 +1,6 @@
 """Runs a job's merge checks on its base, before anything is spent."""
 
+import re
 from typing import NamedTuple
 
 from coordinator import UsageError
@@ -7,6 +8,9 @@ from coordinator.text import counted
 from subagents.checks.command import describe_failure
 from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.trials import Trials, Verdict
+
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\\n""")
+_PREPARATIONS = ("cd ", "source ", ". ", "export ")
 
 
 class BaselineFailed(UsageError):
@@ -51,7 +55,19 @@ class Baseline(NamedTuple):
             elif not verdict.passed:
                 count = counted(len(verdict.findings.items), "finding")
                 lines.append(f"`{template}` starts with {count}; work lands if it adds none.")
+                if _chains_checks(template):
+                    lines.append(
+                        "Warning: the check ends at its first command that fails, so work that "
+                        "breaks a later one can land. Give each command its own --merge-check."
+                    )
         return lines
+
+
+def _chains_checks(template: str) -> bool:
+    """Whether a command that may have findings has others after it, which its failure skips."""
+    unquoted = _QUOTED.sub("", template).strip("; \n")
+    *earlier, _ = re.split(r"&&\s*|[;\n]\s*", unquoted)
+    return any(not command.lstrip(" (").startswith(_PREPARATIONS) for command in earlier)
 
 
 def _how_it_fails(verdict: Verdict) -> str:

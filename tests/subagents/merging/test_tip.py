@@ -173,6 +173,22 @@ def test_work_that_adds_no_finding_lands_although_the_check_fails(job, place):
     assert job.merged() == "ac" and job.runs["a"] == job.runs["c"] == 1
 
 
+@pytest.mark.parametrize(
+    ("check", "warns"),
+    [
+        (f"{LINT} && false", True),
+        (f"{LINT}; false", True),
+        (f"cd . && {LINT} | grep -v ';'", False),
+    ],
+)
+def test_a_failing_check_that_may_skip_its_later_commands_gets_a_warning(job, place, check, warns):
+    commit(place, {"old.py": "bad\n"})
+    said = job.run(
+        touching("a"), "--merge", "--merge-check", check, "--no-new-failures", "--dry-run"
+    )
+    assert ("its own --merge-check" in said) == warns
+
+
 @pytest.mark.parametrize(("names", "code"), [("ab", 0), ("a", 1)])
 def test_with_no_findings_only_a_finished_tip_that_passes_is_delivered(job, place, names, code):
     flags = ("--branch", "work", "--merge-check", "test -e a.py -a -e b.py", "--no-new-failures")
