@@ -277,10 +277,13 @@ class Store:
         ]
 
     async def write_index(self, files: Path, folder: Path, commit: str) -> None:
-        """Give the git folder of a copy the index of `commit`. It skips unfetched files."""
+        """Give the git folder of a copy the index of `commit`. It skips unfetched files.
+
+        If the folder has an index, the entries that stay the same keep their times and inodes.
+        """
         git = self.over(files, folder / "index")
         git = replace(git, env={**git.env, "GIT_OBJECT_DIRECTORY": str(folder / "objects")})
-        await git("read-tree", commit)
+        await git("read-tree", "--reset", "-i", commit)
         skipped = [change.path for change in await self.unfetched(commit)]
         if skipped:
             await git("update-index", "-z", "--skip-worktree", "--stdin", stdin=joined(skipped))

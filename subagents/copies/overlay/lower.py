@@ -92,6 +92,8 @@ class Layers:
         """The `last_build_time` of the first stack."""
         self._ignored: dict[str, tuple[Layer, IgnoredPaths]] = {}
         """The last layer of dependencies, and the last one of other ignored files."""
+        self._first_index = b""
+        """The refreshed index of the first commit that needed an index of its own."""
 
     async def layer(self, source: object, fill: Callable[[Path], Awaitable[object]]) -> Layer:
         if found := next((layer for layer in self._all if layer.source == source), None):
@@ -236,15 +238,23 @@ class Layers:
     async def _git_folder(self, view: GitView, history: Sequence[Path], top: Path) -> None:
         own, objects = top / ".git", self._store.folder / "objects"
         await anyio.to_thread.run_sync(view.lay_out, own, [objects, *self._store.history])
-        if view.needs_index:
+        if not view.needs_index:
+            await self._refresh(own / "index", view.hashing)
+        elif self._first_index:  # each landing makes a commit, and a refresh looks at every file
+            (own / "index").write_bytes(self._first_index)
             await self._store.write_index(top, own, view.head)
+        else:
+            await self._store.write_index(top, own, view.head)
+            await self._refresh(own / "index", view.hashing)
+            self._first_index = (own / "index").read_bytes()
+        places = b"".join(bytes(path) + b"\n" for path in (objects, *history))
+        (own / "objects/info/alternates").write_bytes(places)
+
+    async def _refresh(self, index: Path, hashing: str) -> None:
         # A file in a higher layer has another inode, so git will read that one.
         base = self._steps[0]
         look = partial(_look, base.layer.files)
-        refresh = partial(refresh_index, own / "index", view.hashing, base.tree.files(), look)
-        await anyio.to_thread.run_sync(refresh)
-        places = b"".join(bytes(path) + b"\n" for path in (objects, *history))
-        (own / "objects/info/alternates").write_bytes(places)
+        await anyio.to_thread.run_sync(refresh_index, index, hashing, base.tree.files(), look)
 
     async def _ignored_files(
         self, part: str, environment: Environment, entries: IgnoredPaths, large: Sequence[str] = ()

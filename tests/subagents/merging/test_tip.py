@@ -158,6 +158,20 @@ def test_a_child_that_resets_its_copy_keeps_the_work_that_has_landed(job, place,
     assert [job.text(name) for name in ("old.py", "a.py", "b.txt")] == ["a\n", "", ""]
 
 
+def test_git_on_a_later_tip_lists_its_files_and_need_not_read_the_unchanged_ones(job, place):
+    commit(place, {"same": "1", "edited": "1", "gone": "1"})
+    look = "seen=$(git ls-files; echo dirty; git diff-files --name-only; echo end; git status -s)"
+    items = [
+        item("a", "touch a"),
+        item("b", "touch b; echo 2 > edited; rm gone", needs=["a"]),
+        item("c", f"{look}; echo $seen > seen", needs=["b"]),
+    ]
+    job.run(items, "--merge", "--after", "needs")
+    listed, _, dirty = job.text("seen").partition("dirty")
+    assert {"a", "b", "edited", "same"} <= set(listed.split()) and "gone" not in listed
+    assert "same" not in dirty and dirty.endswith("end\n")
+
+
 def test_a_retry_starts_from_the_tip(job):
     items = [item("b", "echo b > b.py", "cp a.py b.py"), item("a", "echo a > a.py")]
     job.run(items, "--branch", "work", "--check", "cmp a.py {item}.py", "--max-active", 1, code=1)
