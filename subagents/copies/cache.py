@@ -6,8 +6,10 @@ before its next one, so a crash never leaves a half-changed folder in the cache.
 """
 
 import json
+import marshal
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -19,9 +21,10 @@ from subagents.copies.files import discard
 
 POOLS = "copies-*"
 _NOTE = "cached.json"
-_STATE = "state.json"
-_FORMAT = 1
-"""Raise it whenever a copy is made or described in another way. Older copies are then dropped."""
+_STATE = "state"
+"""In the format of `marshal`, since JSON takes several times as long for each copy's files."""
+_FORMAT = f"1 {sys.implementation.cache_tag}"
+"""Raise the number whenever a copy is made or described in another way, to drop older ones."""
 _MOST_IDLE_SECONDS = 7 * 86_400
 _SHARE_OF_FREE_SPACE = 4
 
@@ -33,11 +36,11 @@ class Cached(NamedTuple):
     last_used: float
 
 
-def put(folder: Path, size: int, state: object) -> None:
+def put(folder: Path, size: int, state: dict[str, Any]) -> None:
     """Leave a folder in the cache, with what its next user must know of it."""
     note = {"format": _FORMAT, "path": os.path.realpath(folder), "size": size}
     with suppress(OSError):  # the disk may be full; without a note, the folder is cleared away
-        (folder / _STATE).write_text(json.dumps(state))
+        (folder / _STATE).write_bytes(marshal.dumps(state))
         replace_file(folder / _NOTE, json.dumps(note).encode())
 
 
@@ -45,8 +48,8 @@ def take(folder: Path) -> Any:
     """Take a folder out of the cache, and return its state. None if it cannot be used."""
     is_cached = _read_note(folder) is not None
     (folder / _NOTE).unlink(missing_ok=True)
-    with suppress(OSError, ValueError):
-        return json.loads((folder / _STATE).read_bytes()) if is_cached else None
+    with suppress(OSError, EOFError, ValueError, TypeError):
+        return marshal.loads((folder / _STATE).read_bytes()) if is_cached else None
     return None
 
 

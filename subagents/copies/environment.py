@@ -40,8 +40,7 @@ _YOUNGEST_BYTECODE_NS = 3 * 10**9
 _UNCHECKED_BYTECODE = b"\1\0\0\0"
 """With these flags, Python never compares bytecode with its source. See PEP 552."""
 _MAY_NAME_PROJECT = re.compile(
-    r"(^|/)(\.?bin/[^/]+|pyvenv\.cfg|direct_url\.json|\.env[^/]*|__editable__[^/]*\.py"
-    r"|_[^/]*editable[^/]*\.py|[^/]+\.(pth|egg-link))$"
+    r"pyvenv\.cfg|direct_url\.json|\.env.*|__editable__.*\.py|_.*editable.*\.py|.+\.(pth|egg-link)"
 )
 _HOLDS_POINTERS = re.compile(r"\.?bin|lib|python[\d.t]+|site-packages|node_modules|@.+")
 """The folders on the way to those files, and to a workspace's links."""
@@ -64,14 +63,16 @@ IgnoredPaths: TypeAlias = dict[str, IgnoredPath]
 """A folder comes before what it holds."""
 
 
-def read_ignored_paths(saved: Mapping[str, list[Any]]) -> IgnoredPaths:
+def read_ignored_paths(saved: Mapping[str, tuple[Any, ...]]) -> IgnoredPaths:
     return {path: IgnoredPath._make(fields) for path, fields in saved.items()}
 
 
-def for_next_run(placed: IgnoredPaths, built: int) -> IgnoredPaths:
-    """What `place` has dated long ago matches no file any more, so that it is placed again."""
-    late = (path for path, entry in placed.items() if entry.is_built_after(built))
-    return placed | dict.fromkeys(late, IgnoredPath("build"))
+def for_next_run(placed: IgnoredPaths, built: int) -> dict[str, tuple[Any, ...]]:
+    """What `place` has dated long ago is made to match no file, so that it is placed again."""
+    return {
+        path: tuple(IgnoredPath("build") if entry.is_built_after(built) else entry)
+        for path, entry in placed.items()
+    }
 
 
 @dataclass(slots=True)
@@ -190,11 +191,11 @@ class Environment:
         return not small, not is_dependency(path), is_python_cache(root)
 
     def _below(self, root: str, *, every_folder: bool) -> Iterator[tuple[str, os.stat_result]]:
-        queue = [root]
+        queue, top, home = [root], str(self.top), str(self.home)
         for path in queue:
             with suppress(OSError):
-                full = f"{self.top}/{path}"
-                if full == str(self.home):  # it holds the keys, and the copies themselves
+                full = f"{top}/{path}"
+                if full == home:  # it holds the keys, and the copies themselves
                     continue
                 info = os.lstat(full)
                 if stat.S_IFMT(info.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
@@ -214,10 +215,11 @@ class Environment:
     def _entry(self, path: str, info: os.stat_result, dependency: bool) -> IgnoredPath:
         if stat.S_ISDIR(info.st_mode):
             return IgnoredPath("folder")
-        with suppress(OSError):
-            if stat.S_ISLNK(info.st_mode):
+        if stat.S_ISLNK(info.st_mode):
+            with suppress(OSError):
                 return IgnoredPath("link", target=os.readlink(self.top / path))
-            if info.st_size < _LARGEST_TEXT and _MAY_NAME_PROJECT.search(path):
+        elif info.st_size < _LARGEST_TEXT and _may_name_project(path):
+            with suppress(OSError):
                 data = (self.top / path).read_bytes()
                 if b"\0" not in data and self._project_path.search(data):
                     return IgnoredPath("text", stamp_of(info))
@@ -327,6 +329,11 @@ class Environment:
         if entry and entry.kind != "folder":
             return True
         return not self.survey.generated.isdisjoint(parents_of(path))
+
+
+def _may_name_project(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return f"/{folder}".endswith(("/bin", "/.bin")) or bool(_MAY_NAME_PROJECT.fullmatch(name))
 
 
 def is_python_cache(path: str) -> bool:

@@ -5,7 +5,7 @@ that equals the user's gets the user's time.
 
 make and Cargo trust whatever is newer than its source, and a Makefile often leaves out some of the
 sources. So every other source file is dated now, which makes them build the project's code again.
-So are the Python files, if a makefile mentions any.
+So are the Python files, if a makefile may have any among its sources.
 """
 
 import os
@@ -14,6 +14,7 @@ import stat
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +28,8 @@ from subagents.copies.files import Stamps, room_of, signed_stamp
 
 _PYTHON_ENDINGS = (".py", ".pyi")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "Makefile.in", "CMakeLists.txt", "meson.build")
-_NAMES_PYTHON = re.compile(rb"\.pyi?\b|\.mk\b")
-"""An included `.mk` file might name some."""
+_NAMES_PYTHON = re.compile(rb"^(?![\t#]).*\.(?:pyi?|mk)\b", re.MULTILINE)
+"""An included `.mk` file might name some. A recipe, which starts with a tab, only runs them."""
 _BACKDATING_NS = 1_100_000_000
 """Python and git compare whole seconds. An edit must not get the second that its file had."""
 
@@ -58,7 +59,7 @@ async def date_sources(
         return Dated(0, {})
     differing = {change.path for change in await store.changes(environment.tree, tree)}
     as_the_users = {path for path in paths if path.endswith(_PYTHON_ENDINGS)} - differing
-    if as_the_users and _may_build_from_python(await store.tree(tree), environment.top):
+    if as_the_users and _may_build_from_python(await store.tree(environment.tree), environment.top):
         as_the_users = set()
 
     def date_all() -> Dated:
@@ -76,10 +77,12 @@ async def date_sources(
     return await anyio.to_thread.run_sync(date_all, limiter=limiter)
 
 
+@lru_cache(maxsize=2)
 def _may_build_from_python(tree: GitTree, project: Path) -> bool:
-    for name in _MAKEFILES:
-        for path in tree.files_named(name):
-            with suppress(OSError):
-                if _NAMES_PYTHON.search(read_if_there(project / path)):
-                    return True
+    for path in tree.files():
+        with suppress(OSError):
+            if os.path.basename(path) in _MAKEFILES and _NAMES_PYTHON.search(
+                read_if_there(project / path)
+            ):
+                return True
     return False

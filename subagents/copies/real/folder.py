@@ -21,7 +21,7 @@ from coordinator.vcs.spelling import folded, ignores_case
 from coordinator.vcs.store import Store
 from subagents.copies import cache, files, outputs
 from subagents.copies.checkout import Checkout, retrying
-from subagents.copies.environment import Environment, IgnoredPaths, for_next_run, read_ignored_paths
+from subagents.copies.environment import Environment, IgnoredPaths, for_next_run
 from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
 from subagents.copies.index_refresh import refresh_index
@@ -135,7 +135,7 @@ class RealCopy:
             return False
         plan = self.plan
         self._pristine.update(state["stamps"])
-        self._brought = read_ignored_paths(state["brought"])
+        self._brought = state["brought"]  # plain tuples, until the outdated ones are gone
         self._tracked = set((await self._store.tree(state["tree"])).files())
         stale = differences(self._pristine, await self._on_disk(files.walk, self._files))
         stale |= self._tracked - self._pristine.keys()
@@ -143,6 +143,8 @@ class RealCopy:
         stale |= self._follow(await self._store.changes(state["tree"], plan.tree))
         await self._read_tree(plan.tree)
         await self._restore(stale, plan)
+        entries = plan.environment.survey.entries if plan.environment else {}
+        self._brought = {path: entries[path] for path in self._brought}
         # The user may have built since, so all source files are dated again.
         self._room_of_sources = await self._date(plan, self._tracked)
         await self._bring_all_missing(plan)

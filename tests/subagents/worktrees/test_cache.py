@@ -73,7 +73,7 @@ DAMAGE = {
     "source edited": ("g.py", lambda path: path.write_text("h\n")),
     "source emptied by a power cut": ("g.py", lambda path: os.truncate(path, 0)),
     "all files removed": ("files", shutil.rmtree),
-    "the state cut short": ("state.json", lambda path: os.truncate(path, 9)),
+    "the state cut short": ("state", lambda path: os.truncate(path, 9)),
 }
 
 
