@@ -81,8 +81,12 @@ async def date_sources(
 def _may_build_from_python(tree: GitTree, project: Path) -> bool:
     for path in tree.files():
         with suppress(OSError):
-            if os.path.basename(path) in _MAKEFILES and _NAMES_PYTHON.search(
-                read_if_there(project / path)
-            ):
+            if os.path.basename(path) in _MAKEFILES and _names_python(project / path):
                 return True
     return False
+
+
+def _names_python(makefile: Path) -> bool:
+    text = re.sub(rb"\\\r?\n", b" ", read_if_there(makefile))  # a continued line is no recipe
+    has_recipes = "makefile" in makefile.name.lower()
+    return bool(_NAMES_PYTHON.search(text if has_recipes else text.expandtabs()))

@@ -112,7 +112,7 @@ async def test_git_shows_the_users_changes_and_reads_no_other_file(place, versio
 
 async def test_make_builds_again_though_its_rule_names_only_an_unchanged_python_file(place):
     need_program("make")
-    makefile = f"out: make_out.py\n\t@{PYTHON} -B $< > out\n"
+    makefile = f"out: \\\n\tmake_out.py\n\t@{PYTHON} -B $< > out\n"
     commit(place, {"Makefile": makefile, "make_out.py": "from pkg.value import x\nprint(x)\n"})
     os.utime(place.cwd / "make_out.py", (time.time() - 100,) * 2)
     os.utime(place.write("out", "1\n"), (time.time() - 50,) * 2)
