@@ -1,1 +1,1 @@
-"""What tool calls changed in the user's folder, and taking it back."""
+"""Records what tool calls change in the user's folder, so that `/undo` can take it back."""

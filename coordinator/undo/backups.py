@@ -18,7 +18,7 @@ from coordinator.disk import remove
 from coordinator.files import make_private_folder
 
 MOST_BACKED_UP = 4 << 30
-"""In bytes, for the files that exist. As much again is kept of files that are gone."""
+"""The most bytes of backups for files that exist. Deleted files get the same amount again."""
 
 
 class Original(NamedTuple):

@@ -1,4 +1,4 @@
-"""Checkpoints as sessions use them: around the calls that may change files, and `/undo`."""
+"""The interface that sessions use to record calls that may change files, and to run `/undo`."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
     from coordinator.vcs.writer import Receipt
 
 CHANGED = "coordinator.changed"
-"""An entry with the `files` that changed during a call, and the `overlapping` ones."""
+"""The type of the entry that lists the `files` that a call changed, and `overlapping` ones."""
 
 
 class PlannedRestore(NamedTuple):
     """An `/undo` or `/redo` that is about to write. Paths are from the top of the repository."""
 
     back: bool
-    """False for `/redo`."""
+    """True for `/undo`, and False for `/redo`."""
     covers: Sequence[str]
     """The names that were given to `watch_write` during that prompt, oldest first."""
     restored: frozenset[str]
@@ -38,7 +38,10 @@ class PlannedRestore(NamedTuple):
 
 
 RestoreListener: TypeAlias = Callable[[PlannedRestore], Sequence["Receipt"]]
-"""Returns the lines that keep its own records true, which are saved along with the files."""
+"""Called before a restore. Returns the lines to add to its own records.
+
+Those lines are saved in the same step as the files.
+"""
 
 
 class UndoResult(NamedTuple):
@@ -48,7 +51,10 @@ class UndoResult(NamedTuple):
 
 
 class Checkpoints:
-    """One for each host. `owner` is always the transcript of a session that has no owner itself."""
+    """Records and undoes changes for all the sessions of one host.
+
+    In every method, `owner` is the transcript of a top-level session, never that of a child.
+    """
 
     def __init__(
         self,
@@ -104,7 +110,7 @@ class Checkpoints:
     def watch(
         self, cwd: str, owner: Transcript, agent: Transcript, path: str | None = None
     ) -> AbstractAsyncContextManager[None]:
-        """What changes inside the block can be undone. With a `path`, only that file may change."""
+        """Record the changes made inside the block. With a `path`, only that file may change."""
         if path is None:
             return self._watch(cwd, owner, agent, None)
         if path.startswith("~/"):
@@ -120,7 +126,7 @@ class Checkpoints:
         files: Collection[Path],
         covers: Sequence[str],
     ) -> AbstractAsyncContextManager[None]:
-        """The same for a block in which the writer changes these `files`, and no others.
+        """Like `watch`, for a block in which the writer changes exactly these `files`.
 
         The checkpoint keeps the names in `covers`. `on_restore` gets them when it is undone.
         """
@@ -135,7 +141,10 @@ class Checkpoints:
         files: Collection[str] | None,
         covers: Sequence[str] = (),
     ) -> AsyncIterator[None]:
-        """`files` are real, whole paths. With None, any file may change."""
+        """Record the changes to `files`, which are absolute paths with no links.
+
+        None means any file.
+        """
         from coordinator.undo.recorder import WatchedCall
         from coordinator.vcs.paths import with_parents
         from coordinator.vcs.spelling import Spelling
@@ -222,7 +231,11 @@ class Checkpoints:
         return UndoResult([heading, *lines], restored.finished)
 
     async def prune(self, cwd: str | None, days: int | None, *, dry_run: bool) -> int:
-        """Hold all checkpoints to their limits, and to `days` those of `cwd`, or all if None."""
+        """Remove the checkpoints that are over the limits.
+
+        `days` is a further age limit. It applies to the checkpoints of `cwd`, or to all if that is
+        None.
+        """
         from coordinator.undo.storage import prune_checkpoints
 
         top = None if days is None or cwd is None else self._top_for(Path(cwd).resolve(), "")

@@ -33,7 +33,10 @@ def covered_folder(cwd: Path, user_home: Path) -> Path:
 
 
 class IgnoreRules:
-    """The rules as the user last left them. What an agent does to a `.gitignore` hides nothing."""
+    """The ignore rules as the user last left them.
+
+    An agent's edits to a `.gitignore` do not count, so they cannot hide files from `/undo`.
+    """
 
     def __init__(self, top: str, files: dict[str, tuple[str, str]]) -> None:
         self._top = top
@@ -41,7 +44,10 @@ class IgnoreRules:
         """By folder: the rules in force, and the text that was last seen."""
 
     def refresh(self, folder: str, *, by_user: bool, present: bool = True) -> bool:
-        """Whether the rules in force changed. `folder` is empty or ends in a slash."""
+        """Read a folder's rules again, and return whether the rules in force changed.
+
+        `folder` is empty or ends in a slash.
+        """
         text = self._read(f"{folder}.gitignore") if present else ""
         if not folder:
             text = f"{self.read_exclude()}\n{text}".strip("\n")

@@ -1,4 +1,4 @@
-"""Keeps the calls of a killed process undoable.
+"""Lets `/undo` take back the calls that were running when a process was killed.
 
 While a session's calls run, a note holds the files as they were before those calls. The next
 process that opens the session compares the note with the files, and journals the difference.
@@ -25,7 +25,7 @@ from coordinator.vcs.paths import look_at, with_parents
 
 _HEARTBEAT = 0.25
 MOST_DIFFERENCES = 300
-"""A note with more gets a new base instead."""
+"""If a note would differ from its base in more files than this, a new base is written."""
 
 
 class CrashNotes:
@@ -48,7 +48,7 @@ class CrashNotes:
         self._base = storage.new_file_for_notes(".scan")
 
     def note_of(self, scanner: Scanner) -> Json:
-        """The start of a note, from which `read_note` gets the scanner's present state."""
+        """Begin a note, from which `read_note` can rebuild the scanner's current state."""
         state = scanner.state()
         if len(scanner.updated) > MOST_DIFFERENCES or not self._base.exists():
             write_state(self._base, state)

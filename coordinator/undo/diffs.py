@@ -1,4 +1,4 @@
-"""What agents have changed, as one diff, from the checkpoints. It needs no repository."""
+"""Builds one diff of what agents have changed. It uses the checkpoints, and needs no repository."""
 
 import tempfile
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ class AgentsDiff(NamedTuple):
     unsaved: Sequence[str] = ()
     """The files that changed, and of which no copy was saved to compare."""
     mixed: Sequence[str] = ()
-    """The files whose diff includes an edit that someone else made between two of the agents'."""
+    """The files whose diff includes an edit that someone else made between two agent edits."""
 
 
 async def diff_of(steps: Sequence[PromptChanges], store: Store) -> AgentsDiff:
-    """Each file as it was before the first of these steps, against how the last one left it."""
+    """Compare each file before the first of these steps with the same file after the last one."""
     net: dict[str, Change] = {}
     mixed = set()
     for step in steps:

@@ -76,7 +76,10 @@ def read_refs(folder: str, files: Iterable[str], locate: Callable[[str], Path]) 
 
 
 def is_sound(folder: str, path: str, content: Path) -> bool:
-    """Whether git could use `content` as the file at `path`. A kind with no fixed format can."""
+    """Whether git could use `content` as the file at `path`.
+
+    True if the file has no fixed format.
+    """
     inside = path.removeprefix(folder)
     try:
         if not content.is_file():

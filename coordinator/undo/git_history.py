@@ -1,8 +1,8 @@
 """Keeps backups of git's own files, and notices when a command has damaged them.
 
 git itself deletes and replaces these files all the time, so a change alone means nothing. *Damage*
-is a state that git's everyday commands do not leave behind: a corrupt file, a vital one that is
-gone, or history that a ref led to and that no longer exists. `git_repair.py` mends it.
+is a state that git's everyday commands never leave behind: a file is corrupt, a vital file is gone,
+or commits that a ref pointed to no longer exist. `git_repair.py` repairs it.
 """
 
 import os
@@ -31,7 +31,7 @@ class GitDamage(NamedTuple):
     before: Listing
     """git's files before the command."""
     after: dict[str, FileState | None]
-    """Those that the command changed, as it left them. None for one that it deleted."""
+    """The files that the command changed, as it left them. A deleted file is None."""
 
     @staticmethod
     def from_json(saved: list[Json]) -> "GitDamage":

@@ -9,14 +9,14 @@ from coordinator.vcs.git import CommandRunner, Git, GitError, init_git_folder
 
 
 class GitProbe:
-    """Each question is put to an empty repository in `scratch`, which borrows the objects."""
+    """Runs git in an empty repository in `scratch`, which borrows the real repository's objects."""
 
     def __init__(self, runner: CommandRunner, scratch: Path) -> None:
         self._runner = runner
         self._scratch = scratch
 
     async def missing(self, folder: str, values: Collection[str]) -> set[str]:
-        """Those values of refs that name an object which the common folder does not have."""
+        """The ref values that point to an object which is missing from the common folder."""
         ids = _object_ids(values)
         if not ids:
             return set()
@@ -24,7 +24,7 @@ class GitProbe:
         return ids - set((answer or "").splitlines())
 
     async def is_complete(self, folder: str, values: Collection[str]) -> bool:
-        """Whether every commit, tree and file that these values of refs lead to is there."""
+        """Whether every commit, tree and file that is reachable from these ref values exists."""
         ids = _object_ids(values)
         is_partial_clone = any(Path(folder, "objects/pack").glob("*.promisor"))
         if not ids or is_partial_clone:

@@ -29,15 +29,15 @@ from coordinator.vcs.repository import first_line
 
 @dataclass(slots=True)
 class Repaired:
-    """Paths are whole."""
+    """The outcome of a repair. All paths are absolute."""
 
     written: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     """Missing or corrupt, with no sound backup."""
     failed: list[str] = field(default_factory=list)
-    """Each with its cause."""
+    """The files that could not be repaired, each with the cause."""
     valid_refs: list[str] = field(default_factory=list)
-    """Says where each ref was that has another valid value now, and so was left alone."""
+    """Messages that give the old value of each ref that was left alone because it is valid."""
 
 
 @dataclass(slots=True)
@@ -173,7 +173,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _give_folders_owner(path: Path) -> None:
-    """Matters when root repairs another user's repository."""
+    """Give a file the same owner as its folder, in case root repairs another user's repository."""
     owner = path.parent.stat()
     if owner.st_uid != os.geteuid():
         with suppress(PermissionError):

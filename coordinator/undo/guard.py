@@ -44,10 +44,10 @@ class Guard:
         self._git = GitHistory(storage.git_backups, storage.probe, cache(warn))
         self._data = IgnoredData(top, home, own, storage.data_backups)
         self._made: set[str] = set()
-        """What agents have made since the last prompt. Removing it again does no harm."""
+        """The files that agents have created since the last prompt. Removing them does no harm."""
         self._saved: tuple[Listing, Listing] = {}, {}
         self.listings_file = storage.new_file_for_notes(".listings")
-        """Has the files as the last look found them, for `recover` in another process."""
+        """Lists the files as the last look found them, for `recover` in another process."""
 
     def start_prompt(self) -> None:
         self._made.clear()
@@ -70,7 +70,10 @@ class Guard:
         return Findings(changes, await self._find_damage(git_before))
 
     async def recover(self, scanner: Scanner, changes: list[Change], file: str) -> Findings:
-        """The same for a command that was cut off. `file` names its process's `listings_file`."""
+        """Like `look`, for a command whose process was killed.
+
+        `file` names that process's `listings_file`.
+        """
         saved = read_state(self._storage.folder / file)
         await self.look(scanner, [], by_user=True)
         data = self._data.changes_since(listing_from(saved.get("data", {})))
@@ -94,7 +97,10 @@ class Guard:
             self._saved = git, data
 
     def _joined(self, scanner: Scanner, scanned: list[Change], data: list[Change]) -> list[Change]:
-        """The scanner's changes, and the losses in ignored folders. New files there may stay."""
+        """The scanner's changes, plus the losses in ignored folders.
+
+        New files there are not undone.
+        """
         joined = {change.path: change for change in scanned}
         for change in data:
             if change.adds or change.path in self._made:

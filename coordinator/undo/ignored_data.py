@@ -1,4 +1,4 @@
-"""Covers the files that the snapshots leave out and that no tool makes again.
+"""Backs up the files that the snapshots leave out and that no tool can regenerate.
 
 These are the files in ignored folders such as `data/`, and those that are too large for the store.
 They get backups, which are hard links where possible. In the journal, such a version is `UNSAVED`
@@ -25,7 +25,7 @@ MOST_DATA_FILES = 20_000
 
 
 def is_data(path: str, *, is_folder: bool) -> bool:
-    """Whether an ignored file or folder may hold something that no tool makes again."""
+    """Whether an ignored file or folder may hold something that no tool can regenerate."""
     name = os.path.basename(path)
     if name in NEVER_ENTERED or is_by_product(name):
         return False
@@ -110,7 +110,7 @@ class IgnoredData:
 
 
 class BackedUpVersions:
-    """Turns the versions that name a backup into ones that the writer can use."""
+    """Turns file versions that refer to a backup into versions that the writer can restore."""
 
     def __init__(self, backups: Backups, store: Store) -> None:
         self._folder = backups.folder
@@ -118,7 +118,10 @@ class BackedUpVersions:
         self._sources: dict[str, Path] = {}
 
     def with_contents(self, change: Change) -> Change:
-        """The same change, with the names of the contents. A version with no backup is kept."""
+        """The same change, with each backup's name replaced by the name of its content.
+
+        A version with no backup stays as it is.
+        """
         old, new = self._backup_of(change.old), self._backup_of(change.new)
         if old and new and old != new and os.path.samestat(old.lstat(), new.lstat()):
             return change  # written in place, so both backups have the later content
@@ -139,7 +142,7 @@ class BackedUpVersions:
         return f"_{state.inode}_" in backup.name and state.name != backup.name
 
     async def add_to_store(self, versions: Iterable[Version]) -> None:
-        """Save those of the contents that `with_contents` found in backups."""
+        """Copy into the store the contents that `with_contents` found in backups."""
         paths = {self._sources[each.blob] for each in versions if each.blob in self._sources}
         links = {path for path in paths if await anyio.Path(path).is_symlink()}
         if links:

@@ -19,7 +19,7 @@ class PromptChanges:
 
     prompt: str
     git: GitPosition | None = None
-    """As it was before the prompt's first call."""
+    """git's state before the prompt's first call."""
     changes: dict[str, Change] = field(default_factory=dict)
     interleaved: set[str] = field(default_factory=set)
     """The files that someone else edited between two of its changes."""
@@ -72,7 +72,10 @@ class ChangeJournal:
         return again
 
     def steps(self) -> tuple[list[PromptChanges], list[PromptChanges]]:
-        """Those that can be undone, and those that can be redone. The next of each is last."""
+        """The prompts that can be undone, and those that can be redone.
+
+        Each list ends with the next.
+        """
         done, undone = list[PromptChanges](), list[PromptChanges]()
         for record in self._records():
             if "undone" in record:

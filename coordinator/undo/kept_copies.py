@@ -1,7 +1,8 @@
-"""Plain copies of the files that an `/undo` removes or overwrites.
+"""Keeps plain copies of the files that an `/undo` removes or overwrites.
 
-What the user saves while a command runs looks like the command's own work, so `/undo` takes it
-back. These copies make sure that it is never lost that way. They need no tool to be read.
+If the user saves a file while a command runs, the edit looks like the command's own work, so
+`/undo` takes it back. These copies make sure that such an edit is never lost. They are ordinary
+files, which any program can read.
 """
 
 import os
@@ -15,7 +16,7 @@ from coordinator.files import make_private_folder
 
 
 class KeptCopies:
-    """For one `/undo`. Its folder is made when the first file is kept."""
+    """The copies made by one `/undo`. Their folder is created when the first file is kept."""
 
     def __init__(self, all_copies: Path, top: Path) -> None:
         self._top = top

@@ -26,7 +26,10 @@ MOST_FOLDERS = 2_000
 
 
 class FileState(NamedTuple):
-    """It leaves out ctime, which making a hard link changes. A folder has only its mode."""
+    """What `stat` says of a file. For a folder, only the mode is kept.
+
+    ctime is left out, because making a hard link changes it.
+    """
 
     mode: int
     inode: int = 0
@@ -50,7 +53,7 @@ class FileState(NamedTuple):
 
 
 Listing: TypeAlias = dict[str, FileState]
-"""Files and folders, by their whole paths."""
+"""Files and folders, by their absolute paths."""
 
 
 def listing_from(saved: Mapping[str, Sequence[int]]) -> Listing:
@@ -108,7 +111,8 @@ class Lister:
         self._watcher.reset()
 
     def _forget(self, changed: set[str]) -> None:
-        """Drop the folders that hold a changed path, that are one, or that lie in one."""
+        """Drop each cached folder that is a changed path, is the parent of one, or is inside one.
+        """
         holders = set(map(os.path.dirname, changed))
         self._folders = {
             path: folder

@@ -1,4 +1,4 @@
-"""Takes other sessions' writes out of the changes that a session found around its own calls."""
+"""Separates a session's own changes from those that other sessions made at the same time."""
 
 import time
 from collections import defaultdict
@@ -14,7 +14,10 @@ _LONGEST_WRITE = 60
 
 
 class OtherAuthors:
-    """Call `before_look` and `after_look` around each look at the files, and then `own_part`."""
+    """Tracks what other sessions write in the same folder.
+
+    Call `before_look` and `after_look` around each look at the files, and then `own_part`.
+    """
 
     def __init__(self, log: AuthorLog, store: Store, position: LogPosition) -> None:
         self._log = log
@@ -49,7 +52,7 @@ class OtherAuthors:
             self._position_before_full_look = self._position_before_look
 
     def position(self, *, full_look: bool) -> LogPosition:
-        """Where the log ended before the last look, or before the last one at all files."""
+        """Where the log ended before the last look, or before the last look at all files."""
         return self._position_before_full_look if full_look else self._position_before_look
 
     def written_by(self, session: str) -> set[str]:

@@ -1,4 +1,7 @@
-"""The files that this process writes while calls run. They are no agent's change."""
+"""The files that this process itself writes while calls run.
+
+They do not count as agents' changes.
+"""
 
 import os
 import re

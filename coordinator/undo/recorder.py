@@ -1,7 +1,9 @@
-"""Looks at a folder before and after tool calls, and journals what changed during them.
+"""Scans a folder before and after tool calls, and journals what changed during them.
 
-What changes while no call runs is the user's, and what another session is known to have written is
-that session's. Calls that wait for a look share the next one.
+Each scan is called a *look*. Calls that are waiting for a look share the next one.
+
+A change made while no call runs belongs to the user. A change that another session is known to have
+made belongs to that session.
 """
 
 import os
@@ -40,7 +42,7 @@ from coordinator.vcs.git_position import GitPosition, git_position, moves
 from coordinator.vcs.writer import Receipt, lock_files
 
 _REST = 4
-"""Among several agents, a walk is followed by a pause of this many times its cost."""
+"""When several agents work, pause after each walk for this many times as long as it took."""
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +53,7 @@ class WatchedCall:
     prompt: str
     agent: str
     paths: frozenset[str]
-    """What it says that it changes."""
+    """The files that the call says it will change."""
     anywhere: bool
     """It may change other files too."""
     covers: Sequence[str] = ()
@@ -84,11 +86,14 @@ class Recorder:
         self._authors = AuthorLog(home, top)
         self._others = OtherAuthors(self._authors, self.storage.store, self._authors.end())
         self._claimed: dict[WatchedCall, list[Change]] = {}
-        """What the log of authors was told that each running `write` or `edit` may change."""
+        """The files that each running `write` or `edit` has claimed in the log of authors."""
         self._turn = anyio.Lock()
         self._running: dict[WatchedCall, None] = {}
         self._waiting: dict[WatchedCall, None] = {}
-        """The calls that wait for a look. After it, a running one ends and any other begins."""
+        """The calls that wait for a look.
+
+        After that look, running calls end and new calls begin.
+        """
         self._sessions: set[str] = set()
         self._positions: dict[tuple[str, str], GitPosition] = {}
         """By session and prompt."""
@@ -337,7 +342,7 @@ class Recorder:
                 )
 
     def _save_crash_notes(self) -> None:
-        """Leave what the next process needs, should this one be killed during a call."""
+        """Save what the next process needs, in case this one is killed during a call."""
         by_session = defaultdict(list)
         for watch in self._running:
             by_session[watch.session].append(watch)

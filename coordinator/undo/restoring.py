@@ -30,23 +30,23 @@ class Restored:
     edited: list[str] = field(default_factory=list)
     """Left alone, since someone changed them later."""
     interleaved: list[str] = field(default_factory=list)
-    """Taken back only as far as someone's edit between two calls."""
+    """The files that were only partly restored, since someone edited them between two calls."""
     written_in_place: list[str] = field(default_factory=list)
-    """Brought back from a hard link, which a write changed before the file was deleted."""
+    """The files restored from a hard link whose content was overwritten before the deletion."""
     unsaved: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
-    """Each with its cause."""
+    """The files that could not be restored, each with the cause."""
     git: list[str] = field(default_factory=list)
-    """How git's own data has moved since, which stays so."""
+    """How git's own state has changed since the prompt. That is not undone."""
     repaired: Repaired = field(default_factory=Repaired)
     copies: Path | None = None
     """The folder with plain copies of what was removed or overwritten."""
     finished: bool = True
-    """If not, the next try takes up the same changes."""
+    """If False, the next `/undo` or `/redo` tries the same changes again."""
 
 
 class Restorer:
-    """For one `/undo` or `/redo`. `author` is the ID of its session."""
+    """Restores the files for one `/undo` or `/redo`. `author` is the ID of its session."""
 
     def __init__(
         self, home: Path, top: Path, storage: CheckpointStorage, writer: Writer, author: str
@@ -67,7 +67,7 @@ class Restorer:
         *,
         back: bool,
     ) -> Restored:
-        """Undo or redo each change whose file is still as that change needs it.
+        """Undo or redo each change, unless its file has been edited since.
 
         `receipts_for` is told the paths that will be skipped, before any file is written.
         """

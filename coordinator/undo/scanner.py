@@ -43,7 +43,10 @@ _Known: TypeAlias = tuple[int, str, str]
 
 
 class Scanner:
-    """One look at a time. A look that fails or is cancelled leaves the files known as they were."""
+    """Scans a folder for changes. Only one scan may run at a time.
+
+    A scan that fails or is cancelled does not change what the scanner knows about the files.
+    """
 
     def __init__(self, top: Path, home: Path, own: OwnFiles, store: Store, saved: Json) -> None:
         self._top = str(top)
@@ -55,7 +58,7 @@ class Scanner:
         self._named: set[str] = set()
         """The paths that calls have named. Walks cover them too, even in an ignored folder."""
         self._bytes = 0
-        """At least the size of the files that are saved."""
+        """An upper bound on the total size of the saved files."""
         self.updated: set[str] = set()
         """The paths whose part of `state` has changed. Whoever saves the state may clear it."""
         self.large: Listing = {}
@@ -79,7 +82,7 @@ class Scanner:
         return in_ignored_folder or self._rules.ignores(path)
 
     async def scan(self, also: Collection[str], *, by_user: bool) -> list[Change]:
-        """The whole folder. `by_user` says that no command has run since the last time."""
+        """Scan the whole folder. `by_user` says that no command has run since the last scan."""
         began = time.time_ns()
         self._named.update(also)
         try:

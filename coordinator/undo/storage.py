@@ -1,4 +1,4 @@
-"""What the home keeps for one folder, and how long: contents, backups, journals, the last scan."""
+"""Stores and prunes one folder's undo data: contents, backups, journals and the last scan."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ def read_state(path: Path) -> Json:
 
 
 def read_note(path: Path) -> Json:
-    """A note of calls that were cut off, with all files as they were before. Empty if it is lost.
+    """Read a crash note, with all files as they were before its calls. Empty if the note is lost.
 
     A note with a `base` holds only what differs from the scan in that file, and None for a path
     that was gone.
@@ -72,7 +72,10 @@ def kept_copies_folder(home: Path) -> Path:
 
 
 def prune_copies(home: Path) -> None:
-    """They may be all that is left of the user's own edits, so no option shortens their time."""
+    """Remove old copies of the files that `/undo` overwrote.
+
+    They may be all that is left of the user's own edits, so no option removes them sooner.
+    """
     prune_kept_copies(kept_copies_folder(home), time.time() - KEPT_DAYS * _DAY, MOST_STORED)
 
 
@@ -189,7 +192,10 @@ async def prune_checkpoints(
     *,
     dry_run: bool = False,
 ) -> int:
-    """Hold all checkpoints to the limits. `days` is a shorter limit, for `top` if that is given."""
+    """Remove the checkpoints that are over the limits.
+
+    `days` is a shorter age limit. If `top` is given, that limit applies only to that folder.
+    """
     shorter = KEPT_DAYS if days is None else min(days, KEPT_DAYS)
     if not dry_run:
         prune_author_log(home)

@@ -1,6 +1,6 @@
-"""Walks the parts of a folder that may have changed, and decides which folders are entered.
+"""Walks the parts of a folder that may have changed, and decides which subfolders to enter.
 
-The watcher names those parts. Where it cannot, the one part is the whole folder.
+The watcher says which parts those are. If it cannot, the whole folder is walked.
 """
 
 import os
@@ -21,11 +21,11 @@ MOST_FILES = 50_000
 
 _TOP = ""
 _MOST_PARTS = 1_000
-"""With more, one walk of the whole folder is quicker."""
+"""With more changed parts than this, one walk of the whole folder is quicker."""
 
 
 class TooLarge(CoordinatorError):
-    """The folder is past a limit."""
+    """The folder is over a limit, so it cannot be scanned."""
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class Walk:
         return _TOP in self.parts
 
     def covered(self, paths: Collection[str]) -> set[str]:
-        """Those of the paths from earlier walks that this one would have found again."""
+        """The paths from earlier walks that this walk would have found if they still existed."""
         if self.is_whole:
             return set(paths)
         covered = {path for path in self.parts if path in paths}
@@ -71,7 +71,7 @@ class Walker:
         """The folders in which a walk has found a `.git`."""
 
     def set_tracked(self, paths: Collection[str]) -> None:
-        """These are covered even in an ignored folder."""
+        """Set the files that git tracks. They are covered even in an ignored folder."""
         tracked = frozenset(paths)
         self._for_next_walk |= tracked ^ self.tracked
         self.tracked, self._sorted_tracked = tracked, sorted(paths)
@@ -81,7 +81,10 @@ class Walker:
         self._watcher.reset()
 
     def walk(self, *, by_user: bool) -> tuple[Walk, set[str]]:
-        """Also returns the folders whose place in `entered` has changed."""
+        """Walk what may have changed.
+
+        Also returns the folders whose value in `entered` has changed.
+        """
         parts = self._changed_parts(by_user)
         walk = Walk(parts, tuple(f"{path}/" for path in parts if path in self.entered))
         self._visit(walk, by_user)

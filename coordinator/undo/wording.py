@@ -20,7 +20,10 @@ def listed(names: Sequence[str], most: int = 30) -> str:
 
 
 def _by_folder(names: list[str], most: int) -> list[str]:
-    """Counts the fullest folders until the list fits, so that they hide no single file."""
+    """Shorten the list by replacing the fullest folders' files with a count.
+
+    That way, one large folder does not push single files out of the list.
+    """
     counts = Counter(name.partition("/")[0] for name in names if "/" in name.rstrip("/"))
     for folder, count in counts.most_common():
         if len(names) <= most or count == 1:

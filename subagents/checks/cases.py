@@ -1,4 +1,7 @@
-"""Tells the test cases that a work adds to a file from those that it had, by their indentation."""
+"""Finds the test cases that a child added to an existing file.
+
+Indentation shows where each case starts and ends.
+"""
 
 import re
 from collections.abc import Callable
@@ -23,12 +26,12 @@ def case_names(text: str) -> set[str]:
 
 
 def edit_new_cases(old: str, new: str, edit: Callable[[str], str]) -> str:
-    """The `new` text, with `edit` applied to each case whose name the `old` one does not have."""
+    """Apply `edit` to each test case that is in `new` but not in `old`, and return the text."""
     return _CASE.sub(lambda case: case[0] if case["name"] in old else edit(case[0]), new + "\n")
 
 
 def only_adds_cases(old: str, new: str) -> bool:
-    """Whether all that is new is whole cases, and imports of names that the file did not use."""
+    """Whether the change adds only whole test cases, and imports of names new to the file."""
     old_words = set(re.findall(r"\w+", old))
 
     def drop_new_import(line: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""The files that a work changes, with their contents. The rules for holding work read these."""
+"""The files that a child changed, with their contents. The rules for holding work read these."""
 
 import os
 import stat
@@ -20,7 +20,7 @@ class ChangedFile(NamedTuple):
 
     @property
     def path(self) -> str:
-        """From the top of the repository."""
+        """The file's path, relative to the top of the repository."""
         return self.change.path
 
     @property

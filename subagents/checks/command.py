@@ -108,7 +108,10 @@ async def _run_alone(workspace: Workspace, command: ShellCommand) -> CommandResu
 
 
 def found_no_program(outcome: CheckOutcome) -> bool:
-    """That may be the command's fault, or a script that the child was to write or has removed."""
+    """Whether the check failed because a program or script was not found.
+
+    The command may be wrong. Or the child has removed the script, or has not written it yet.
+    """
     missing = outcome.get("exitCode") in (126, 127) or _NO_MODULE.search(outcome.get("output", ""))
     return bool(missing) or outcome["status"] == "unrunnable"
 
@@ -131,7 +134,10 @@ def _fault_of_command(command: str, code: int, output: str) -> str | None:
 
 
 def _named_in(command: str, names: list[str]) -> str | None:
-    """The first name that the check itself holds. Any other comes from the code under test."""
+    """The first of the names that appears in the check's command.
+
+    Any other name comes from the code under test.
+    """
     words = re.split(r"[\s;&|()`]+", command)
     return next((name for name in names if name in words), None)
 

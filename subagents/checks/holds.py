@@ -1,4 +1,4 @@
-"""Why work is held: it does not land until a person names it."""
+"""The reasons for holding work. Held work does not land until a person accepts it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -36,7 +36,7 @@ class Hold(NamedTuple):
 
     @property
     def text(self) -> str:
-        """One line, which follows "it" or a child's name."""
+        """The reason in one line, worded to follow "it" or a child's name."""
         return f"{self.title}: {one_line(', '.join(self.places or self.paths), 300)}"
 
 

@@ -20,7 +20,10 @@ class _Markers(NamedTuple):
     skip: Sequence[str] = ()
     silence: Sequence[str] = ()
     silence_file: Sequence[str] = ()
-    """Counted apart, so that a marker for a whole file cannot replace one for a line."""
+    """Markers that silence a whole file.
+
+    They are counted separately, so that replacing a line's marker with one of these is noticed.
+    """
 
 
 _LANGUAGES = (
@@ -117,7 +120,7 @@ _KINDS: dict[str, HoldReason] = {
 
 
 def added_markers(files: Sequence[ChangedFile]) -> list[Hold]:
-    """The holds for markers of which the work has more than it had. So moving one is fine."""
+    """The holds for markers that the work added. Markers are counted, so moving one is fine."""
     files = _without_conditions_of_new_tests(files)
     places: dict[HoldReason, set[tuple[str, int]]] = {}
     for kind, reason in _KINDS.items():

@@ -1,7 +1,7 @@
-"""Works out how to put back the tests and configuration that a work has changed.
+"""Works out how to put back the tests and configuration that a child has changed.
 
-If the check passes on that tree too, the work did not need those changes to pass. Judging the diff
-instead would have to guess whether an edit to a test is honest.
+If the check still passes with the originals, the child did not pass by weakening them. The
+alternative, reading the diff, would have to guess whether an edit to a test is honest.
 """
 
 import re
@@ -19,9 +19,15 @@ _RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub )?mo
 
 class Originals(NamedTuple):
     put_back: list[Change]
-    """Applied to the work's tree, these restore its tests and configuration. Often it is empty."""
+    """Changes that restore the original tests and configuration in the child's tree.
+
+    Often empty.
+    """
     new_tests: list[Change]
-    """These remove its new test files, which may need a fixture that `put_back` takes away."""
+    """Changes that remove the child's new test files.
+
+    Those tests may need a fixture that `put_back` takes away.
+    """
 
     @property
     def paths(self) -> list[str]:
@@ -40,7 +46,10 @@ class Originals(NamedTuple):
 async def originals_of(
     store: Store, files: Sequence[ChangedFile], commands: Sequence[str], exempt: Collection[str]
 ) -> Originals:
-    """`commands` are the checks. The files in `exempt` stay as the work has them."""
+    """Work out which changes would restore the original tests and configuration.
+
+    `commands` are the checks. The files in `exempt` stay as the child left them.
+    """
     originals = Originals([], [])
     for file in files:
         undone = file.change.reversed()

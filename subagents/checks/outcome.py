@@ -1,4 +1,4 @@
-"""What a check came to. It is saved in the run's report."""
+"""The result of a check. It is saved in the run's report."""
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
@@ -30,7 +30,7 @@ def headline_of(outcome: CheckOutcome, command: str = "") -> str:
 
 
 def verdict_of(outcome: CheckOutcome | None) -> Literal["passed", "failed"] | None:
-    """As results give it."""
+    """The check's verdict, in the form that a job's results use."""
     if outcome is None:
         return None
     return "passed" if outcome["status"] == "passed" else "failed"

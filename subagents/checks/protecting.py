@@ -11,7 +11,7 @@ from coordinator.generated import PYTHON_CACHE, is_dependency
 
 
 def clean_globs(globs: Sequence[str], folder: str) -> list[str]:
-    """Refuses one that could match nothing, since that would protect nothing."""
+    """Normalise the globs. One that can never match is refused, since it would protect nothing."""
     cleaned = []
     for given in globs:
         glob = given.strip().removeprefix(folder) if given.startswith(folder + os.sep) else given
@@ -53,6 +53,6 @@ def _has_folder(top: str, spec: GitIgnoreSpec) -> bool:
 
 
 def protected_among(paths: Iterable[str], globs: Sequence[str]) -> list[str]:
-    """Running the tests leaves caches beside them, which are no change to the tests."""
+    """The paths that the globs protect, leaving out the caches that running the tests creates."""
     spec = GitIgnoreSpec.from_lines(globs)
     return [p for p in paths if spec.match_file(p) and PYTHON_CACHE not in p.split("/")]

@@ -1,7 +1,7 @@
-"""Puts an item into a shell command, so that it is one word and stays text.
+"""Puts an item into a shell command as one word, which the shell never runs as code.
 
-A value with anything but plain characters travels in a variable, whose content a shell does not
-parse. So even quotes that are misread here cannot turn an item into a command.
+A value with any special character is passed in a variable, whose content a shell does not parse. So
+an item cannot become a command, even if this module misreads the command's quotes.
 """
 
 import re
@@ -69,11 +69,15 @@ def command_for(template: str, item: Item | None) -> str:
 
 
 def _reads_as_text(before: str, value: str, after: str) -> bool:
-    """Written out, it could be a keyword, the end of a variable's name or a descriptor's number."""
+    """Whether the value is safe to write directly into the command.
+
+    It is not safe if the shell could read it as a keyword, as the end of a variable's name, or as
+    the number of a file descriptor.
+    """
     special = _KEYWORD.fullmatch(value) or _EXTENDED_BEFORE.search(before)
     return bool(_PLAIN.fullmatch(value)) and not special and not after.startswith(("<", ">", "="))
 
 
 def _value_of(braces: str, item: Item) -> str | None:
-    """None for braces that name no field."""
+    """The item's value for a placeholder, or None if the braces name no field."""
     return None if fill(braces, item, lambda _: "") else fill(braces, item)

@@ -1,4 +1,7 @@
-"""The rules that judge work by its changes alone. `originals.py` has the one that needs a check."""
+"""The rules that judge work from its diff alone.
+
+One more rule has to run a check, and is in `originals.py`.
+"""
 
 import os
 import re

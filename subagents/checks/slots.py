@@ -1,4 +1,4 @@
-"""Limits how many checks run at once, and gives one the machine to itself when it needs that."""
+"""Limits how many checks run at once, and lets a check run alone when it needs to."""
 
 import re
 from collections.abc import AsyncIterator

@@ -14,7 +14,10 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 def add_folder_arguments(parser: Parser) -> None:
-    """For a command that opens no session. A trusted project may say where its sessions lie."""
+    """Add the flags for a command that opens no session.
+
+    Trust still matters to such a command, since a trusted project may say where its sessions are.
+    """
     add = parser.add_argument
     add("--session-dir", type=Path, metavar="DIR", help="where sessions lie")
     add("--approve", action=argparse.BooleanOptionalAction, help="trust the project for this run")

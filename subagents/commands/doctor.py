@@ -41,7 +41,7 @@ async def _sandbox(service: Service) -> str:
 
 
 async def _gets_namespace(host: Host) -> bool:
-    """Only running a command can tell."""
+    """Whether commands get their own namespace here. The only way to know is to run one."""
     with tempfile.TemporaryDirectory(prefix="coordinator-") as folder:
         workspace = host.machine.workspace(Path(folder), Path(folder, "scratch"), Confinement())
         try:

@@ -1,4 +1,4 @@
-"""Finds what the IDs on a command line stand for, in all of the folder's sessions."""
+"""Looks up the IDs on a command line, in all of the folder's sessions."""
 
 import os
 import re
@@ -26,18 +26,18 @@ class UnknownId(UsageError):
 
 @dataclass(slots=True)
 class Found:
-    """One session, and what was named in it."""
+    """One session, and the subagents in it that the user named."""
 
     session: Path
     ids: list[str] = field(default_factory=list)
     """The full IDs of the children and batches. Empty if the whole session is meant."""
 
     def subagents(self, roster: SubagentRegistry) -> list[Subagent]:
-        """What was named, or else all that the session has started."""
+        """The subagents that the user named, or else all that the session has started."""
         return [roster.by_id[id] for id in self.ids] or roster.started
 
     def children(self, roster: SubagentRegistry) -> list[Child]:
-        """The same, with each batch's members in its place."""
+        """Like `subagents`, but each batch is replaced by its members."""
         members = (child for each in self.subagents(roster) for child in children_of(each))
         return list(dict.fromkeys(members))
 
@@ -145,7 +145,7 @@ def _by_item(registry: SubagentRegistry, reference: str) -> Child | None:
 
 
 def _names_of(child: Child) -> list[str]:
-    """What a person may call its item: the file, or a record's `id` or `name`."""
+    """The names by which a user may refer to a child's item: the file, or its `id` or `name`."""
     record = child.record or {}
     names = [text_of(record[key]) for key in ("id", "name") if key in record]
     return [os.path.normpath(name) for name in (item_path(child.whole_item), *names) if name]

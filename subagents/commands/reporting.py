@@ -24,7 +24,7 @@ _NARROWEST, _WIDEST = 40, 120
 
 
 async def print_report(args: argparse.Namespace) -> int:
-    """It does not open the session, so it works while that runs."""
+    """Print a job's report. It does not open the session, so it works while the job runs."""
     async with host_for_folder(args) as host:
         found = find_job(host, args)
         roster, ledger = await found.read(host)
@@ -50,7 +50,7 @@ def find_job(host: Host, args: argparse.Namespace) -> Found:
 
 
 def subjects_of(found: Found, roster: Roster) -> Sequence[Subagent]:
-    """What a report is about. An item stands for its whole job."""
+    """The subagents that a report covers. Naming one item selects its whole job."""
     subjects = [batch_of(each) or each for each in found.subagents(roster)]
     if not subjects:
         raise UsageError("That session has started no subagent, so there is nothing to report")
@@ -72,7 +72,7 @@ async def tell_saved_report(session: Path) -> None:
 
 
 def say_report(report: JobReport) -> None:
-    """Print it on stderr, where a job says everything else."""
+    """Print the report on stderr, like all of a job's other messages."""
     with suppress(OSError):  # after a hang-up there is nobody to tell
         print(_for_this_terminal(report), file=sys.stderr, flush=True)
 

@@ -1,4 +1,4 @@
-"""Makes old checkpoints name the merges that they cover, so that `/undo` takes those back."""
+"""Links old merges to the checkpoints that cover them, so that `/undo` takes those merges back."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from coordinator.transcript.entries import seconds_of
 
 
 def cover_old_merges(home: Path, session: Transcript, merged_at: Mapping[str, float]) -> None:
-    """Give each merge to the last prompt before it. `merged_at` has the time of each name."""
+    """Assign each merge to the last prompt before it. `merged_at` maps merges' names to times."""
     prompts = [
         entry
         for entry in session.entries

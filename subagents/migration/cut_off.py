@@ -1,4 +1,4 @@
-"""Finishes a merge or an undo of release 0.1 or 0.2 that a crash cut off."""
+"""Finishes a merge or an undo that release 0.1 or 0.2 left half done in a crash."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,10 @@ _OLD_STAGE = ".subagents-merge"
 
 
 async def finish_old_merge(host: Host, cwd: Path) -> None:
-    """For the repository around `cwd`. Its session learns the result when it is migrated."""
+    """Finish the interrupted merge or undo in the repository that contains `cwd`.
+
+    The session that started it learns the result when that session is migrated.
+    """
     top = find_top(cwd.resolve())
     if not top:
         return

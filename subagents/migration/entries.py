@@ -1,4 +1,4 @@
-"""Retells what the old files say of one session's children as ledger entries."""
+"""Converts the old files about one session's children into ledger entries."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -26,11 +26,14 @@ from subagents.merging.standing import Standing
 from subagents.migration.marks import OldMark
 
 _NO_REPOSITORY = ""
-"""The repository of work whose trees an earlier prune has removed."""
+"""Stands in for the repository, for work whose trees were removed by an earlier prune."""
 
 
 class Retelling:
-    """Builds a ledger's entries. Add merges and commits, oldest first, then each last state."""
+    """Builds a ledger's entries from old records.
+
+    Add the merges and commits first, oldest first. Then add each child's last state.
+    """
 
     def __init__(
         self, store: Store, records: Mapping[str, Json], repository: str, session: str
@@ -142,7 +145,10 @@ class Retelling:
         return works
 
     async def _work(self, old: Json, next_child: str = "") -> Work:
-        """Work with no changes that comes before `next_child`'s was taken over by that child."""
+        """Build the ledger's record of one piece of work.
+
+        If the work has no changes and `next_child` comes after it, that child took the work over.
+        """
         child, base, tree = old["child"], old["base"], old["tree"]
         # A version that never landed is an earlier one of what the child has now.
         record = self._records.get(child)

@@ -18,7 +18,7 @@ def has_unfinished_old_merge(storage: Path) -> bool:
 
 
 def old_work_to_keep(storage: Path, child: str, *, migrated: bool) -> KeptWork | None:
-    """The work in a child's folder that only its old record knows of, if there is any."""
+    """The work in a child's folder that only an old record refers to, if there is any."""
     record = old_files.read_record(storage, child)
     if not record:
         return None

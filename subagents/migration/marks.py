@@ -1,4 +1,4 @@
-"""The signs by which old data is known. Every session looks for them, so this is quick to load."""
+"""Recognises data from old releases. Every session imports this, so it must load quickly."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from subagents.state.children import MergeState
 
 OLD_RECORD = "record.json"
 OLD_JOURNAL = "merging.json"
-"""In a repository's storage, it means that a crash cut off a merge or an undo."""
+"""If this file is in a repository's storage, a crash interrupted a merge or an undo."""
 _OLD_MARKS = "subagents.merges"
 
 

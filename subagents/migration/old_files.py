@@ -76,7 +76,7 @@ def clone_of(storage: Path, child: str) -> Path:
 
 
 def has_own_history(clone: Path) -> bool:
-    """Whether a child stashed or committed in its clone, which no file shows."""
+    """Whether a child stashed or committed in its clone. Its working files do not show that."""
     logs = clone / ".git/logs"
     return (logs / "refs/stash").exists() or b"\tcommit" in read_if_there(logs / "HEAD")
 

@@ -11,7 +11,7 @@ from subagents.state.roster import Roster
 
 
 async def migrate(host: Host, roster: Roster, ledger: Ledger, top_session: Transcript) -> None:
-    """Give an old session its ledger. `top_session` is the one that has its checkpoints."""
+    """Give an old session its ledger. `top_session` is the session that holds the checkpoints."""
     storages = list((host.home / STORAGE_FOLDER).glob("*"))
     if any((storage / OLD_JOURNAL).exists() for storage in storages):
         from subagents.migration.cut_off import finish_old_merge
@@ -37,7 +37,7 @@ def show_saved_states(roster: Roster, ledger: Ledger) -> None:
 
 
 async def read_session(host: Host, roster: Roster) -> Ledger:
-    """The ledger of a session that is only looked at. Its children get their merge states."""
+    """Read a session's ledger without opening the session, and set its children's merge states."""
     transcript = roster.transcript
     ledger = Ledger(host.home, transcript.id)
     # A process that has it open has migrated it, or is an old release that needs the old files.

@@ -1,4 +1,4 @@
-"""Migrates one session: reads its old files, saves its ledger, and removes what that replaces."""
+"""Migrates one session: reads its old files, saves its ledger, and removes the old files."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -42,7 +42,10 @@ async def migrate_session(
 
 
 async def _read_records(host: Host, storage: CopyStorage, roster: Roster) -> dict[str, Json]:
-    """Each child's record. The files of a 0.1 clone go into the store, and into its record."""
+    """Read each child's record.
+
+    If release 0.1 left a clone, its files are saved in the store and added to the record.
+    """
     records = {}
     for child in roster.children:
         try:

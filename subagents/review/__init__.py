@@ -1,1 +1,4 @@
-"""What a job came to: one typed report, and its text, Markdown, HTML and screen."""
+"""A job's report, shown as text, Markdown, HTML or the screen of `subagents review`.
+
+The second opinion of `--review` and the `review` workflow are separate features.
+"""

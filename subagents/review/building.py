@@ -110,7 +110,7 @@ def _notes_for(subject: Subagent, groups: Sequence[Group]) -> list[str]:
 
 
 def _why_it_stopped(error: str, groups: Sequence[Group]) -> str:
-    """The batch's error, without a cause at its end that a group of failed items shows anyway."""
+    """The batch's error. The cause at its end is left out if the report shows it elsewhere."""
     error = one_line(error, 1000)
     for group in groups:
         if group.section == "failed" and error.endswith(group.title):

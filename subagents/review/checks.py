@@ -1,4 +1,4 @@
-"""Finds in a ledger how the checks went on a job's work as it stands now."""
+"""Reads from the ledger the latest results of the checks on a job's work."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -66,6 +66,6 @@ def _result_of(tested: Tested, on_base: Tested | None, redact: Callable[[str], s
 
 
 def _count_findings(tested: Tested) -> int:
-    """0 if the run may have left some out."""
+    """The number of findings, or 0 if the run may not have listed them all."""
     findings = from_json(tested.findings)
     return len(findings.items) if findings.complete and not findings.capped else 0

@@ -1,4 +1,4 @@
-"""What is shown of one item besides its diff: why it is where it is, its check, and its report."""
+"""The text around an item's diff: its problems, its check, and its child's report."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Detail(NamedTuple):
 
 
 def problems_of(child: Child, obstacle: Refused | Held | None) -> list[Detail]:
-    """What speaks against an item. It is shown above the diff."""
+    """The problems with an item. They are shown above the diff."""
     details = []
     for hold in child.holds if child.unmerged else ():
         details.append(Detail("Held", f"It {hold.text}\n{hold.detail}".strip()))

@@ -13,19 +13,19 @@ from subagents.merging.storage import CopyStorage, storage_folder
 
 
 def works_of(ledger: Standing, child: str) -> list[Work]:
-    """A child's own changes, the oldest first: those that are merged, and those that wait."""
+    """A child's own changes, both merged and unmerged, oldest first."""
     waiting = [work for work in ledger.pending(child) if work.child == child]
     return [work for work in [*ledger.merged(child), *waiting] if not work.is_empty]
 
 
 def landed_works_of(ledger: Standing, child: str) -> list[Work]:
-    """Those of a child's own changes that are merged, or are on its job's tip."""
+    """A child's own changes that are merged, or have landed on its job's tip."""
     on_tip = [work for work in ledger.on_tip(child) if work.child == child]
     return [work for work in [*ledger.merged(child), *on_tip] if not work.is_empty]
 
 
 class Diffs:
-    """Keeps what it has read, so that a report of a running job reads only what is new."""
+    """Reads diffs and caches them, so that a report of a running job reads only what is new."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -44,5 +44,5 @@ class Diffs:
                     self._known |= await CopyStorage(self._host.machine, folder).store.diffs(pairs)
 
     def of(self, works: Iterable[Work]) -> str:
-        """Empty if the store no longer has these works."""
+        """The diff of these changes. It is empty if the store no longer has them."""
         return "".join(self._known.get((work.base, work.tree), "") for work in works)

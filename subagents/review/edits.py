@@ -70,9 +70,9 @@ def parse_diff(diff: str) -> ParsedDiff:
 
 
 def shapes_of(diffs: Sequence[ParsedDiff], stems: Sequence[str]) -> list[frozenset[Edit]]:
-    """For each diff, a value that is equal for those that make the same edits, however often.
+    """Give each diff a key. Diffs that make the same edits, any number of times, get equal keys.
 
-    `stems` has the name of each one's item, without its folder and its extension.
+    `stems` has the file name of each diff's item, without its folder and its extension.
     """
     edits_of_each = [{_edit_of(block) for block in diff.blocks} for diff in diffs]
     tokens_of_each = [

@@ -1,4 +1,4 @@
-"""Sorts a job's items into groups, each of which a person can judge with one look."""
+"""Sorts a job's items into groups, so that a person can judge similar items together."""
 
 import os
 import statistics
@@ -18,11 +18,14 @@ from subagents.state.children import Child
 from subagents.state.entries import read_report
 
 SAME_EDIT = "the same edit: "
-"""How the title of a group of like changes begins."""
+"""The start of the title of a group whose items made the same edit."""
 _FEWEST_TO_COMPARE = 5
 """With fewer changes than this, none of them can be called unusual."""
 _LARGE_TIMES, _LARGE_MARGIN = 5, 30
-"""A change is large at this many times the usual lines, and at least this many lines more."""
+"""A change is large if it has `_LARGE_TIMES` times the usual number of lines.
+
+It must also have at least `_LARGE_MARGIN` lines more than usual.
+"""
 _OBSTACLES = {
     "conflict": "conflicts with other changes",
     "markers": "has conflict markers left",
@@ -39,7 +42,7 @@ _OBSTACLES = {
 
 
 class ItemChanges(NamedTuple):
-    """An item, with what only the grouping needs to know of it."""
+    """An item, with the facts about its changes that only the grouping needs."""
 
     item: Item
     diff: ParsedDiff
@@ -170,7 +173,7 @@ def _much_larger(changes: Sequence[ItemChanges]) -> Iterator[tuple[str, list[Ite
 
 
 def _in_other_files(changes: Sequence[ItemChanges]) -> Iterator[tuple[str, list[ItemChanges]]]:
-    """Where most items changed only their own file: those that changed others."""
+    """The items that changed other files, if most items changed only their own."""
     by_other_files: dict[tuple[str, ...], list[ItemChanges]] = defaultdict(list)
     for entry in changes:
         own = os.path.normpath(item_path(entry.item.child.whole_item) or "")

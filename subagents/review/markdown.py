@@ -25,7 +25,10 @@ class _Detail(NamedTuple):
 
 
 _DETAILS = (_Detail(500, 40), _Detail(20, 40), _Detail(5, 12), _Detail(3, 0), _Detail(0, 0))
-"""The first that fits is used, so names and diffs give way before any group does."""
+"""The levels of detail, fullest first. The first one that fits is used.
+
+So names and diffs are dropped before any group is.
+"""
 
 
 def as_markdown(report: JobReport, redact: Callable[[str], str]) -> str:
@@ -43,7 +46,10 @@ def as_markdown(report: JobReport, redact: Callable[[str], str]) -> str:
 
 
 def _size(text: str) -> int:
-    """In bytes, which is never less than any way of counting characters."""
+    """The text's size in bytes.
+
+    However GitHub counts characters, it cannot count more than this.
+    """
     return len(text.encode())
 
 

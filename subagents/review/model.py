@@ -1,6 +1,7 @@
-"""A job's report. Every form in which a job's result is shown is drawn from this.
+"""The data of a job's report. The text, Markdown, HTML and screen are all drawn from it.
 
-Its texts are redacted, but they come from items, models and files. Each form must escape them.
+Secrets are already redacted from its texts. But the texts come from items, models and files, so
+each format must escape them.
 """
 
 from dataclasses import dataclass
@@ -32,13 +33,16 @@ class Item:
     child: Child
     name: str
     diff: str
-    """Of all its work, merged or not. It is not redacted yet, since few diffs are ever shown."""
+    """The diff of all the item's work, merged or not.
+
+    It is not redacted yet, since few diffs are ever shown.
+    """
     added: int
     removed: int
     has_landed: bool = False
     """Some of its work is merged or on the tip. A later round of it may still have failed."""
     landed_diff: str = ""
-    """Of only that work. It is not redacted yet either."""
+    """The diff of only the work that has landed. It is not redacted yet either."""
 
     @property
     def state(self) -> str:
@@ -49,7 +53,7 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Items that one look covers. Each item is in exactly one group."""
+    """Items with the same problem or the same edit. Each item is in exactly one group."""
 
     section: Section
     title: str
@@ -58,7 +62,7 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
-    """How a check went on the work that is merged now."""
+    """The result of a check on the work that is currently merged."""
 
     command: str
     passed: bool
@@ -67,7 +71,10 @@ class CheckResult:
     """It also failed on the job's base."""
     findings: int = 0
     findings_before: int = 0
-    """On the job's base. Each of the two is 0 unless that run listed all of its findings."""
+    """The number of findings on the job's base.
+
+    This and `findings` are each 0 if their run did not list all of its findings.
+    """
 
     @property
     def text(self) -> str:
@@ -86,7 +93,7 @@ class CheckResult:
 @dataclass(frozen=True, slots=True)
 class JobReport:
     id: str
-    """What a command takes to mean this job."""
+    """The ID by which commands refer to this job."""
     title: str
     task: str
     progress: str
@@ -110,12 +117,15 @@ class JobReport:
 
     @property
     def cost_phrase(self) -> str:
-        """The cost where it has no label. With no price it is the word `unknown`."""
+        """The cost, worded to stand without a label.
+
+        `cost` is just `unknown` if there is no price.
+        """
         return f"cost {self.cost}" if self.cost.startswith("unknown") else self.cost
 
     @property
     def sections(self) -> list[Section]:
-        """Those that have any item."""
+        """The sections that have at least one item."""
         return [section for section in HEADINGS if self.groups_in(section)]
 
     @property

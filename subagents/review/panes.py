@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same in the next report, if the row is still there."""
+        """Identifies the row, so that it can be found again after the report is refreshed."""
         title = f"{self.group.section} {self.group.title}"
         return f"{title} {self.item.child.id}" if self.item else title
 

@@ -1,6 +1,7 @@
 """The screen of `subagents review`: a report's groups on the left, and an item on the right.
 
-It only shows reports and asks for steps. Its command reads the job, and carries out the steps.
+The screen only draws the report and passes on what the user asks for. Reading the job, and
+accepting, rejecting or retrying, is done by `commands/children/reviewing.py`.
 """
 
 from collections.abc import Callable
@@ -78,7 +79,10 @@ class ReviewScreen(ActionScreen):
         yield from (self.top, Horizontal(self._list, self._view), self._status, self.hints)
 
     def show_report(self, report: JobReport, ledger: Standing, *, is_in_use: bool) -> None:
-        """With `is_in_use`, another process has the job open, so no step can be taken."""
+        """Show a new report. `is_in_use` means that another process has the job open.
+
+        The user can then only watch.
+        """
         self._report, self._obstacles, self._is_in_use = report, last_obstacles(ledger), is_in_use
         key = self._selected.key if self._selected else ""
         for group in report.groups if self._start_on else ():

@@ -1,4 +1,4 @@
-"""What a person can do with the items of a report: accept, reject or retry them."""
+"""The *steps* that a person can take with a report's items: accept, reject or retry them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ StepKind: TypeAlias = Literal["accept", "reject", "retry", "check"]
 class Step(NamedTuple):
     kind: StepKind
     children: list[str]
-    """Their IDs. `check` takes none, since it is for the whole job."""
+    """The children's IDs. A `check` step has none, since it is for the whole job."""
     note: str = ""
 
 
@@ -37,7 +37,7 @@ def items_for(kind: StepKind, section: Section, items: Sequence[Item]) -> list[C
 async def take_step(
     client: ProgramClient, step: Step, subjects: Sequence[str], request: MergeRequest
 ) -> None:
-    """Carry out a step on the job with the IDs `subjects`. `request.tell` hears how it goes."""
+    """Carry out a step on the job with the IDs `subjects`. Progress goes to `request.tell`."""
     by_id, tell = client.team.roster.by_id, request.tell
     assert tell
     if step.kind == "check":

@@ -28,7 +28,7 @@ def as_text(report: JobReport, width: int = 80) -> str:
 
 
 def routine_line(report: JobReport) -> str:
-    """One sentence for the items that need nobody. Empty if it would add nothing."""
+    """One sentence about the items that need no attention. Empty if it would add nothing."""
     alike = [g for g in report.groups_in("changed") if g.title.startswith(SAME_EDIT)]
     in_groups = sum(len(group.items) for group in alike)
     others, unchanged = report.count("changed") - in_groups, report.count("unchanged")
@@ -65,7 +65,7 @@ def _fill(parts: Sequence[str], width: int) -> list[str]:
 
 
 def _group_lines(group: Group, width: int) -> list[str]:
-    """Its size, its whole title, and as many names as fit beside or below that."""
+    """A group's size, its whole title, and as many item names as fit beside or below them."""
     indent = " " * (_COUNT_WIDTH + 2)
     first, *more = _wrap(group.title, width - len(indent)) or [""]
     lines = [f"{len(group.items):>{_COUNT_WIDTH},}  {first}", *(indent + line for line in more)]

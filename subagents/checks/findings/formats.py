@@ -18,15 +18,21 @@ class Format(NamedTuple):
     """How one tool prints a finding. The strings are regular expressions."""
 
     start: str
-    """Its groups are `path`, `line`, `rule`, `message` and `level`. Each is optional."""
+    """Matches a block's first line. Optional groups: `path`, `line`, `rule`, `message`, `level`."""
     end: str = ""
-    """By default, any line. If its group `included` matches, that is still part of the block."""
+    """Matches the line that ends a block. By default, that is the next line.
+
+    If the group `included` matches, that line still belongs to the block.
+    """
     details: str = ""
-    """Its one group finds more of the message in the rest of the block."""
+    """Finds more of the message in the rest of the block. It has one group."""
     rows: str = ""
-    """If the block lists several findings of one file: each of them, with groups as in `start`."""
+    """Matches each finding, in a block that lists several for one file.
+
+    Groups are as in `start`.
+    """
     read: Callable[[str, str], Iterable[Finding]] | None = None
-    """Reads the block, where the groups are not enough."""
+    """A function that parses the block, for formats that regular expressions cannot handle."""
     stops_at_syntax_error: bool = False
     """After a syntax error, the tool leaves other files unchecked too."""
 

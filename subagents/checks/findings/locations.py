@@ -23,7 +23,7 @@ _INSTALLED = re.compile(r"(?:^|/)(?:node_modules|site-packages|dist-packages|lib
 
 
 def project_path(path: str) -> str:
-    """The plain form of a relative path, or "" if the file is not the project's own.
+    """Normalise a relative path. Returns "" if the file is outside the project.
 
     The project's folder has been removed from the output by now, so an absolute path is outside.
     """

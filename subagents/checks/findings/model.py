@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """All that one run of a command reported."""
+    """All the findings from one run of a command."""
 
     items: list[Finding]
     complete: bool = True
@@ -62,7 +62,10 @@ class Findings(NamedTuple):
 
 
 def added(new: Findings, old: Findings) -> list[Finding]:
-    """The findings of `new` that `old` lacks. A third copy of one that was there twice is added."""
+    """The findings that are in `new` but not in `old`.
+
+    Duplicates count: if a finding was there twice and is now there three times, one was added.
+    """
     unmatched = Counter(finding.key for finding in old.items)
     unmoved = Counter((finding.key, finding.line) for finding in old.items)
     # Match those on the same line first, so that of several copies the new one is returned.
@@ -103,7 +106,7 @@ def to_json(findings: Findings) -> dict[str, Any]:
 
 
 def from_json(data: dict[str, Any]) -> Findings:
-    """The findings that `to_json` was given."""
+    """Rebuild the findings from the data that `to_json` returned."""
     items = []
     for line, is_test, fatal, *numbers in data["rows"]:
         path, rule, message, *files = (data["texts"][number] for number in numbers)

@@ -1,7 +1,8 @@
-"""Judges whether work has made progress, from a command's findings before and after it.
+"""Judges whether work has made progress, by comparing a command's findings before and after it.
 
-Progress means fewer findings, in the item's own file and in the project. It does not mean none,
-or no new one: a correct change often leaves errors that come from other files, or exposes some.
+Progress means fewer findings, both in the item's own file and in the whole project. Some findings
+may remain, and new ones may appear. That is because a correct change often leaves errors that come
+from other files, or exposes errors that were hidden.
 """
 
 from collections import Counter, defaultdict
@@ -13,12 +14,12 @@ from subagents.checks.findings.model import Finding, Findings, added
 
 
 class Setback(NamedTuple):
-    """Why work is not progress."""
+    """The reason why a child's work does not count as progress."""
 
     reason: str
     """One line. The part before its colon is the same for all setbacks of a kind."""
     findings: list[Finding]
-    """Those that its author should look at."""
+    """The findings that the child should look at."""
 
 
 def setback_of(
@@ -72,7 +73,7 @@ def by_file(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
 
 
 def list_findings(findings: Collection[Finding], most: int) -> str:
-    """One line for each, up to `most`, and then how many more there are."""
+    """List up to `most` findings, one on each line, and then say how many more there are."""
     lines = [finding.describe() for finding in list(findings)[:most]]
     if len(findings) > most:
         lines.append(f"… and {len(findings) - most:,} more")

@@ -54,7 +54,10 @@ async def stop(home: Path, record: JobRecord, *, now: bool) -> int:
 
 
 async def _follow(home: Path, first: JobRecord, log_from: int) -> JobRecord | None:
-    """Returns its last record, or None if the app has taken it back."""
+    """Wait for the job to end, and return its last record.
+
+    Returns None if the terminal app has reopened the session meanwhile.
+    """
     files, told = JobFiles(home, first["id"]), ""
     with _progress_view() as show:
         while True:
@@ -105,7 +108,10 @@ def _say(text: str) -> None:
 
 @contextmanager
 def _progress_view() -> Iterator[Callable[[JobRecord], None]]:
-    """Redrawn on a terminal. Elsewhere, a line for each new state and every few seconds."""
+    """Show progress. On a terminal it is redrawn in place.
+
+    Elsewhere, a line is printed for each new state, and every few seconds.
+    """
     if not os.isatty(2):
         state, due = "", 0.0
 

@@ -1,4 +1,4 @@
-"""Lists the jobs and detached sessions, and finds the one that a command line means."""
+"""Lists the jobs and detached sessions, and finds the one that the user has named."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from subagents.state.roster import load_roster
 
 
 async def find_by_any_id(home: Path, reference: str | None) -> JobRecord:
-    """As `find`. The ID of a job's batch or child, or one of its items, also stands for it."""
+    """Like `find`, but also accepts the ID of a job's batch or child, or one of its items."""
     try:
         return find(home, reference)
     except SessionError:
@@ -29,7 +29,10 @@ async def find_by_any_id(home: Path, reference: str | None) -> JobRecord:
 
 
 def find(home: Path, reference: str | None) -> JobRecord:
-    """With no reference, this folder's newest that is at work, or else its newest."""
+    """Find the job that `reference` names.
+
+    With no reference, take this folder's newest running job, or else its newest job.
+    """
     records = list_jobs(home)
     if reference is None:
         found = [record for record in records if record["cwd"] == str(Path.cwd().resolve())]
@@ -61,7 +64,10 @@ def print_jobs(home: Path, *, as_json: bool) -> int:
 
 
 def recounted(record: JobRecord) -> JobRecord:
-    """A process that died has left out its last moments, and the requests that were lost."""
+    """If the job has died, count its progress and cost again.
+
+    Its record lacks whatever happened just before it died, including the requests that were lost.
+    """
     if record["state"] == "died":
         with suppress(SessionError):
             roster = load_roster(Path(record["session"]))
@@ -87,7 +93,10 @@ def how_to_go_on(record: JobRecord) -> str:
 
 
 def state_text(record: JobRecord) -> str:
-    """Programs see a job as `failed` if any item is left. That would mislead a person."""
+    """The job's state, worded for a person.
+
+    Programs see a job as `failed` if any item is left, which would mislead a person.
+    """
     if record["state"] == "failed" and record["kind"] == "job" and record["done"]:
         return "partly done"
     return record["state"]

@@ -1,4 +1,4 @@
-"""Acts on children's work from a shell. A job's output file follows."""
+"""Carries out `diff`, `merge`, `discard`, `undo` and `retry`, and updates the job's output file."""
 
 import argparse
 from collections.abc import AsyncIterator, Iterator
@@ -40,7 +40,7 @@ class _Outcome(NamedTuple):
 
 
 async def diff(args: argparse.Namespace) -> int:
-    """It does not open the session, so it works while that runs."""
+    """Print children's changes. It does not open the session, so it works while the job runs."""
     async with host_for_folder(args) as host:
         projects = Projects(host, host.settings_files.read(SubagentSettings, "subagents"))
         sessions = find_ids(host, args.ids, args.session)
@@ -73,7 +73,7 @@ async def change(args: argparse.Namespace) -> int:
 
 
 def _take_message_from_ids(host: Host, args: argparse.Namespace) -> None:
-    """In `retry ID... MESSAGE`, the last argument is the message unless it names something."""
+    """In `retry ID... MESSAGE`, take the last argument as the message unless it is a known ID."""
     last = args.ids[-1]
     # After several IDs, a single word is more likely a mistyped ID than a message.
     may_be_message = len(args.ids) == 2 or (len(args.ids) > 2 and len(last.split()) > 1)
@@ -100,9 +100,10 @@ async def _change_session(args: argparse.Namespace, found: Found) -> bool:
 async def open_for_changes(
     args: argparse.Namespace, path: Path, ui: UI | None = None, *, runs_code: bool
 ) -> AsyncIterator[tuple[ProgramClient, Job]]:
-    """Open a session to act on its work. Its output file is brought up to date afterwards.
+    """Open a session to act on its work, and update its output file afterwards.
 
-    Nothing is loaded that its job left out. If a check or a child may run, pass `runs_code`.
+    Extensions and servers that the job ran without are not loaded. Pass `runs_code` if a check or a
+    child may run.
     """
     job = load_job(path) or Job({}, session=path)
     async with job.make_host(args, ui) as host, AsyncExitStack() as stack:
@@ -126,7 +127,7 @@ async def open_for_changes(
 
 
 def tell_parent(client: ProgramClient, command: str, text: str) -> None:
-    """If a model leads the session, tell it what the user has done."""
+    """If the session has a parent agent, tell that agent what the user has done."""
     session = client.team.session
     if "program" not in session.transcript.header:
         notice = f"[System notice] The user ran `subagents {command}`:\n{text}"
@@ -134,7 +135,7 @@ def tell_parent(client: ProgramClient, command: str, text: str) -> None:
 
 
 def _chosen(args: argparse.Namespace, roster: Roster, found: Found) -> list[Subagent]:
-    """What to act on. A session's ID stands for those of its subagents that the command fits."""
+    """The subagents to act on. A session's ID means all of its subagents that the command fits."""
     if not args.ids:
         return [_with_held_work(roster)]
     named = found.subagents(roster)
@@ -183,7 +184,7 @@ async def _act(
 async def _merge_all(
     args: argparse.Namespace, client: ProgramClient, chosen: list[Subagent], request: MergeRequest
 ) -> list[_Outcome]:
-    """Those with the same target and checks are tested and merged as one group."""
+    """Merge the subagents' work. Work with the same target and checks is tested as one group."""
     outcomes: list[_Outcome] = []
     groups = [[subagent] for subagent in chosen]
     if len(chosen) > 1 and not args.held:
@@ -204,7 +205,10 @@ async def _merge_all(
 def _refusal_told(
     args: argparse.Namespace, chosen: list[Subagent], some: list[Subagent], outcomes: list[_Outcome]
 ) -> Iterator[None]:
-    """Add a refusal of `some` to `outcomes`, so that the rest go on. With no rest, raise it."""
+    """Record a refusal of `some` in `outcomes`, so that the other subagents are still handled.
+
+    If there are no others, the refusal is raised instead.
+    """
     try:
         yield
     except UsageError as error:

@@ -1,7 +1,7 @@
-"""Runs `subagents review`: keeps its screen up to date, and carries out the steps it asks for.
+"""Runs `subagents review`: keeps the screen up to date, and accepts, rejects or retries work.
 
-The job is only read, and its session is opened just for each step. So a running job can be
-watched, and other commands work while the screen is open.
+The job's session is opened only while one of those steps runs. The rest of the time it is only
+read. So you can watch a running job, and other commands work while the screen is open.
 """
 
 import argparse
@@ -30,12 +30,12 @@ from subagents.run.request import MergeRequest
 
 _POLL_SECONDS = 1
 _REST = 10
-"""Reading the job is followed by a pause of this many times its cost, to leave the job the CPU."""
+"""After reading the job, pause this many times as long as that took, to leave it the CPU."""
 _DOING = {"accept": "Merging…", "reject": "Rejecting…", "retry": "Retrying…", "check": "Checking…"}
 
 
 async def review(args: argparse.Namespace) -> int:
-    """The exit code is 1 if the checks fail on what is left after rejections."""
+    """Run the screen. The exit code is 1 if the checks fail once rejected work is taken out."""
     async with host_for_folder(args) as host:
         found = find_job(host, args)
         if not (os.isatty(0) and os.isatty(1)):
@@ -65,7 +65,7 @@ class Review:
         self.app = ReviewApp(self._screen)
 
     async def run(self, size: tuple[int, int] | None = None) -> int:
-        """With a `size`, it draws on no terminal."""
+        """Run the screen until the user quits. Given a `size`, it runs without a terminal."""
         await self._read()
         self._host.ui = _Told(lambda message: None)  # each reading would repeat its warnings
         async with background_tasks() as self._tasks:
@@ -104,7 +104,7 @@ class Review:
             self._screen.show_report(self._report, self._ledger, is_in_use=self._is_in_use)
 
     def _state(self) -> list[int]:
-        """Changes whenever another command has done something to the job."""
+        """A value that changes whenever another command has done something to the job."""
         paths = (self._found.session, self._ledger.path)
         return [path.stat().st_size for path in paths if path.exists()]
 

@@ -1,1 +1,1 @@
-"""`subagents run`: one batch, in a session of its own, with an output file."""
+"""Runs the jobs of `subagents run`, `fix` and `workflow`, each in a session of its own."""

@@ -1,4 +1,4 @@
-"""Keeps a job's output file in step with its ledger, in whichever program its session is open."""
+"""Keeps a job's output file up to date with its ledger, whichever program has the session open."""
 
 import asyncio
 import time
@@ -11,11 +11,14 @@ from subagents.run.team import Team
 from subagents.state.children import children_of
 
 _REST = 20
-"""A rewrite is followed by a pause of this many times its cost, so a large job stays linear."""
+"""After a rewrite, pause this many times as long as it took. That keeps a large job fast."""
 
 
 class OutputFollower:
-    """Rewrites a line whenever its item is merged or taken back, also if that happened unseen."""
+    """Rewrites an item's line whenever the item is merged or taken back.
+
+    It also catches up on changes that were made while it was not running.
+    """
 
     def __init__(self, team: Team) -> None:
         self._team = team

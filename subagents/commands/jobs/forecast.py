@@ -1,4 +1,4 @@
-"""What the rest of a job may cost and take, going by the items that have just run."""
+"""Estimates the cost and time of the rest of a job, from the items that have just run."""
 
 import math
 from collections.abc import Sequence

@@ -9,7 +9,10 @@ from coordinator.transcript.usage import format_cost
 
 
 async def close_interrupted(host: Host, session: AgentSession) -> None:
-    """Only a closed session has saved its last reports, and counted what was cut off."""
+    """Close the session, so that the cost that is then shown is complete.
+
+    Closing saves the last reports, and counts the requests that were interrupted.
+    """
     with anyio.CancelScope(shield=True):
         await host.close_session(session)
 

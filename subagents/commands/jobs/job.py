@@ -1,4 +1,4 @@
-"""The saved record of a `subagents run` or a `subagents workflow`, and what `-c` makes of it."""
+"""The saved record of a job's command line, and how `-c` combines it with a new command line."""
 
 import argparse
 import hashlib
@@ -30,7 +30,7 @@ _RECORD = "subagents.command"
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """What the user has asked for, in one command and in each `-c` after it."""
+    """What the user has asked for: the job's first command, updated by each later `-c`."""
 
     flags: Json
     """The arguments that were given, by their names in argparse."""
@@ -38,11 +38,14 @@ class Job:
     """The paths given with `-e`."""
     items: Sequence[Item] = ()
     session: Path | None = None
-    """None until it has begun."""
+    """The job's session. None until the job has begun."""
 
     @classmethod
     def from_command(cls, args: argparse.Namespace, own_flags: Json) -> "Job":
-        """`own_flags` are those that only this kind of job has."""
+        """Build a job from a command line.
+
+        `own_flags` are the flags that only its kind of job has.
+        """
         shared = {name: getattr(args, name) for name in (*TOOL_FLAGS, "max_active")}
         shared["no_mcp"] = args.no_mcp
         shared["no_extensions"] = args.no_extensions
@@ -66,7 +69,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        """For a message about it."""
+        """What messages call this job."""
         if self.out:
             return f"job for {self.out}"
         return "job" if self.items else "workflow"
@@ -122,7 +125,7 @@ class Job:
 
 
 def load_job(path: Path) -> Job | None:
-    """None if no command started this session's work."""
+    """Load a session's job. Returns None if the session was not started as a job."""
     return job_in(Transcript.load(path))
 
 
@@ -153,7 +156,7 @@ def _without_retry_flags(flags: Json) -> Json:
 
 
 class Silent(UI):
-    """For a host that only looks for a job."""
+    """A UI that shows nothing, for a host that only looks for a job."""
 
     def notify(self, message: str, level: str = "info") -> None:
         pass
@@ -170,7 +173,10 @@ async def saved_jobs(args: argparse.Namespace, program: str) -> Iterator[Job]:
 
 @contextmanager
 def claim_output(host: Host, out: Path) -> Iterator[None]:
-    """The file itself cannot be locked, since it is replaced as the job goes on."""
+    """Keep other jobs from using the same output file.
+
+    The lock cannot be on the file itself, since the file is replaced as the job goes on.
+    """
     lock = host.home / "jobs" / f"{hashlib.sha256(os.fsencode(out)).hexdigest()[:32]}.out"
     refusal = f"Another process is running a job that writes {out}; see `subagents jobs`"
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A job's output file. The transcripts are the truth, so it can be mended after any crash."""
+"""A job's output file. It is derived from the transcripts, so it can be rebuilt after any crash."""
 
 import codecs
 import contextlib
@@ -34,7 +34,10 @@ def check_path(path: Path, *, fresh: bool) -> None:
 
 
 def _without_links(path: str, flags: int) -> int:
-    """A child may replace the file with a link, and this process is not in its sandbox."""
+    """Refuse to write through a symbolic link.
+
+    A child may replace the file with a link, and this process is not in the child's sandbox.
+    """
     return os.open(path, flags | os.O_NOFOLLOW, 0o666)
 
 
@@ -46,7 +49,7 @@ def _still_holds(result: Json, member: Child) -> bool:
 
 
 def update_merged(home: Path, path: Path, members: Sequence[Child]) -> None:
-    """Make each line that the file has say whether its item is merged or held."""
+    """Update each line of the file to say whether its item is now merged or held."""
     merged = {member.id: merge_fields(member) for member in members}
 
     def updated(line: bytes) -> bytes:
@@ -67,7 +70,10 @@ def update_merged(home: Path, path: Path, members: Sequence[Child]) -> None:
 
 
 class ResultsFile:
-    """A line is appended once its item is done. `finish` adds the others and puts all in order."""
+    """Writes a job's output file, appending a line as each item is done.
+
+    `finish` adds the lines of the other items, and puts all lines in order.
+    """
 
     def __init__(self, home: Path, path: Path, members: Sequence[Child]) -> None:
         self._home = home
@@ -94,8 +100,11 @@ class ResultsFile:
         self._rewrite([member.id for member in self._members.values() if member.run.settled])
 
     def _rewrite(self, ids: list[str] | None) -> set[str]:
-        """Leave a line for each of these children; with None, only the lines that still hold.
-        It goes line by line, since all reports together may not fit in memory."""
+        """Rewrite the file with one line for each of these children.
+
+        Given None, it keeps only the lines that are still up to date. It works line by line, since
+        all the reports together may not fit in memory.
+        """
         try:
             with self._path.open("rb") if self._path.exists() else io.BytesIO() as old:
                 starts, clean = self._read(old)
@@ -114,8 +123,10 @@ class ResultsFile:
         return old.readline().rstrip() + b"\n"
 
     def _read(self, file: BinaryIO) -> tuple[dict[str, int], bool]:
-        """Where each child's line starts, if it still holds, and whether the file has only those.
-        Content that this job did not write is an error."""
+        """Find where each child's line starts, and whether the file has only up-to-date lines.
+
+        Outdated lines are left out. Content that this job did not write is an error.
+        """
         starts, kept_bytes = dict[str, int](), 0
         if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             file.seek(0)

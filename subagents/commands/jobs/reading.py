@@ -48,7 +48,10 @@ async def read_job(args: argparse.Namespace) -> Job:
 
 
 async def _read_fix(args: argparse.Namespace, command: Job) -> Job:
-    """Its items are found later, by running its command."""
+    """Read the command line of `subagents fix`.
+
+    The items are found later, by running its command.
+    """
     if args.again:
         for saved in await saved_jobs(args, JOB_PROGRAM):
             is_same = saved.out == command.out if command.out else args.fix in (None, saved.fix)
@@ -79,7 +82,10 @@ def _own_flags(args: argparse.Namespace) -> Json:
 
 
 async def _find(args: argparse.Namespace, command: Job) -> Job | None:
-    """This folder's newest job with this output; if none is named, with this task, or any."""
+    """Find the job that `-c` continues: this folder's newest job with the given `--out`.
+
+    With no `--out`, it is the newest with the given task. With neither, it is simply the newest.
+    """
     for job in await saved_jobs(args, JOB_PROGRAM):
         if job.fix:
             continue
@@ -90,7 +96,7 @@ async def _find(args: argparse.Namespace, command: Job) -> Job | None:
 
 
 def _refuse_changes(saved: Job, command: Job) -> None:
-    """Refuse a `-c` that asks for something else than the job does."""
+    """Refuse a `-c` that changes something which is fixed once a job has started."""
     cure = "or start a new job without -c"
     # With --model, --provider only says where that model is.
     changeable = (*_CHANGEABLE, "provider") if "model" in command.flags else _CHANGEABLE

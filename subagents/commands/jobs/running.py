@@ -1,4 +1,4 @@
-"""Takes a job from its start, or from wherever it was left, to its output file."""
+"""Runs a new or continued job to its end, and writes its output file."""
 
 import math
 import time
@@ -42,7 +42,11 @@ _PROGRAM = ProgramCaller()
 async def run_job(
     host: Host, job: Job, *, at_most: int | None, bar: bool, dry_run: bool = False
 ) -> int:
-    """The exit code: 0 if every item, or `at_most` more, are done and, where asked for, merged."""
+    """Run the job, and return the exit code.
+
+    The code is 0 if every item is done, and merged where that was asked for. With `at_most`, only
+    that many more items need to be.
+    """
     with ExitStack() as claim:
         if job.out:
             claim.enter_context(claim_output(host, job.out))
@@ -56,7 +60,7 @@ async def run_job(
 
 
 def _count_kept(batch: Subagent, *, revised: bool) -> int:
-    """How many items stay ended. Those that are to be retried wait again."""
+    """Count the items that have ended and will not be retried."""
     retries = revised or batch.run.settled
     return sum(m.status == "done" if retries else m.run.settled for m in children_of(batch))
 
@@ -274,8 +278,10 @@ class _JobRun:
             await collect()
 
     def _changes(self, batch: Subagent) -> RetryOptions:
-        """What this command gives for the items that are not done, if the batch has it otherwise.
-        A mistake shows now, while there is a terminal to show it."""
+        """The options in this command that differ from the batch's. They apply to unfinished items.
+
+        They are checked now, while there is still a terminal on which to show a mistake.
+        """
         changes, planner, spec = changes_of(self._options), self._client.team.planner, batch.spec
         done = sum(member.status == "done" for member in children_of(batch))
         if not changes or (done == len(self._job.items) and not spec.fix):

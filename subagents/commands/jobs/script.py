@@ -1,4 +1,4 @@
-"""Takes a workflow from the command line to its printed report."""
+"""Runs a workflow from the command line, and prints its report."""
 
 import argparse
 import shlex
@@ -73,7 +73,7 @@ def _source(host: Host, file: str) -> Source:
 
 
 async def _find(args: argparse.Namespace, command: Job) -> Job | None:
-    """This folder's newest run of that file, and of those with the same arguments if any has."""
+    """Find this folder's newest run of that script, preferring one with the same arguments."""
     newest = None
     for job in await saved_jobs(args, PROGRAM):
         if command.flags.get("file") in (None, job.flags["file"]):
@@ -84,7 +84,7 @@ async def _find(args: argparse.Namespace, command: Job) -> Job | None:
 
 
 def _refuse_repeat(saved: Job) -> None:
-    """Refuse the same command again, where -c would go on with what has been paid for."""
+    """Refuse to start the same workflow again if `-c` could reuse work that is already paid for."""
     assert saved.session
     workflow = next(iter(saved_roster(Transcript.load(saved.session))), None)
     if isinstance(workflow, Workflow) and workflow.status != "done" and _has_begun(workflow):
@@ -96,7 +96,7 @@ def _refuse_repeat(saved: Job) -> None:
 
 
 def _has_begun(workflow: Workflow) -> bool:
-    """A free model's work counts too."""
+    """Whether the workflow has done any work. Work counts even if its model was free."""
     done = any(member.status == "done" for member in workflow.members)
     return done or workflow.cost > 0 or workflow.run.unfinished
 

@@ -1,4 +1,4 @@
-"""Says how far a job is, and that it waits for its provider, so that it does not seem to hang."""
+"""Reports a job's progress and its waits for the provider, so that it does not seem to hang."""
 
 import math
 from collections import Counter
@@ -18,7 +18,7 @@ _HOLDUPS = ("rate_limit", "outage")
 
 
 def count_items(batch: Batch, total: int | None = None) -> Progress:
-    """`total` is for a job that is to end before its last item."""
+    """Count the items that have ended. Pass `total` if the job stops before its last item."""
     statuses = Counter(member.status for member in batch.members)
     failed = statuses["failed"] + statuses["limited"] + statuses["stopped"]
     total = (batch.run.unfinished and total) or len(batch.members)
@@ -38,7 +38,7 @@ def holdup(batch: Batch) -> str | None:
 
 @contextmanager
 def tell_of_waits(host: Host, roster: Roster, batch: Batch) -> Iterator[None]:
-    """For a job with no progress bar."""
+    """Print a notice when the job is waiting. This is for a job with no progress bar."""
     told = -math.inf
 
     def on_change(run: Run) -> None:
