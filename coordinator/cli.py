@@ -112,7 +112,10 @@ async def _run(args: argparse.Namespace) -> int:
     opening = partial(_open_session, host, args)
     if args.mode == "acp":
         if args.messages or args.resume or args.latest or args.session or args.name:
-            raise UsageError("--mode acp takes its prompts and its sessions from the editor")
+            raise UsageError(
+                "--mode acp gets its prompts and sessions from the editor; give neither on the "
+                "command line"
+            )
         from coordinator.modes.acp import run_acp
 
         return await run_acp(options, new_host)

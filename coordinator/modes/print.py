@@ -84,5 +84,7 @@ async def run_print(
         write_out(outcome.text)
     code = exit_code(outcome)
     if session.budget.reached and session.budget.default_limit:
-        host.ui.notify("Run it again with -c to go on. --max-cost sets another limit.")
+        host.ui.notify(
+            "To continue, run the command again with -c. To change the limit, add --max-cost."
+        )
     return code

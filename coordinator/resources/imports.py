@@ -51,9 +51,11 @@ class ImportExpander:
             if text is None:
                 text = (read_text(path) or "").strip()
             if depth > MAX_DEPTH:
-                raise ConfigError(f"{path}: imports go at most {MAX_DEPTH} deep")
+                raise ConfigError(f"{path}: imports can be nested at most {MAX_DEPTH} deep")
             if depth and len(text) > self._room:
-                raise ConfigError(f"{path}: imports hold at most {MAX_IMPORTED:,} characters")
+                raise ConfigError(
+                    f"{path}: all imports together can have at most {MAX_IMPORTED:,} characters"
+                )
         except ConfigError as error:
             self._warn(f"Skipped {error}")
             return

@@ -214,8 +214,9 @@ class ResourceLoader:
                     config.warn(f"Kept the earlier version of extension {error}")
                 elif not self._loaded:
                     raise ConfigError(
-                        f"Cannot load extension {error}. It may be a guard, so nothing was "
-                        "started: mend it, or leave it out (see -e and --no-extensions)"
+                        f"Cannot load extension {error}. It may be a guard that blocks tool calls, "
+                        "so nothing was started. Fix it, or leave it out (see -e and "
+                        "--no-extensions)"
                     ) from error
                 else:
                     config.warn(f"Skipped extension {error}")

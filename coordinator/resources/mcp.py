@@ -67,7 +67,7 @@ def read_servers(config: Configuration, secrets: Secrets) -> dict[str, ListedSer
                 config.warn(f"Skipped MCP server {name} in {path}: {error}")
                 continue
             if ignored := ", ".join(key for key in UNSUPPORTED if fields.get(key)):
-                config.warn(f"MCP server {name} in {path} goes without {ignored} (not supported)")
+                config.warn(f"MCP server {name} in {path}: ignored {ignored} (not supported)")
     for name, entry in options.mcp_servers.items():
         try:
             checked = validate(ServerEntry, entry, "bad entry")

@@ -34,7 +34,10 @@ class AgentState:
         for given, folder in zip(folders, self._folders, strict=True):
             for path, what in kept_out.items():
                 if within(os.path.realpath(path), folder):
-                    raise UsageError(f"its writable {given} holds {what}; name only its state")
+                    raise UsageError(
+                        f"its writable folder {given} contains {what}; list only the folders where "
+                        "it keeps its own state"
+                    )
             if not os.path.exists(folder):
                 os.makedirs(folder, 0o700, exist_ok=True)
         self._before = self._snapshot()

@@ -21,7 +21,7 @@ def image_type(head: bytes) -> str | None:
 def image_block(data: bytes, name: str) -> ImageContent:
     """Shrunk if need be. Raises UsageError for an image that is damaged or beyond shrinking."""
     if len(data) > MAX_IMAGE:
-        raise UsageError(f"{name} is too large: an image may have {MAX_IMAGE:,} bytes.")
+        raise UsageError(f"{name} is too large: an image can have at most {MAX_IMAGE:,} bytes.")
     try:
         return fit_image(data)
     except ValueError as error:

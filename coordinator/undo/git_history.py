@@ -81,8 +81,9 @@ class GitHistory:
         if self._lister.too_large or self._left_out:
             path = min([*self._lister.too_large, *self._left_out])
             self._warn(
-                f"/undo may not be able to repair git's history: no backup could be made of "
-                f"{path}. The repository is too large, or the home's disk is full."
+                "/undo may not be able to repair git's history: no backup could be made of "
+                f"{path}. The repository is too large, or the disk with the coordinator's home "
+                "folder is full."
             )
 
     def close(self) -> None:

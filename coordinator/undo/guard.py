@@ -24,7 +24,7 @@ from coordinator.vcs.changes import UNSAVED, Change
 from coordinator.vcs.paths import parents_of
 
 
-class Findings(NamedTuple):
+class Observed(NamedTuple):
     changes: list[Change]
     damage: GitDamage | None = None
 
@@ -52,7 +52,7 @@ class Guard:
     def start_prompt(self) -> None:
         self._made.clear()
 
-    async def look(self, scanner: Scanner, changes: list[Change], *, by_user: bool) -> Findings:
+    async def look(self, scanner: Scanner, changes: list[Change], *, by_user: bool) -> Observed:
         """Update the backups, and add what they cover to the `changes` that the scanner found.
 
         `by_user` says that no command has run since the last time.
@@ -61,15 +61,15 @@ class Guard:
         await self._git.look({self._top, *(self._top / top for top in scanner.walker.repositories)})
         data = await anyio.to_thread.run_sync(self._look_at_data, scanner)
         if by_user:
-            return Findings(changes)
+            return Observed(changes)
         self._made.update(change.path for change in (*changes, *data) if change.adds)
         changes = self._joined(scanner, changes, data)
         self._tell_of_lost_data(scanner, changes)
         if git_before is self._git.listing:
-            return Findings(changes)
-        return Findings(changes, await self._find_damage(git_before))
+            return Observed(changes)
+        return Observed(changes, await self._find_damage(git_before))
 
-    async def recover(self, scanner: Scanner, changes: list[Change], file: str) -> Findings:
+    async def recover(self, scanner: Scanner, changes: list[Change], file: str) -> Observed:
         """Like `look`, for a command whose process was killed.
 
         `file` names that process's `listings_file`.
@@ -78,7 +78,7 @@ class Guard:
         await self.look(scanner, [], by_user=True)
         data = self._data.changes_since(listing_from(saved.get("data", {})))
         damage = await self._find_damage(listing_from(saved.get("git", {})))
-        return Findings(self._joined(scanner, changes, data), damage)
+        return Observed(self._joined(scanner, changes, data), damage)
 
     def close(self) -> None:
         self._git.close()

@@ -111,8 +111,7 @@ class Lister:
         self._watcher.reset()
 
     def _forget(self, changed: set[str]) -> None:
-        """Drop each cached folder that is a changed path, is the parent of one, or is inside one.
-        """
+        """Drop each cached folder that is a changed path, is its parent, or is inside it."""
         holders = set(map(os.path.dirname, changed))
         self._folders = {
             path: folder

@@ -22,7 +22,7 @@ from coordinator.tools.machine import Machine
 from coordinator.tools.workspace import Confinement
 from coordinator.transcript.messages import Json
 from coordinator.undo.crash_notes import CrashNotes
-from coordinator.undo.guard import Findings, Guard
+from coordinator.undo.guard import Guard, Observed
 from coordinator.undo.journal import PromptChanges
 from coordinator.undo.other_authors import OtherAuthors
 from coordinator.undo.own_files import OwnFiles
@@ -218,7 +218,7 @@ class Recorder:
             changes, looked_at = await self._look(scanner, served)
             self._others.after_look()
             with anyio.CancelScope(shield=True):
-                found = Findings(changes)
+                found = Observed(changes)
                 if looked_at is None:
                     found = await self._guard_the_rest(scanner, changes)
                 await self._record(found, served)
@@ -268,8 +268,9 @@ class Recorder:
             finally:
                 self._last_walk = time.monotonic(), walkers
         self._warn(
-            f"No undo for commands in {self.top}: {self._refusal}. Start in a project's folder, "
-            "or list its large folders in .gitignore. What write and edit change can be undone."
+            f"No undo for commands in {self.top}: {self._refusal}. Start in a project's folder, or "
+            "list its large folders in .gitignore. Changes by the write and edit tools can still "
+            "be undone."
         )
         # The command that took the folder past a limit may have done harm as well.
         return await scanner.look(paths | scanner.known.keys()), None
@@ -277,13 +278,13 @@ class Recorder:
     def _has_running_command(self) -> bool:
         return any(watch.anywhere for watch in self._running)
 
-    async def _guard_the_rest(self, scanner: Scanner, changes: list[Change]) -> Findings:
+    async def _guard_the_rest(self, scanner: Scanner, changes: list[Change]) -> Observed:
         """Add what happened to git's own files and to ignored data."""
         try:
             return await self._guard.look(scanner, changes, by_user=not self._has_running_command())
         except (OSError, CoordinatorError) as error:  # the other files still need their undo
             self._warn(f"No undo for .git and ignored data in {self.top}: {describe(error)}")
-            return Findings(changes)
+            return Observed(changes)
 
     async def _read_tracked(self, scanner: Scanner) -> None:
         for name in (".git/index", ".git"):
@@ -306,7 +307,7 @@ class Recorder:
             await reader.close()
         self._index = index
 
-    async def _record(self, found: Findings, served: list[WatchedCall]) -> None:
+    async def _record(self, found: Observed, served: list[WatchedCall]) -> None:
         """Journal each change for the calls that named its file, or else for the commands."""
         commands = [watch for watch in self._running if watch.anywhere]
         named = defaultdict(list)

@@ -18,8 +18,8 @@ def clean_globs(globs: Sequence[str], folder: str) -> list[str]:
         glob = glob[1:] if glob.startswith("./") else glob
         if not glob.strip() or glob[0] in "#~" or ".." in glob.split("/") or "{" in glob:
             raise UsageError(
-                f"Cannot protect {given!r}: give one glob for each pattern inside the working "
-                "folder, such as tests/ or *_test.go"
+                f"Cannot protect {given!r}: give a glob inside the working folder, such as tests/ "
+                f"or *_test.go. In place of {{a,b}}, give two globs"
             )
         cleaned.append(glob)
     try:

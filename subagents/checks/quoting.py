@@ -41,7 +41,8 @@ def command_for(template: str, item: Item | None) -> str:
             if (value := _value_of(token, item)) is not None:
                 if after_heredoc or "))" in closers:
                     raise UsageError(
-                        f"In a check, {token} cannot stay text in a here-document or in $((...))"
+                        f"In a check, {token} cannot be quoted safely in a here-document or in "
+                        "$((...)). Set a shell variable to it first, and use that variable"
                     )
                 if not _reads_as_text(filled, value, template[found.end() :]):
                     name = variables.setdefault(value, f"_item{len(variables) or ''}")

@@ -19,7 +19,7 @@ async def describe_setup(service: Service) -> dict[str, list[str]]:
         # No server is started, so nothing is known of their tools.
         missing = [name for name in missing_tools(role, tools) if not name.startswith("mcp__")]
         if left_out := [*role.left_out, *(f"{name} (no such built-in tool)" for name in missing)]:
-            service.host.warn(f"Role {role.name} goes without {'; '.join(left_out)}")
+            service.host.warn(f"Role {role.name} cannot use {'; '.join(left_out)}")
     return {
         "Roles": roles,
         "Sandbox": [await _sandbox(service)],

@@ -25,5 +25,5 @@ async def _run(args: argparse.Namespace) -> int:
     from subagents.commands.jobs.demo import run_demo
 
     if args.fix or args.again:
-        raise UsageError("--demo has a project and a command of its own, so give it by itself")
+        raise UsageError("--demo uses its own project and command; run it with no other arguments")
     return await run_demo()

@@ -41,7 +41,9 @@ async def _prune(args: argparse.Namespace) -> int:
     from subagents.isolation.pruning import Pruning
 
     if args.all and args.older_than is None:
-        raise UsageError("--all needs --older-than DAYS. With 0, only unmerged work stays")
+        raise UsageError(
+            "--all needs --older-than DAYS. Give 0 days to remove everything except unmerged work"
+        )
 
     async with host_for_folder(args) as host:
         pruning = Pruning(host, dry_run=args.dry_run)

@@ -53,8 +53,8 @@ def parse_table(text: str, name: str, named: Sequence[str], *, tabs: bool) -> li
     for row, record in zip(rows, records, strict=True):
         if used and not any(record[field] for field in used):
             raise UsageError(
-                f"{name}, line {row.line}: it has no {' or '.join(used)}, so its child would get "
-                "nothing of it; fill it in, or remove the line"
+                f"{name}, line {row.line}: it has no {' or '.join(used)}, so its child's task "
+                "would say nothing about this row; fill it in, or remove the line"
             )
     return records
 
@@ -118,7 +118,8 @@ def _check_header(header: _Row, rows: list[_Row], name: str, named: Sequence[str
         for cell in values:
             raise UsageError(
                 f"{where}: {one_line(cell, 60)!r} looks like a value, not a column's name. Add a "
-                f"header row; or, if this is one, name it in the task: {{{one_line(cell, 60)}}}"
+                "header row. If it really is a column's name, use it in the task: "
+                f"{{{one_line(cell, 60)}}}"
             )
 
 

@@ -36,8 +36,9 @@ async def finish_old_merge(host: Host, cwd: Path) -> None:
         except (ValueError, LookupError, TypeError):
             kept = path.rename(f"{path}.damaged")
             host.warn(
-                f"{path} is damaged, so a merge or an undo that was cut off cannot be finished. "
-                f"Check the files in {top}, and then repeat it. The file is kept as {kept.name}"
+                f"{path} is damaged, so an interrupted merge or undo cannot be finished. Check the "
+                f"files in {top}, and then run the merge or undo again. The damaged file is kept "
+                f"as {kept.name}"
             )
             return
         write = Write(

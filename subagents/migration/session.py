@@ -87,8 +87,8 @@ async def _remove_old_files(host: Host, storage: CopyStorage, child: str, record
     clone = old_files.clone_of(storage.folder, child)
     if old_files.has_own_history(clone):
         host.warn(
-            f"Subagent {record['label']} stashed or committed work, which no merge brings; "
-            f"that is kept in {clone}"
+            f"Subagent {record['label']} stashed or committed work, which a merge does not "
+            f"include. That work is kept in {clone}"
         )
         return
     await anyio.to_thread.run_sync(remove, clone)

@@ -51,7 +51,9 @@ class ProgramClient:
     def __init__(self, session: AgentSession) -> None:
         team = team_of(session)
         if team is None or TOOL not in session.tools:
-            raise UsageError("This session has no subagent tool; do not exclude it")
+            raise UsageError(
+                "This session has no subagent tool; allow it in the session's tool options"
+            )
         self.team = team
         self._session = session
         self._replies = Replies(team, ProgramCaller())

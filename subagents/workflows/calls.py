@@ -120,7 +120,9 @@ class Calls:
             await self.team.check_branch(plan.spec)
             self._branch = self._branch or branch
         if branch not in (None, self._branch):
-            raise UsageError(f"A workflow has one branch at most, and this has {self._branch}")
+            raise UsageError(
+                f"A workflow can use only one branch, and this one already uses {self._branch}"
+            )
         await self._get_consent(plan)
         return plan
 
@@ -181,7 +183,7 @@ class Calls:
     async def _shell(self, key: str, command: str, timeout: float) -> Json:
         team, workflow = self.team, self.workflow
         if not team.planner.allows_commands:
-            raise UsageError("Children may not run commands here, and so neither may shell")
+            raise UsageError("shell is not available, because children may not run commands here")
         if not timeout > 0:
             raise UsageError("timeout must be greater than 0")
         arguments = {"command": command, "timeout": timeout}

@@ -48,7 +48,7 @@ def find_source(
         if word not in (saved := saved_workflows(host)):
             raise UsageError(
                 f"There is no saved workflow {one_line(word, 80)}; there are: {', '.join(saved)}. "
-                "A project's own count only once it is trusted"
+                "A project's own workflows are loaded only if you trust it (--approve)"
             )
         return read_source(saved[word])
     if _FILE.fullmatch(word):

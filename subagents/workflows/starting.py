@@ -56,7 +56,7 @@ async def _take_up(
     team: Team, workflow: Subagent, request: WorkflowRequest, caller: Caller, call_id: str
 ) -> Workflow:
     if not isinstance(workflow, Workflow):
-        raise UsageError(f"{workflow.label} is no workflow. To start a new one, leave id out")
+        raise UsageError(f"{workflow.label} is not a workflow. To start a new one, leave id out")
     text = request.source.text if request.source else workflow.script["text"]
     args = workflow.script["args"] if request.args is None else request.args
     if (script := Script(text=text, args=args)) != workflow.script:

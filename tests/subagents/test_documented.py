@@ -99,7 +99,7 @@ def test_the_parallel_review(place, server):
     git(place, "switch", "-qc", "feature")
     (place.cwd / "src/b.py").unlink()
     commit(place, {"src/a.py": "a = 1 / 0\n", "src/né w.py": "1 / 0\n"})
-    assert shell(place, "guides/review.md", "Findings as data").stdout.splitlines() == [
+    assert shell(place, "guides/review.md", "Comments as data").stdout.splitlines() == [
         "src/a.py:1: high: It divides by zero",
         "src/né w.py:1: high: It divides by zero",
     ]

@@ -315,10 +315,10 @@ def test_limit_runs_the_first_items_and_forecasts_the_rest_and_c_goes_on(place, 
     place.write("items.txt", "\n".join(map(str, range(23))))
     code, said = run(*JOB, "--limit", 3, "--max-active", 2, "--max-cost", 0.2)
     assert code == 0 and [line["item"] for line in lines(place)] == ["0", "1", "2"]
-    assert "the other 20 items, from 3: about $0.210 ($0.00675 to $0.0180 each)" in said
+    assert "the other 20 items, based on 3: about $0.210 ($0.00675 to $0.0180 each)" in said
     assert "with 2 at once" in said and "over the cap of $0.200" in said
     code, said = run("run", "-c", "--limit", 2, "--max-cost", 9)
-    assert code == 0 and "the other 18 items, from 2: about $0.12" in said and "cap" not in said
+    assert code == 0 and "the other 18 items, based on 2: about $0.12" in said and "cap" not in said
     assert "with 2 at once" in said
     code, said = run("run", "-c", "--limit", 18)
     assert code == 0 and "23 items: 23 done" in said and "Forecast" not in said
@@ -382,7 +382,7 @@ def test_c_changes_the_checks_of_what_is_not_done(place, server, run):
     server.script = script
     commit(place, {"items.txt": "a\nb\nc\nd"})
     code, said = run(*JOB, "--merge", "--check", "true", "--limit", 1)
-    assert code == 0 and "and then merge" in said and not (place.cwd / "a").exists()
+    assert code == 0 and "and merge the work" in said and not (place.cwd / "a").exists()
     code, said = run("run", "-c", "--check", "test {item} = d -o {item} = c", "--protect", "c")
     assert code == 1 and "not checked again: 1 item" in said
     assert [line["status"] for line in lines(place)] == ["done", "failed", "failed", "done"]

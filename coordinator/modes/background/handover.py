@@ -150,7 +150,9 @@ def _require_extensions(host: Host, record: JobRecord) -> None:
     given = {str((host.cwd / path).resolve()) for path in host.options.extension_paths}
     if missing := [path for path in record["extensions"] if path not in given]:
         flags = shlex.join(word for path in missing for word in ("-e", path))
-        raise UsageError(f"This session is detached, and runs with {flags}; give that here too")
+        raise UsageError(
+            f"This detached session was started with {flags}; add that to this command"
+        )
 
 
 async def _wait_for_session(files: JobFiles, path: Path, on_wait: Callable[[str], None]) -> None:

@@ -22,7 +22,7 @@ async def show_diff(context: AppContext, typed: str) -> None:
                 notify(f"Only the first {_MOST_LINES:,} of {len(lines):,} lines are shown")
             notify(diff.summary)
         if diff.mixed:
-            notify(f"With edits that were made between two prompts: {listed(diff.mixed)}")
+            notify(f"These diffs include edits made between two prompts: {listed(diff.mixed)}")
         if diff.unsaved:
             notify(f"Changed, with no saved copy to compare: {listed(diff.unsaved)}")
         if not diff.text and not diff.unsaved:

@@ -141,7 +141,10 @@ async def login(context: AppContext, typed: str) -> None:
     providers = host.models.key_providers()
     if typed and typed.lower() not in map(str.lower, providers):
         # What was typed may be a key, so it is not repeated.
-        raise UsageError(f"/login takes only a provider, and then asks: {', '.join(providers)}")
+        raise UsageError(
+            "Give /login only a provider's name, and it will ask for the key. The providers are: "
+            f"{', '.join(providers)}"
+        )
     if not (provider := await _one_of(context, "Provider", providers, typed)):
         return
     question = Question(f"API key for {provider}", "Paste it here", secret=True)
@@ -157,7 +160,9 @@ async def login(context: AppContext, typed: str) -> None:
 
 async def logout(context: AppContext, typed: str) -> None:
     if not (saved := list(read_keys(context.host.home))):
-        raise UsageError("No key is saved; keys from the environment or models.json stay there")
+        raise UsageError(
+            "No key is saved. /logout does not remove keys from the environment or models.json"
+        )
     if provider := await _one_of(context, "Forget the key for", saved, typed):
         context.host.save_key(provider, None)
         context.ui.notify(f"Forgot the saved key for {provider}")

@@ -130,7 +130,10 @@ class Controller:
                     prompt = sender.with_files(session, expanded, text)
                     sender.send(session, prompt, text, follow_up=follow_up)
         else:
-            raise UsageError(f"Unknown command /{command[1]}; /help lists them, and Up recalls it")
+            raise UsageError(
+                f"Unknown command /{command[1]}; /help lists the commands, and Up brings back your "
+                "text"
+            )
 
     def _bind(self) -> None:
         app, context, spawn = self.app, self.context, self.host.spawn

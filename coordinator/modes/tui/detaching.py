@@ -25,7 +25,7 @@ async def detach(context: AppContext, typed: str = "") -> None:
     if drain.reason:
         return
     if not at_work(context):
-        raise UsageError("Nothing is at work, so there is nothing to detach; /quit leaves")
+        raise UsageError("Nothing is running, so there is nothing to detach; use /quit to exit")
     if context.presenter.jobs.labels:
         raise UsageError("A command of yours is running; let it end, or press Esc, and try again")
     drain.begin("hand_over")
@@ -56,7 +56,7 @@ async def _prepare(context: AppContext) -> None:
         context.successors.append(successor := Successor(context.host, session))
         await successor.prepare()
     if drain.in_flight:
-        context.ui.notify(f"Detaching. {waiting_for(drain.in_flight)}; Esc stays here.")
+        context.ui.notify(f"Detaching. {waiting_for(drain.in_flight)}; press Esc to cancel.")
     await drain.wait()
 
 

@@ -101,7 +101,7 @@ async def fork(context: AppContext, typed: str) -> None:
     if entry := await _pick_prompt(context, "Fork from before"):
         await context.presenter.fork(entry["parentId"])
         context.app.editor.put_back(_prompt_in(entry) or "")
-        context.ui.notify("This is a new session; the original is as it was")
+        context.ui.notify("This is a new session; the original is unchanged")
 
 
 async def tree(context: AppContext, typed: str) -> None:

@@ -123,7 +123,9 @@ class HookCaller:
             last_line = complaint.rpartition("\n")[2]
             self._warn(f"Not applied: {name}. It failed with exit code {done.code}: {last_line}")
         if "updatedInput" in specific:
-            self._warn(f"Not applied: the updatedInput of {name}. Calls run as they were made")
+            self._warn(
+                f"Not applied: the updatedInput of {name}. Hooks cannot change a call's input here"
+            )
         return None
 
 

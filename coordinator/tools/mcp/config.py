@@ -96,7 +96,10 @@ class ServerEntry(BaseModel):
             if match[2] is not None:
                 return value or match[2]
             if value is None:
-                raise ConfigError(f"the variable {match[1]} is not set, or not open to projects")
+                raise ConfigError(
+                    f"the variable {match[1]} is not set, or a project's configuration is not "
+                    "allowed to read it"
+                )
             return value
 
         def fill(text: str | bool) -> str:

@@ -79,8 +79,8 @@ class SignIn:
     def _user(self) -> UserAuth:
         if not self.possible:
             raise UsageError(
-                f"MCP server {self._name} has no sign-in: that is for a server with a url and no "
-                "Authorization header"
+                f"MCP server {self._name} has no sign-in. Only a server with a url and no "
+                "Authorization header has one"
             )
         return self._app.auth(self._launch.url, user_id="local")
 

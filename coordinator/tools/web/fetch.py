@@ -54,5 +54,7 @@ async def _markdown(page: Download, body: bytes, timeout: float) -> str:
 def _text(page: Download, body: bytes) -> str:
     text = decode(body, page.charset)
     if page.content_type.startswith(_BINARY) or "\0" in text[:8192]:
-        raise UsageError(f"That address holds {one_line(page.content_type, 80)}, which is no text.")
+        raise UsageError(
+            f"That address holds {one_line(page.content_type, 80)}, which is not text."
+        )
     return text

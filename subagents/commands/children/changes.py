@@ -115,7 +115,7 @@ async def open_for_changes(
         client = await job.open(host)
         session = client.team.session
         if (cwd := session.transcript.header["cwd"]) != session.workspace.root:
-            raise UsageError(f"That session worked in {cwd}; run this there")
+            raise UsageError(f"That session worked in {cwd}; run this command in that folder")
         roster = client.team.roster
         batch = next(iter(roster), None)
         if out and out.parent.is_dir() and isinstance(batch, Batch):

@@ -21,7 +21,7 @@ def forecast(tried: Sequence[Child], left: int, at_once: int, session: AgentSess
     costs = [run.subagent.cost - run.spent_before for run in runs]
     seconds = sum((run.ended or 0) - (run.started or 0) for run in runs) / len(runs)
     time = f"{format_duration(seconds * math.ceil(left / at_once))} with {at_once} at once"
-    lead = f"Forecast for {rest}, from {len(runs):,}:"
+    lead = f"Forecast for {rest}, based on {len(runs):,}:"
     used = sum_usage(run.subagent.usage for run in runs)
     if used.get("unpriced") or used.get("unreported"):
         cause = "a model has no price" if used.get("unpriced") else "the runner has not reported it"

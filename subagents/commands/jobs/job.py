@@ -95,7 +95,7 @@ class Job:
         """
         if self.extensions and not given:
             flags = shlex.join(word for path in self.extensions for word in ("-e", path))
-            raise UsageError(f"The {self.name} ran with {flags}; give that again")
+            raise UsageError(f"The {self.name} was started with {flags}; add that to this command")
 
     def make_host(self, args: argparse.Namespace, ui: UI | None = None) -> Host:
         """A host for its children, which have no parent model."""

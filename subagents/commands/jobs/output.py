@@ -28,8 +28,8 @@ def check_path(path: Path, *, fresh: bool) -> None:
         raise UsageError(f"Cannot write {path}: it is read-only")
     if fresh and path.exists() and path.stat().st_size:
         raise UsageError(
-            f"{path} exists, and no job is being continued; add -c to continue the one that wrote "
-            "it in this folder, or remove it, or give another --out"
+            f"{path} exists. To continue the job that wrote it in this folder, add -c. To start a "
+            "new job, remove the file or give another --out"
         )
 
 
@@ -140,8 +140,8 @@ class ResultsFile:
                 if not line.strip() or (cut_off and looks_like_ours):
                     continue
                 raise UsageError(
-                    f"{self._path}, line {number}: this job did not write it; move the file "
-                    "away, and -c writes the job's results again"
+                    f"{self._path}, line {number}: this job did not write that line. Move the file "
+                    "away, and run with -c to write the job's results again"
                 ) from None
             if member.id not in starts and _still_holds(result, member):
                 starts[member.id] = file.tell() - len(line)

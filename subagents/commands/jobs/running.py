@@ -222,7 +222,10 @@ class _JobRun:
                 raise UsageError("--after waits for work to land, so add --merge or --branch")
             return
         if not spec.isolation:
-            raise UsageError(f"The {job.name} works in this folder, so it has nothing to merge")
+            raise UsageError(
+                f"The {job.name} does not use private copies, so it has nothing to merge; leave "
+                "--merge out"
+            )
         if spec.branch and not batch:
             await team.check_branch(spec, job.flags.get("task", ""), job.items)
         order = ItemOrder(*read_dependencies(job.items, job.flags.get("after_field")))
@@ -329,11 +332,14 @@ class _JobRun:
         done, left = len(tried) - len(failed), sum(m.status != "done" for m in batch.members)
         lines = [f"Ran {counted(len(tried), 'item')}: {done:,} done. Cost: {self._cost}."]
         if self._fix:
-            lines.append(f"Left on the tip: {self._fix.count()}.")
+            lines.append(f"Still to fix: {self._fix.count()}.")
         lines += forecast(tried, left, at_once, self._session)
         for line in [f"{lines[0]} Results: {self._out}", *lines[1:]]:
             notify(line)
-        notify(f"Add -c to run the rest{', and then merge' * bool(self._landing)}.")
+        if self._landing:
+            notify("Add -c to run the rest and merge the work.")
+        else:
+            notify("Add -c to run the rest.")
         return WorkEnd("limited", " ".join(lines), int(bool(failed)))
 
     def _advise(self, batch: Batch, unmerged: int) -> None:
@@ -359,5 +365,6 @@ class _JobRun:
             notify(f"Not merged: {counted(unmerged - held, 'item')}. Add -c to try again.")
         if held:
             notify(
-                "`subagents merge ITEM` accepts held work, and `subagents merge --held` all of it."
+                "To accept held work, run `subagents merge ITEM`, or `subagents merge --held` for "
+                "all of it."
             )

@@ -90,8 +90,9 @@ def _refuse_repeat(saved: Job) -> None:
     if isinstance(workflow, Workflow) and workflow.status != "done" and _has_begun(workflow):
         how = "See `subagents jobs`" if workflow.run.unfinished else "Add -c to go on with it"
         raise UsageError(
-            f"The last run of this workflow here is {workflow.status}. {progress_of(workflow)}. "
-            f"{how}, or add --new to pay for every child again"
+            "The last run of this workflow in this folder has not finished: its status is "
+            f"{workflow.status}. {progress_of(workflow)}. {how}, or add --new to start over and "
+            "pay for every child again"
         )
 
 

@@ -1,4 +1,4 @@
-"""Review changes, and have a second child verify each finding. Args: [REVISION [FOCUS]]
+"""Review changes, and have a second child verify each comment. Args: [REVISION [FOCUS]]
 
 The changes are those since your branch left REVISION, which by default is HEAD, and any new files.
 It fails if it has reviewed no file.
@@ -6,7 +6,7 @@ It fails if it has reviewed no file.
 
 import asyncio
 
-FINDINGS = {
+COMMENTS = {
     "type": "array",
     "items": {
         "type": "object",
@@ -41,8 +41,8 @@ if not paths:
 progress(f"Files to review: {len(paths)}")
 
 
-async def verify(path, finding):
-    claim = f"{path}:{finding['line']}: {finding['problem']}"
+async def verify(path, comment):
+    claim = f"{path}:{comment['line']}: {comment['problem']}"
     verdict = await run(
         f"A reviewer claims this:\n{claim}\n\nTry to disprove it: read the code and its callers, "
         "and run it if you can. It is real only if you can say which input goes wrong, and how.",
@@ -62,12 +62,12 @@ async def review(path):
         f"Review the changes to {path}, which `git diff {revision} -- {quote(path)}` shows; if it "
         f"shows none, the whole file is new. Look for {focus}. List only what you can point to, "
         "and nothing if all is well.",
-        FINDINGS,
+        COMMENTS,
         readonly=True,
     )
     if found.status != "done":
         return [("Not reviewed", f"{path} ({found.error})")]
-    return await asyncio.gather(*[verify(path, finding) for finding in found.value])
+    return await asyncio.gather(*[verify(path, comment) for comment in found.value])
 
 
 outcomes = [each for one in await asyncio.gather(*[review(path) for path in paths]) for each in one]
@@ -76,5 +76,5 @@ if len(not_reviewed) == len(paths):
     raise ValueError(f"Nothing was reviewed: {not_reviewed[0]}")
 dismissed = len([kind for kind, _ in outcomes if kind == "Dismissed"])
 lines = [f"{kind}: {text}" for kind, text in outcomes if kind != "Dismissed"]
-findings = len([kind for kind, _ in outcomes if kind != "Not reviewed"])
-"\n".join([*lines, f"Files: {len(paths)}. Findings: {findings}. Dismissed: {dismissed}."])
+comments = len([kind for kind, _ in outcomes if kind != "Not reviewed"])
+"\n".join([*lines, f"Files: {len(paths)}. Comments: {comments}. Dismissed: {dismissed}."])

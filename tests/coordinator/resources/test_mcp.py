@@ -111,7 +111,7 @@ async def test_other_clients_fields_are_applied_or_named(place):
     async with place.session(Watched(), settings=PATIENT) as session:
         offered = [name for name in session.tools if name.startswith("mcp__")]
         assert offered == ["mcp__t__grow", "mcp__t__repeat", "mcp__t__variable"]
-        assert notices(session).count("goes without envFile") == 1
+        assert notices(session).count("ignored envFile") == 1
         assert re.search("Skipped MCP server asks .*input:my-token", notices(session))
 
 

@@ -66,5 +66,5 @@ def test_a_usual_path_is_written_out_and_the_shells_own_braces_stay():
 
 @pytest.mark.parametrize("template", ["echo $(({item} + 1))", "cat <<END\n{item}\nEND"])
 def test_a_place_where_it_would_not_stay_text_is_refused(template):
-    with pytest.raises(UsageError, match="cannot stay text"):
+    with pytest.raises(UsageError, match="cannot be quoted safely"):
         command_for(template, "a")

@@ -80,7 +80,7 @@ async def test_a_state_folder_cannot_hold_what_the_sandbox_protects(place, folde
     runner = ScriptedRunner(place, ["Ran."], writable=[folder])
     async with runner.session() as session:
         report, _ = await act(session, "start", **JOB)
-    assert "name only its state" in report and not runner.heard
+    assert "list only the folders" in report and not runner.heard
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ async def test_review_reports_only_what_a_second_child_confirms(place):
             "Confirmed: a.py:1: true",
             "  I ran it",
             "Not reviewed: new file.py (out of order)",
-            "Files: 2. Findings: 2. Dismissed: 1.",
+            "Files: 2. Comments: 2. Dismissed: 1.",
         ]
         assert all(child.spec.readonly for child in team_of(agents.session).roster.children)
         assert "Cannot list the changes" in (await agents.workflow("review", "nowhere")).error
