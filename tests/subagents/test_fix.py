@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import sys
 from contextlib import nullcontext
 
@@ -44,6 +45,24 @@ def fixes_one(file):
     return f"sed -i '0,/^bad/s//good/' {file}"
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        ("fix", LINT),
+        ("fix", LINT, "--out", "out.jsonl"),
+        ("run", "Fix what lint reports in {item}", "--items", "items"),
+    ],
+)
+def test_the_command_that_attach_suggests_continues_the_job(place, fixers, job):
+    project(place, a="bad 1\n", b="bad 2\n")
+    place.write("items", "a.py\nb.py\n")
+    run_in_process(place, *job, "--limit", "1")
+
+    advice = place.run("subagents", "attach").stderr.partition("To go on: subagents ")[2]
+    run_in_process(place, *shlex.split(advice))
+    assert [(place.cwd / file).read_text() for file in ("a.py", "b.py")] == ["good 1\n", "good 2\n"]
+
+
 def test_rounds_go_on_until_the_command_passes(place, fixers):
     project(place, a="bad 1\nbad 2\nbad 3\n", b="bad 4\n", c="bad 5\n", d="fine\n")
     # The first answer exposes a finding in d.py, and fixes c.py before its turn.
@@ -51,7 +70,7 @@ def test_rounds_go_on_until_the_command_passes(place, fixers):
     fixers.commands = {"a.py": [first, fixes_one("a.py")]}
 
     said = fix(place, LINT, "Be kind", "--branch", "clean", "--limit", "1")
-    assert "Left on the tip: 3 findings in 3 files" in said
+    assert "Still to fix: 3 findings in 3 files" in said
     told = fixers.told["a.py"][0]
     assert "Be kind" in told and "a.py:3: misc: bad 3" in told and "bad 4" not in told
 

@@ -13,6 +13,7 @@ from coordinator.text import counted, format_duration, one_line, table
 from coordinator.transcript.codec import dumps
 from coordinator.transcript.usage import format_cost, format_dollars, known_cost
 from subagents.commands.finding import UnknownId, find_ids
+from subagents.commands.jobs.job import load_job
 from subagents.state.roster import load_roster
 
 
@@ -82,14 +83,28 @@ def how_to_go_on(record: JobRecord) -> str:
     if record["kind"] == "session":
         by_id = Path(record["session"]).parents[1] == Options().home / "sessions"
         words = ["coordinator", "--session", record["id"] if by_id else record["session"]]
-    elif record["kind"] == "job" and record["output"]:
-        words = ["subagents", "run", "-c", "--out", record["output"]]
     else:
+        words = _command_to_continue(record)
+    if not words:
         return "Add -c to its command to go on."
     words += [word for path in record["extensions"] for word in ("-e", path)]
     here = record["cwd"] == str(Path.cwd().resolve())
     change = "" if here else f"cd {shlex.quote(record['cwd'])} && "
     return f"To go on: {change}{shlex.join(words)}"
+
+
+def _command_to_continue(record: JobRecord) -> list[str]:
+    """The command that continues a `run` or a `fix`. Empty for a workflow or an unreadable job."""
+    job = None
+    if record["kind"] == "job" and record["output"]:
+        with suppress(SessionError):
+            job = load_job(Path(record["session"]))
+    if job is None:
+        return []
+    words = ["subagents", "fix" if job.fix else "run", "-c"]
+    if job.out:
+        return [*words, "--out", str(job.out)]
+    return [*words, job.fix or job.flags["task"]]
 
 
 def state_text(record: JobRecord) -> str:
