@@ -20,9 +20,7 @@ def read_text(path: Path) -> str | None:
     try:
         with path.open("rb") as file:  # a pipe or a device does not tell its size
             if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise ConfigError(
-                    f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB; use a smaller file"
-                )
+                raise ConfigError(f"{path} is over {MAX_FILE_BYTES >> 20} MB; use a smaller file")
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except (FileNotFoundError, NotADirectoryError):
         return None

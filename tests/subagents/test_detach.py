@@ -138,7 +138,7 @@ def test_a_guard_goes_along_and_its_question_waits_for_the_user(place, server):
     ]
     assert job_in(place, "asking") and not (place.cwd / "ran").exists()
     with app(place, "-c") as terminal:
-        terminal.see(f"{EXITED} 2", "runs with -e")
+        terminal.see(f"{EXITED} 2", "started with -e")
     with app(place, "-c", *guard) as terminal:
         terminal.see("Really?")
         terminal.press("y")

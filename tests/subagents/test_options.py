@@ -237,7 +237,7 @@ def test_a_retry_needs_the_extensions_of_its_workflow(place, server, run):
     place.write("flow.py", "await run('a', name='a')")
     assert run("workflow", "flow.py", "-e", "guard.py")[0] == 0
     code, said = run("retry", "a")
-    assert code == 2 and "ran with -e guard.py" in said
+    assert code == 2 and "started with -e guard.py" in said
     assert run("retry", "a", "-e", "guard.py")[0] == 0
 
 

@@ -143,7 +143,7 @@ def test_c_starts_a_job_that_never_began_and_refuses_to_become_another(place, se
         ([*JOB, "-c", "--tools", "read"], "cannot change --tools"),
         ([*JOB, "-c", "--merge", *guard], "nothing to merge"),
         (["run", "-c", "--items", "more.txt", *guard], "cannot add items"),
-        (["run", "-c"], "ran with -e guard.py"),
+        (["run", "-c"], "started with -e guard.py"),
         (["run", "-c", "--out", "none.jsonl"], "No such job"),
     ]:
         code, said = run(*arguments)
