@@ -7,7 +7,7 @@ V = TypeVar("V")
 
 
 class Cache(Generic[K, V]):
-    """It is emptied whenever the sizes of its values add up to more than `capacity`."""
+    """A cache that is emptied whenever the sizes of its values add up to more than `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity

@@ -1,4 +1,7 @@
-"""Where a repository's branch and stash stand. An undo leaves them, so it says if they moved."""
+"""Reads where a repository's branch and stash point.
+
+An undo does not restore them, so it tells the user if they have moved.
+"""
 
 import os
 from contextlib import suppress

@@ -34,7 +34,7 @@ class WriteResult:
 
 
 class Placer:
-    """For one write. The stage holds the new version of each change, named by its position."""
+    """Places the files of one write. The stage has each new version, named by its position."""
 
     def __init__(
         self,

@@ -21,7 +21,10 @@ def ignores_case(top: Path) -> bool:
 
 
 class Spelling:
-    """For paths relative to `top`. It lists each folder once, so make a new one after a change."""
+    """Looks up how paths under `top` are spelled on disk.
+
+    It lists each folder only once, so make a new instance after the files change.
+    """
 
     def __init__(self, top: str | Path) -> None:
         self._top = top

@@ -34,9 +34,10 @@ _LARGEST_PACK = 1 << 30
 
 
 class Store:
-    """No ref names its objects, and git never collects them.
+    """A git object store with no refs, which git never garbage-collects.
 
-    It borrows only history. Its trees are complete, whatever the user's git collects.
+    It borrows only history from the user's repository. Its own trees stay complete, whatever the
+    user's git collects.
     """
 
     def __init__(self, runner: CommandRunner, folder: Path, *, durable: bool) -> None:
@@ -153,7 +154,10 @@ class Store:
         return found
 
     async def patch(self, old: str, new: str) -> bytes:
-        """For `git apply`. The same process gives the `summary`, unless a file may be renamed."""
+        """A patch for `git apply`.
+
+        The same process gives the `summary`, unless a file may be renamed.
+        """
         output = await self._git("diff-tree", "-p", "--binary", "--shortstat", old, new)
         summary, _, patch = output.partition(b"\n\n")
         changes = await self.changes(old, new)
@@ -162,7 +166,7 @@ class Store:
         return patch
 
     async def diff(self, old: str, new: str) -> str:
-        """For a person."""
+        """The diff between two trees, for a person to read."""
         return (await self._git("diff-tree", "-p", "-M", old, new)).decode(errors="replace")
 
     async def diffs(self, pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:

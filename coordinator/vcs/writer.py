@@ -149,8 +149,8 @@ class _Writer:
             write = self._from_journal(saved, runner)
         except (ValueError, LookupError, TypeError):
             self._notify(
-                f"{self._journal} is damaged, so a merge or an undo that was cut off cannot be "
-                f"finished. Check the files in {self._top}, and then repeat it"
+                f"{self._journal} is damaged, so an interrupted merge or undo cannot be finished. "
+                f"Check the files in {self._top}, and then run the merge or undo again"
             )
         else:
             await self.finish(write)

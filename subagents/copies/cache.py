@@ -68,7 +68,7 @@ def _read_note(folder: Path) -> Cached | None:
 
 
 def idle_pools(pools: Iterable[Path], locks: ExitStack) -> Iterator[Path]:
-    """Those that no process uses. Each stays locked until `locks` is closed."""
+    """The pools that no process uses. Each stays locked until `locks` is closed."""
     for pool in list(pools):
         lock = FolderLock(pool)
         with suppress(FileNotFoundError):  # its process has just left

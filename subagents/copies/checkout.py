@@ -31,10 +31,11 @@ async def retrying(read: Callable[[], Awaitable[T]]) -> T:
 
 
 class Checkout:
-    """The child may write anything in `files`, so our git never uses its `.git`.
+    """Reads a child's files with a git setup of our own.
 
-    Our git has its own index beside that folder and the store's configuration. It is sandboxed
-    when it reads what a child wrote.
+    The child may write anything in `files`, so our git never uses the `.git` there. It has its own
+    index beside that folder, and the store's configuration. It is sandboxed when it reads what a
+    child wrote.
     """
 
     def __init__(self, machine: Machine, store: Store, folder: Path) -> None:

@@ -77,7 +77,7 @@ def for_next_run(placed: IgnoredPaths, built: int) -> dict[str, tuple[Any, ...]]
 
 @dataclass(slots=True)
 class Survey:
-    """What a copy gets."""
+    """The ignored files and folders that a copy gets."""
 
     dependencies: IgnoredPaths = field(default_factory=dict)
     """These are many, and seldom change."""
@@ -282,7 +282,7 @@ class Environment:
         _rewrite(copy / path, self._project_names, self._project_path, copy)
 
     def name_project_again(self, file: Path, copy: Path) -> None:
-        """Take back that change in a file that leaves `copy` for the user."""
+        """Reverse `relocate_build` in a file that leaves `copy` for the user."""
         name = os.fsencode(copy)
         _rewrite(file, [name], re.compile(re.escape(name)), self.top)
 
@@ -293,7 +293,7 @@ class Environment:
         return str(copy / full.relative_to(self.top)) if os.path.isabs(target) else target
 
     def variables_for(self, copy: Path) -> dict[str, str]:
-        """Those that name a place in the project, such as `PATH` and `VIRTUAL_ENV`, moved."""
+        """The variables that name a place in the project, such as `PATH`, pointed at the copy."""
         moved = {}
         for name, value in self.variables.items():
             if name not in ("HOME", "PWD", "TMPDIR") and not name.startswith("GIT_"):

@@ -1,4 +1,4 @@
-"""What a private copy is made from, and what every way of making one provides."""
+"""The plan for a private copy, and the interface of each *way* of making one, such as overlays."""
 
 import os
 from collections.abc import Callable, Collection, Iterable
@@ -18,7 +18,7 @@ class SetupFailed(CoordinatorError):
 
 @dataclass(frozen=True, slots=True)
 class CopyPlan:
-    """It is plain data, since it travels to cluster workers."""
+    """What a copy is made from. It is plain data, since it is sent to cluster workers."""
 
     tree: str
     """The files, in the store."""
@@ -52,7 +52,7 @@ class CopyPlan:
 
 
 class Notices(NamedTuple):
-    """How a way speaks to the user."""
+    """The functions through which a `Way` tells the user something."""
 
     tell: Callable[[str], None] = lambda _: None
     warn: Callable[[str], None] = lambda _: None
@@ -78,7 +78,7 @@ class Copy(Protocol):
 
 
 class Way(Protocol):
-    """One for each repository."""
+    """A method of making private copies. Each repository has its own instance."""
 
     async def open(self, plan: CopyPlan) -> Copy:
         """A copy in which `setup` has run."""

@@ -60,7 +60,7 @@ class _BatchSnapshot(NamedTuple):
 
 
 class Copies:
-    """The copies of the children whose owner works in `folder`."""
+    """Opens, saves and releases the copies of the children whose owner works in `folder`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Removes what no merge and no session needs any more. In doubt it keeps."""
+"""Removes the files that no merge and no session needs any more. When in doubt, it keeps them."""
 
 import shlex
 import time

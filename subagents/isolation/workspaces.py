@@ -21,7 +21,10 @@ _CENT = 0.01
 
 
 class Workspaces:
-    """One for each host. `locate` is told where a child's copy lies whenever that changes."""
+    """Opens workspaces for all the children of one host.
+
+    `locate` is called with the place of a child's copy whenever that changes.
+    """
 
     def __init__(self, host: Host, settings: SubagentSettings) -> None:
         self.ledgers = Ledgers(host.home)
@@ -137,7 +140,10 @@ def reach(workspace: Workspace, path: Path) -> Path:
 
 
 def _is_used_up(budget: Budget) -> bool:
-    """Then the child's first request will most likely be refused, and it needs no copy."""
+    """Whether the budget is used up.
+
+    The child then most likely fails at once, and needs no copy.
+    """
     if budget.lineage[-1].reached:
         return True
     caps = ((each, each.cap) for each in budget.lineage if each.cap is not None)

@@ -14,14 +14,14 @@ from subagents.merging.repository import Repository
 
 
 class Approved(NamedTuple):
-    """The paths for which the user has agreed."""
+    """The paths whose changes the user has approved."""
 
     configuration: frozenset[str] = frozenset()
     uncommitted: frozenset[str] = frozenset()
 
 
 class Approvals:
-    """For the children whose owner works in `folder`."""
+    """Asks the user to approve the changes of the children whose owner works in `folder`."""
 
     def __init__(self, host: Host, repository: Repository, folder: Path) -> None:
         self._host = host

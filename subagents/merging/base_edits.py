@@ -10,7 +10,10 @@ from subagents.merging.repository import Repository
 
 
 class BaseEdits:
-    """For one combination on the tree `tip`. `committed` has the blobs of the base's HEAD."""
+    """Finds the changes that would delete or revert uncommitted edits in a job's base.
+
+    It serves one combination on the tree `tip`. `committed` has the blobs of the base's HEAD.
+    """
 
     def __init__(
         self, repository: Repository, base: Based, tip: str, committed: dict[str, str]

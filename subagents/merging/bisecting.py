@@ -10,7 +10,7 @@ Failure = TypeVar("Failure")
 async def find_culprits(
     items: Sequence[Item], test: Callable[[Sequence[Item]], Awaitable[Failure | None]]
 ) -> tuple[list[Item], dict[Item, Failure]]:
-    """Those that have passed together, and for each other one the failure that it adds.
+    """Split the items into those that pass together, and the culprits, each with its failure.
 
     `test` returns None for a pass, and must pass with no items. Of two items that fail only
     together, the later is the culprit. It takes one run, and 1 + ⌈log2 n⌉ more for each culprit.

@@ -120,7 +120,10 @@ class Tested(Entry):
 
 @dataclass(frozen=True)
 class Concluded(Entry):
-    """A command has come to its end. The next one runs its checks afresh, unlike after a crash."""
+    """A command ended normally, so the next one runs its checks again.
+
+    A crash keeps the verdicts.
+    """
 
 
 @dataclass(frozen=True)

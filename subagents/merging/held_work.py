@@ -19,7 +19,7 @@ from subagents.merging.entries import (
 
 
 class HeldWork:
-    """All of it is by a child's ID, and is about that child's present work."""
+    """The holds, acceptances and rejections of each child's current work, by the child's ID."""
 
     def __init__(self) -> None:
         self._holds: dict[str, list[Hold]] = defaultdict(list)

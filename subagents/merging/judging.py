@@ -15,7 +15,10 @@ from subagents.state.roster import Roster
 
 
 class Judge:
-    """With `checks` None, nothing is tested. `folder` is where checks run in the repository."""
+    """Tests a group of work, and selects the part that may land.
+
+    If `checks` is None, nothing is tested. `folder` is where checks run in the repository.
+    """
 
     def __init__(
         self,

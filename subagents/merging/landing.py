@@ -20,7 +20,7 @@ _ATTEMPTS = 3
 
 
 class Lander:
-    """For one command and one target. The ledger groups its landings under the name `command`."""
+    """Lands work on one target for one command. The ledger groups its landings under `command`."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from subagents.merging.saved_work import SavedWork
 
 
 async def convert_line_ends(repository: Repository, saved_work: SavedWork, child: str) -> None:
-    """Convert them in the saved work, so that this is what is shown, combined and tested."""
+    """Convert the line ends in the saved work, so that it is shown and tested as it will land."""
     storage, last = repository.storage, saved_work.ledger.latest(child)
     if not last or last.work.is_empty:
         return

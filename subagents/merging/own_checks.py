@@ -54,7 +54,7 @@ class OwnChecks:
     async def _refusals_for(
         self, failure: Verdict, combination: Combination, keys: list[str]
     ) -> dict[str, MergeRefusal]:
-        """The candidates among `keys` that must stay out because of one failed check."""
+        """The candidates among `keys` that must be left out because of one failed check."""
         command = failure.outcome["command"]
         owner = next((work for work in combination.works if self._own[work.child] == command), None)
         if not owner:

@@ -16,9 +16,10 @@ _MOST_COMPARED = 50
 
 
 class OwnWork:
-    """What earlier merges wrote is uncommitted too, but is not the user's own.
+    """Tells the user's own uncommitted edits apart from what earlier merges wrote.
 
-    So for each file that a merge wrote, it remembers that version and the user's before it.
+    Both are uncommitted. So for each file that a merge wrote, this remembers the merged version and
+    the user's version before it.
     """
 
     def __init__(self, repository: Repository, committed: dict[str, str]) -> None:

@@ -34,7 +34,9 @@ def failure_for(setback: Setback, outcome: CheckOutcome) -> CheckOutcome:
 
 
 class ProgressSelection:
-    """For one group. `items` has each candidate's file, and `folder` is where the command runs.
+    """Selects the work in one group that reduces the findings.
+
+    `items` has each candidate's file, and `folder` is where the command runs.
 
     A group that is progress as a whole costs one run. Otherwise it is split, and each part is
     judged on top of the parts that were accepted before it.

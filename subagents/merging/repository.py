@@ -1,4 +1,4 @@
-"""The user's repository. Only a branch that was asked for is ever written to it."""
+"""Reads the user's repository. It is written to only when the user has asked for a branch."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Keeps ledgers true when `/undo` or `/redo` restores files that a merge wrote."""
+"""Updates the ledgers when `/undo` or `/redo` restores files that a merge wrote."""
 
 from collections import defaultdict
 from typing import TYPE_CHECKING

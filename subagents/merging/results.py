@@ -1,4 +1,4 @@
-"""What the rest of the program knows of merges, without loading their code."""
+"""The result of a merge. It is a separate module, so that using it does not load the merge code."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -28,7 +28,7 @@ _READ_AT_ONCE = 50
 
 
 class Screening:
-    """For one command. `from_top` turns an item into a path of the repository."""
+    """Screens work for one command. `from_top` turns an item into a path in the repository."""
 
     def __init__(
         self,

@@ -39,7 +39,10 @@ class _Suspect(NamedTuple):
 
 
 class Selection:
-    """For one group. `folder` is where the checks run, from the top of the repository."""
+    """Selects the work in one group that passes the merge checks.
+
+    `folder` is where the checks run, relative to the top of the repository.
+    """
 
     def __init__(self, group: Group, trials: Trials, checks: MergeChecks, folder: str) -> None:
         self._group = group
@@ -140,7 +143,10 @@ class Selection:
         return bool(named)
 
     def _clear_suspects(self, failure: _Failure) -> bool:
-        """Put back the suspects whose findings are there without them. Returns whether any are."""
+        """Put back the suspects whose findings remain without them.
+
+        Returns whether there were any.
+        """
         remaining = {finding.key for finding in failure.findings}
         innocent = [
             key

@@ -167,11 +167,11 @@ class Standing:
         return "none"
 
     def latest(self, child: str) -> Saved | None:
-        """The last that was saved of a child, unless it was discarded since."""
+        """A child's last saved work, unless it has been discarded since."""
         return next(reversed(self._record(child).saved.values()), None)
 
     def last_saved(self, child: str) -> Saved | None:
-        """The last that was saved of a child, even if it was discarded since."""
+        """A child's last saved work, even if it has been discarded since."""
         return self._record(child).last_saved
 
     def must_catch_up(self, child: str) -> bool:

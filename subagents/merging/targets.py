@@ -38,7 +38,7 @@ class Target(Protocol):
 
 
 class Destination(Target, Protocol):
-    """A target that the user sees."""
+    """A target that the user sees: their files, or a branch."""
 
     async def undo(self, children: Collection[str], *, only_last: bool) -> UndoneWork:
         """Take back all of these children's work, or with `only_last` what one command merged."""

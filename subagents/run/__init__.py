@@ -1,1 +1,4 @@
-"""A run from the queue to its report. `team` is the typed core that every way in calls."""
+"""Takes a child's run from the queue to its report.
+
+Start with `team`, which the tool, the commands, Python and MCP all call.
+"""

@@ -22,7 +22,10 @@ _USUAL_WINDOW = 128_000
 
 
 class Dependencies:
-    """`after` may name a sibling that a later call in the same reply is still to start."""
+    """Resolves the names in `after` to children.
+
+    A name may be that of a sibling which a later call in the same reply has not started yet.
+    """
 
     def __init__(self, roster: Roster, open_calls: Iterable[ToolCall]) -> None:
         self._roster = roster

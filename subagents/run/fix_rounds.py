@@ -32,7 +32,9 @@ def as_fix(command: str, request: StartRequest) -> StartRequest:
     refuse_placeholders(command, [], "means nothing in the command, which covers all files")
     lead = f"Fix what `{command}` reports in {{item}}"
     if request.get("readonly") or request.get("isolation") == "none":
-        raise UsageError("A fix changes private copies, so leave out readonly and isolation none")
+        raise UsageError(
+            "A fix must write in private copies, so leave out readonly and isolation none"
+        )
     fix = request.copy()
     fix["task"] = f"{lead}\n\n{request['task']}".strip()
     fix["fix"], fix["items"] = command, ["FILE"]
@@ -44,7 +46,7 @@ def as_fix(command: str, request: StartRequest) -> StartRequest:
 
 
 class FixRounds:
-    """For one command of one job. Call `prepare` first."""
+    """Runs the rounds of one fix job. Call `prepare` first."""
 
     def __init__(self, team: Team, merge_command: MergeCommand, spec: Spec) -> None:
         self.command = full_command(spec.fix or "")

@@ -1,6 +1,6 @@
-"""Which children were at work when their session moved to another process.
+"""Records which children were running when their session moved to another process.
 
-Others may be interrupted too, and the user has left those as they are.
+Other children may be interrupted too, but the user has chosen to leave those as they are.
 """
 
 from subagents.run.team import Team

@@ -8,7 +8,7 @@ from subagents.state.children import Child, Run
 
 
 class ItemOrder:
-    """It holds every item until `open`. Then each waits for those that must land before it."""
+    """Keeps every item waiting until `open`, and then until the items that it needs have landed."""
 
     def __init__(self, needs: Mapping[int, Sequence[int]], order: Sequence[int]) -> None:
         """Items are named by their positions. `needs` has no cycle, and `order` respects it."""

@@ -31,7 +31,10 @@ from subagents.state.spec import Spec
 
 
 class JobLanding:
-    """Call `prepare` before the batch starts or goes on, and work through it inside `landing`."""
+    """Lands and delivers one job's work.
+
+    Call `prepare` before the batch starts or continues, and run the items inside `landing`.
+    """
 
     def __init__(self, team: Team, command: MergeCommand, spec: Spec, order: ItemOrder) -> None:
         self.command = command

@@ -1,4 +1,4 @@
-"""One command's way through the merge queue: its checks, its targets, and what it tells."""
+"""Takes one command's work through the merge queue, and reports what became of it."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
@@ -124,7 +124,7 @@ class MergeCommand:
         if not child.run.settled or is_needed_elsewhere or is_stopping:
             self.say(f"Resume {child.short_id} to have it mended, then merge it again.")
             return False
-        self.say(f"Sent {child.label} back, on the new files.")
+        self.say(f"Sent {child.label} back to fix its work on top of the latest files.")
         is_held = refusal.cause == "newly_held"
         task = explain_holds(child.holds) if is_held else messages.task_after(refusal)
         await self._run_again(child, task, self.request.limits or Limits())

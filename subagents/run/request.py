@@ -108,7 +108,10 @@ def forbidden_to(setter: By, given: Mapping[str, object]) -> list[str]:
 
 
 def refuse_empty(options: Mapping[str, object]) -> None:
-    """To the tool these mean "absent", but a program that has worked one out means "nothing"."""
+    """Refuse empty option values from a program.
+
+    The tool reads an empty value as "not given", but a program that computed one means "none".
+    """
     for name, option in OPTIONS.items():
         if option.never_empty and options.get(name) in (0, [], (), ""):
             raise UsageError(f"{name} cannot be {options[name]!r}; for the default, leave it out")

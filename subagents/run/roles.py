@@ -40,7 +40,7 @@ _OPEN_MODES = ("default", "acceptedits", "dontask", "auto", "bypasspermissions",
 
 
 def tool_name(written: str) -> str:
-    """`Glob` is `find`."""
+    """Our name for a tool that another agent names differently. For example, `Glob` is `find`."""
     name = written.strip()
     return name if "__" in name else _TOOL_NAMES.get(name.lower(), name.lower())
 
@@ -64,8 +64,11 @@ class Role(HasOptions):
 
 
 def load_roles(host: Host, *, name_replaced: bool = False) -> dict[str, Role]:
-    """By lower-case name. A later folder wins, also with a broken file: the role that it was to
-    replace may be allowed more. `name_replaced` reports that too."""
+    """Load the roles, by lower-case name. A role in a later folder replaces an earlier one.
+
+    That holds even if the later file is broken, since the earlier role may be allowed more. With
+    `name_replaced`, replacements are reported too.
+    """
     project = [top / name for top in host.trusted_folders[::-1] for name in _PROJECT_FOLDERS]
     roles: dict[str, Role] = {}
     for top in (_BUNDLED, host.home / "agents", *project):

@@ -116,7 +116,9 @@ class Scheduler:
                         await execution.waiters.wait()
 
     def _in_charge_of(self, run: Run) -> Execution | None:
-        """Its own; or for a member that is still far back in the queue, its batch's."""
+        """The subagent's own execution, or its batch's if it is a member still far back in the
+        queue.
+        """
         own = self.executions.get(run)
         return self._batch_of(run) if not own and run.unfinished else own
 
@@ -215,7 +217,7 @@ class Scheduler:
     async def _launch_members(
         self, execution: Execution, batch: Batch, order: ItemOrder | None
     ) -> None:
-        """Only enough to keep the slots full, since each one costs a task."""
+        """Launch only enough members to keep the slots full, since each one costs a task."""
         members = order.sorted(batch.members) if order else batch.members
         runs = [member.run for member in members if member.status == "interrupted"]
         del runs[int(min(len(runs), self.items_left)) :]
@@ -242,7 +244,7 @@ class Scheduler:
             self._launch(run).launched_by = batch
 
     def _stop_members(self, members: Iterable[Child], reason: str) -> None:
-        """One that never began gets no file: its batch's end stands for its own."""
+        """Stop a batch's members. One that never began gets no file; the batch's end covers it."""
         for member in members:
             if member.begun or member.run in self.executions or not member.run.has_item:
                 self.request_stop(member, reason)
@@ -250,7 +252,10 @@ class Scheduler:
                 self._roster.end(member.run, stopped_report(member.run.number, reason), saved=False)
 
     def _stop_batch_if_blocked(self, member: Execution, result: RunResult | None) -> None:
-        """Those at work go on, since cutting their requests off would waste what they cost."""
+        """Start no more members if the batch is blocked.
+
+        Running members go on, since cutting off their requests would waste what those cost.
+        """
         batch = member.run.batch_run and self.executions.get(member.run.batch_run)
         if not batch or batch.blocked or not member.begun:
             return

@@ -1,4 +1,4 @@
-"""What all the children of one host share, and what those of one session do."""
+"""The state shared by all children of one host, and the state shared by those of one session."""
 
 import os
 import sys
@@ -114,7 +114,7 @@ class Service:
         return bash is not None and is_builtin(bash)
 
     def check_can_run(self, owner: Owner, spec: Spec) -> None:
-        """What would stop a run later stops it before it waits for anything."""
+        """Refuse now what would stop the run later, so that it does not wait in the queue first."""
         self.require_key(spec)
         if owner.readonly and not spec.readonly:
             raise UsageError("Its parent is read-only now; resume it with readonly")

@@ -1,4 +1,4 @@
-"""The typed core: start, send, wait, stop and merge, for the children of one session."""
+"""The core API for one session's children: start, send, wait, stop and merge."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
@@ -46,7 +46,10 @@ _PLAIN_MERGE = MergeRequest()
 
 
 class Team:
-    """`call_id` names a model's call, so that it can be answered after a crash."""
+    """The children of one session, and the actions on them.
+
+    `call_id` is the ID of a model's tool call, so that the call can be answered after a crash.
+    """
 
     def __init__(self, service: Service, session: AgentSession, above: "Team | None") -> None:
         """`above` is the team that the session itself is a child in."""
@@ -131,8 +134,8 @@ class Team:
         await self.scheduler.until_open(subagent)
         if specs and not all(each.run.settled for each in specs):
             raise UsageError(
-                f"A run keeps its options: leave out {', '.join(changes or ())}, or stop it and "
-                "then resume it"
+                f"Options cannot change during a run: leave out {', '.join(changes or ())}, or "
+                "stop it and then resume it"
             )
         run, spec = subagent.run, specs.get(subagent, subagent.spec)
         if not run.unfinished and spec.provider != RUNNER:
@@ -145,7 +148,7 @@ class Team:
             anchors.save_next_run(self.roster, subagent, task, by, wanted, call, specs, only)
         elif wanted != kept:
             raise UsageError(
-                "A run keeps its limits: leave them out, or stop it and then resume it"
+                "Limits cannot change during a run: leave them out, or stop it and then resume it"
             )
         elif text:
             anchors.save_note(self.roster, subagent, text, by)

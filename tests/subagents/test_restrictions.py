@@ -228,7 +228,7 @@ async def test_a_role_has_what_its_author_meant_or_the_user_hears_once(
         ("hooks:\n  PreToolUse: [x]", "PreToolUse"),
         ("permission:\n  edit: deny", "permission cannot be applied"),
         ("tools:\n  write: false", "list of names"),
-        ("tools: TodoWrite, WebSearch", "no tool, as it goes without todowrite, websearch"),
+        ("tools: TodoWrite, WebSearch", "no tool, as it cannot use todowrite, websearch"),
         ("tools: [Read", "not valid YAML"),
     ],
 )

@@ -1,1 +1,4 @@
-"""Children's copies on the workers of a Dask cluster. Loops, keys and transcripts stay here."""
+"""Private copies on the workers of a Dask cluster.
+
+Agent loops, keys and transcripts stay on the coordinator's machine.
+"""

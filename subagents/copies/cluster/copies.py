@@ -1,4 +1,4 @@
-"""Children's copies on a worker: made as on the coordinator, with packs in and out."""
+"""Makes children's copies on a worker. Files travel to and from it as git packs."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _MOST_KEPT = 100 << 20
 
 @dataclass(slots=True)
 class Mirrors:
-    """A store for each repository. They outlive coordinators, so a repository travels once."""
+    """A worker's store for each repository. It is kept, so a repository is sent only once."""
 
     folder: Path
     complete: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))

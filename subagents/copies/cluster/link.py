@@ -1,4 +1,4 @@
-"""A coordinator's lease on one worker. Once lost it stays lost; the pool makes a new one."""
+"""A coordinator's lease on one worker. A lost lease is never renewed; the pool makes a new one."""
 
 import asyncio
 import hashlib

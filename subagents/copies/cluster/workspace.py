@@ -1,4 +1,7 @@
-"""A `Workspace` on a worker. Its files are saved here after each call, so it can move."""
+"""A `Workspace` on a worker.
+
+Its files are saved on the coordinator after each call, so it can move to another worker.
+"""
 
 import uuid
 from collections.abc import Awaitable, Callable, Collection

@@ -1,4 +1,4 @@
-"""The way in a namespace: each copy is an overlay mount at the project's own path."""
+"""Makes each private copy an overlay mount at the project's own path, inside a namespace."""
 
 import fnmatch
 import itertools
@@ -53,7 +53,7 @@ class _MountRefused(Exception):
 
 
 class Overlays:
-    """Wherever the system refuses an overlay, it turns to the way `otherwise`."""
+    """Makes copies as overlays. If the system refuses one, it falls back to `otherwise`."""
 
     def __init__(
         self,

@@ -27,7 +27,10 @@ LOWER = "lower.json"
 
 
 class Lower(NamedTuple):
-    """All that a save must know of the lower layers. It is on disk, since a crash takes those."""
+    """What a save must know about the lower layers.
+
+    It is on disk, since a crash loses the layers.
+    """
 
     tree: str
     hashing: str

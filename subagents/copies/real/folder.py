@@ -34,7 +34,7 @@ _STARTUP = Path(__file__).parent / "startup/sitecustomize.py"
 
 
 class RealCopy:
-    """It knows the stamp of each file that it wrote, so a reset rewrites only what has changed."""
+    """One reusable copy. It knows each file's stamp, so a reset rewrites only what has changed."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The way that works everywhere: a few real copies, reset and reused from child to child."""
+"""Keeps a few real copies, and resets and reuses them from child to child. It works everywhere."""
 
 import itertools
 from collections.abc import Awaitable, Callable, Collection
@@ -24,7 +24,7 @@ OWNER = "owner"
 
 
 class CopyPool:
-    """It makes a copy only when none is idle, and keeps at most `size`."""
+    """A pool of at most `size` idle copies. A new copy is made only when none is idle."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class CopyPool:
             )
 
     def _take(self, plan: CopyPlan) -> RealCopy | None:
-        """The one that this child had, if it can be, so that the paths it knows still hold."""
+        """Take a copy, preferring the one that this child had, so that its paths stay valid."""
         self._idle.sort(key=lambda copy: copy.plan.child == plan.child)
         return self._idle.pop() if self._idle else None
 

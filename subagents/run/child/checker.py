@@ -1,4 +1,4 @@
-"""Decides whether a child's answer stands: by its check, the rules for its work, and a review."""
+"""Accepts or refuses a child's answer, by its check, the rules for work, and a second opinion."""
 
 from dataclasses import dataclass, field, replace
 
@@ -28,7 +28,7 @@ from subagents.state.roster import Roster
 
 @dataclass(frozen=True, slots=True)
 class Objection:
-    """Why an answer does not stand. The child is told so `chances` times, and then its run ends."""
+    """Why an answer is refused. The child may try again `chances` times, and then its run ends."""
 
     kind: str
     """The type of the messages that tell the child, by which they are counted."""

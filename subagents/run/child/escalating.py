@@ -1,4 +1,4 @@
-"""A run's fresh attempt on another model: a new branch of the child's file, from its root."""
+"""Starts a failed run over on another model, as a new branch of the child's transcript."""
 
 from coordinator import Transcript, custom_message
 from coordinator.text import one_line
@@ -21,7 +21,10 @@ _MODELS_FAULT = (
 
 
 def is_due(child: Child, result: RunResult) -> bool:
-    """Only for the model's own failure. A provider's or a limit would meet the next model too."""
+    """Whether to start over on another model, which is only after the model's own failure.
+
+    A provider's failure or a limit would stop the next model too.
+    """
     if not child.spec.escalate or child.model == child.spec.escalate:
         return False
     return result.reason in _MODELS_FAULT

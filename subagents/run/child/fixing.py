@@ -39,7 +39,10 @@ def last_fingerprint(child: Child) -> str:
 
 
 class FixingChild:
-    """For a child whose copy is open. `owner` is the session that started it."""
+    """Gives a child its findings, and judges its answer.
+
+    The child's copy must be open. `owner` is the session that started the child.
+    """
 
     def __init__(self, service: Service, owner: AgentSession, child: Child) -> None:
         self._service = service

@@ -44,7 +44,7 @@ def can_inspect(child: Child, session: AgentSession) -> bool:
 
 
 class WorkInspector:
-    """Call `read` first, and again after anything that may have changed the child's files."""
+    """Inspects a child's changes. Call `read` first, and again whenever its files may change."""
 
     def __init__(
         self, service: Service, owner: Owner, child: Child, session: AgentSession, copies: Copies

@@ -1,4 +1,4 @@
-"""Watches one run's turns and time, and has it wrap up in time."""
+"""Watches one run's turns and time, and tells the child to wrap up before they run out."""
 
 import math
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class LimitWatcher:
 
 
 class OutageWatcher:
-    """A batch's member waits for a provider that fails, and its time limit waits with it."""
+    """Lets a batch's member wait out a provider's outage, and pauses its time limit meanwhile."""
 
     def __init__(self, session: AgentSession, clock: PausableTimeout) -> None:
         self.blocked: str | None = None

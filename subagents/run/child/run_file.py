@@ -1,4 +1,7 @@
-"""A run's first and last entries in its own file. After a crash only what is missing is added."""
+"""Writes a run's first and last transcript entries.
+
+After a crash, it adds only the missing ones.
+"""
 
 from coordinator import AgentSession, Json, Transcript, custom_data
 from coordinator.transcript.context import build_context, choices_of, inherited

@@ -1,1 +1,1 @@
-"""What a child is to be: its role, model and tools, from what its caller asks and may ask."""
+"""Decides a child's role, model and tools, from what its caller asks for and is allowed."""

@@ -25,7 +25,10 @@ def choose_check(
         return spec
     if not items and "item" in names_in(check):
         if asked:
-            raise UsageError("The check has {item}, which only a batch fills in; write it out")
+            raise UsageError(
+                "The check has {item}, which only a batch fills in; replace it with the actual "
+                "value"
+            )
         service.warn_once("subagents.check has {item}, so it holds only for batches")
         return spec
     if "\0" in check:

@@ -10,7 +10,7 @@ _MOST_LISTED = 10
 
 
 def costs_more(model: Model, parent: Model) -> bool:
-    """Also if the two cannot be compared."""
+    """Whether a model costs more than the other. True if the two cannot be compared."""
     if model.price is None:
         return parent.price is not None
     theirs, ours = model.price.at(0), parent.price and parent.price.at(0)

@@ -121,7 +121,9 @@ class Planner:
         if "protect" in wanted:
             spec = self._protect(spec, changes.get("protect", saved.protect))
         if spec.protect and may_write(spec) and not spec.isolation:
-            raise UsageError("protect needs a private copy, which only a start can give")
+            raise UsageError(
+                "protect needs a private copy, and this child has none; start a new child"
+            )
         named = "model" in changes and model.ref != f"{saved.provider}/{saved.model}"
         plan = Plan("", spec, limits_of(role.options), None)
         self._add_review(plan, changes.get("review"))
@@ -190,7 +192,9 @@ class Planner:
         if not name:
             return
         if not spec.isolation:
-            raise UsageError("review needs a private copy, which only a start can give")
+            raise UsageError(
+                "review needs a private copy, and this child has none; start a new child"
+            )
         model, level = self._named_model(name, _NO_ROLE)
         if name == "inherit" and not spec.runner:
             model = self._models.get(spec.provider, spec.model)
@@ -268,7 +272,7 @@ class Planner:
             raise UsageError(f"Unknown agent {name!r}; leave it out, or {cure}")
         role = roles[name.lower()] if name else _NO_ROLE
         if role.refusal:
-            raise UsageError(f"Role {role.name} cannot be used until the user mends {role.refusal}")
+            raise UsageError(f"Role {role.name} cannot be used until the user fixes {role.refusal}")
         return role
 
     def _new_spec(self, spec: Spec, wanted: StartRequest, role: Role) -> Spec:
@@ -289,7 +293,9 @@ class Planner:
             raise UsageError("Give either branch, for a new one, or onto, for one that exists")
         spec = replace(spec, branch=spec.branch or spec.onto)
         if spec.commit_message and not spec.branch:
-            raise UsageError("Only work on a branch is committed; give one with the commit message")
+            raise UsageError(
+                "A commit message needs a branch, since only work on a branch is committed"
+            )
         if (spec.merge_check or spec.branch or wanted.get("review")) and not spec.isolation:
             spec = replace(spec, isolation="worktree")
         if spec.isolation:

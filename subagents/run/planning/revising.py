@@ -1,4 +1,4 @@
-"""A `resume` that changes what a child is, or what a batch and its unfinished members are."""
+"""Handles a `resume` that changes the options of a child, or of a batch's unfinished members."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Which tools a child has: what its role and its caller chose, less any that would escape."""
+"""Chooses a child's tools: those its role and caller name, except any that escape its limits."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -53,11 +53,11 @@ def choose_tools(
     if role.tools and (writing := [name for name in names if name not in spec.tools]):
         left_out.append(f"{', '.join(writing)} (it is read-only)")
     if left_out:
-        warn(f"Role {role.name} goes without {'; '.join(left_out)}")
+        warn(f"Role {role.name} cannot use {'; '.join(left_out)}")
     if pool and not spec.tools and (names if asked else role.tools or role.narrowed):
         who = f"Role {role.name}" if role.name else "The child"
         why = "; ".join(left_out) or f"{', '.join(names or denied)} (not allowed to it)"
-        raise UsageError(f"{who} would have no tool, as it goes without {why}")
+        raise UsageError(f"{who} would have no tool, as it cannot use {why}")
     return spec
 
 

@@ -1,1 +1,4 @@
-"""Other agents as children. A runner stands in for a child's model and tools; all else is ours."""
+"""Runs other coding agents, called *runners*, as children.
+
+A runner replaces a child's model and tools. Everything else works as for any child.
+"""

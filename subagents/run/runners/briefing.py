@@ -1,4 +1,4 @@
-"""What a runner is sent: the messages that it has not had, or all if its session is lost."""
+"""Builds a runner's next prompt: the new messages, or all of them if its session was lost."""
 
 import zlib
 from collections.abc import Sequence

@@ -16,7 +16,10 @@ _TOKENS = {
 
 
 class CostLog:
-    """A prompt is saved as unreported before it is sent, so a crash leaves it so."""
+    """Records a runner's costs.
+
+    A prompt's cost is saved as unreported before it is sent, so a crash cannot make it look free.
+    """
 
     def __init__(self, transcript: Transcript, name: str, session: str, flat_rate: bool) -> None:
         self._transcript = transcript

@@ -22,7 +22,7 @@ _CANCELLED = "This call was not run, since its turn was being cancelled."
 
 
 class PromptEnd(NamedTuple):
-    """Of a prompt: the protocol's stop reason, or a failure."""
+    """How a prompt ended: the protocol's stop reason, or a failure."""
 
     reason: str
     error: str = ""

@@ -53,7 +53,7 @@ _FAILURES = {"refusal": "its model refused to go on", "cancelled": "it cancelled
 
 
 class Runner:
-    """One for each run."""
+    """Drives another coding agent for one run."""
 
     def __init__(
         self, service: Service, owner: Owner, spec: Spec, session: AgentSession, told: list[str]

@@ -23,7 +23,7 @@ class RunnerStep(NamedTuple):
 
 
 class Steps:
-    """It holds what has arrived and is not saved yet."""
+    """Holds the updates that have arrived from a runner and are not saved yet."""
 
     def __init__(self, root: str) -> None:
         self._root = root
