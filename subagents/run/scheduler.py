@@ -116,9 +116,7 @@ class Scheduler:
                         await execution.waiters.wait()
 
     def _in_charge_of(self, run: Run) -> Execution | None:
-        """The subagent's own execution, or its batch's if it is a member still far back in the
-        queue.
-        """
+        """The subagent's own execution, or its batch's if it is still far back in the queue."""
         own = self.executions.get(run)
         return self._batch_of(run) if not own and run.unfinished else own
 

@@ -200,7 +200,7 @@ MCP = ("mcp__my_db__get", "mcp__my_db__put", "mcp__web__get")
         ("disallowedTools: mcp__my_db", {*ALL, MCP[2]}, ""),
         ("permissionMode: plan", {*READING, "bash", MCP[0], MCP[2]}, ""),
         ("permissionMode: acceptEdits\ncolor: red", {*ALL, *MCP}, ""),
-        ("tools: Read, WebSearch", {"read"}, "without websearch"),
+        ("tools: Read, WebSearch", {"read"}, "cannot use websearch"),
         ("tools: Read Bash(git add:*)", {"read"}, "bash (a tool cannot be allowed in part)"),
         ("tools: Read, Edit\nreadonly: true", {"read"}, "edit (it is read-only)"),
         ("tools: Read\nskills: pdf", {"read"}, "skills (not supported)"),
