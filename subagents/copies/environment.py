@@ -81,6 +81,7 @@ class Survey:
 
     dependencies: IgnoredPaths = field(default_factory=dict)
     """These are many, and seldom change."""
+    dependency_folders: list[str] = field(default_factory=list)
     others: IgnoredPaths = field(default_factory=dict)
     entries: IgnoredPaths = field(default_factory=dict)
     """Both of those."""
@@ -119,6 +120,8 @@ class Environment:
             dependency = is_dependency(self.top / root)
             cache = not dependency and is_cache(self.top / root)
             entries = survey.dependencies if dependency else survey.others
+            if dependency:
+                survey.dependency_folders.append(root)
             if dependency or cache:
                 survey.generated.add(root)
             if found := self._within_limit(root, files, size):

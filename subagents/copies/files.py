@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -25,6 +25,8 @@ Stamps: TypeAlias = dict[str, int]
 _FICLONE = 0x40049409
 _CLONE_NOFOLLOW = 1
 _BLOCK = 512
+_SMALL_FILE = 16_384
+"""Most files are no larger, and for them a clone or `shutil` costs more than the bytes do."""
 
 
 def signed_stamp(info: os.stat_result) -> int:
@@ -43,29 +45,38 @@ def is_folder(stamps: Stamps, path: str) -> bool:
     return stamps.get(path, 0) < 0
 
 
-def walk(top: Path) -> Stamps:
-    """All of a copy but its `.git`. No link is followed."""
+def walk(top: Path, unopened: Collection[str] = ()) -> Stamps:
+    """All of a copy but its `.git`, and what the `unopened` folders hold. No link is followed."""
+    return walk_inside(top, [""], unopened)
+
+
+def walk_inside(top: Path, folders: Iterable[str], unopened: Collection[str] = ()) -> Stamps:
+    """What these folders of a copy hold."""
     found: Stamps = {}
-    queue = [""]
+    queue = list(folders)
     for folder in queue:
-        # A running command can remove what was just listed.
-        with suppress(FileNotFoundError, NotADirectoryError):
+        try:
             descriptor = _open_folder(f"{top}/{folder}".rstrip("/"))
-            try:
-                for name in os.listdir(descriptor):
-                    try:
+        except (FileNotFoundError, NotADirectoryError):  # a running command has just removed it
+            continue
+        try:
+            prefix = f"{folder}/" if folder else ""
+            for name in os.listdir(descriptor):
+                try:
+                    info = os.lstat(name, dir_fd=descriptor)
+                    if not info.st_mode & stat.S_IRUSR:  # or no save could read it
+                        os.chmod(name, info.st_mode | stat.S_IRUSR, dir_fd=descriptor)
                         info = os.lstat(name, dir_fd=descriptor)
-                        if not info.st_mode & stat.S_IRUSR:  # or no save could read it
-                            os.chmod(name, info.st_mode | stat.S_IRUSR, dir_fd=descriptor)
-                            info = os.lstat(name, dir_fd=descriptor)
-                    except FileNotFoundError:
-                        continue
-                    if (path := folder + name) != ".git":
-                        found[path] = stamp = signed_stamp(info)
-                        if stamp < 0:
-                            queue.append(f"{path}/")
-            finally:
-                os.close(descriptor)
+                except FileNotFoundError:
+                    continue
+                if (path := prefix + name) != ".git":
+                    found[path] = stamp = signed_stamp(info)
+                    if stamp < 0 and path not in unopened:
+                        queue.append(path)
+        except FileNotFoundError:
+            continue
+        finally:
+            os.close(descriptor)
     return found
 
 
@@ -131,9 +142,14 @@ def clone(source: str, target: str) -> bool:
 
 def copy_file(source: str, target: str) -> None:
     """With its mode and times. Never a hard link, through which a write would reach `source`."""
-    if not clone(source, target):
-        shutil.copyfile(source, target)
-    info = os.stat(source)
+    with open(source, "rb", 0) as old:
+        info = os.fstat(old.fileno())
+        if info.st_size <= _SMALL_FILE:
+            with open(target, "xb") as new:
+                new.write(old.readall())
+        elif not clone(source, target):
+            shutil.copyfile(source, target)
+        info = os.fstat(old.fileno())  # again, so that the time is never older than the content
     os.chmod(target, info.st_mode & 0o777)
     os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
 

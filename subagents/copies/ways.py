@@ -68,7 +68,7 @@ class Copy(Protocol):
         """Put the present files into the store, and return their tree. Commands may be running."""
 
     def ignored_written(self) -> Iterable[str]:
-        """After the last `save`: the ignored files that were written."""
+        """After `keep`: the ignored files that were written."""
 
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
         """After the last `save`: `outputs.keep` for the ignored files that were written."""

@@ -334,10 +334,10 @@ class Copies:
             saved, folder = False, storage.kept_folder(child)
             try:
                 await saved_work.save(child, await copy.save(), root)
-                installed = outputs.has_packages(copy.ignored_written())
                 named = named_files()
                 kept_before = walk(folder) if folder.exists() else {}
                 kept = await copy.keep(folder, named)
+                installed = outputs.has_packages(copy.ignored_written())
                 saved = True
             finally:
                 await copy.release(saved=saved)

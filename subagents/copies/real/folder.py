@@ -64,7 +64,10 @@ class RealCopy:
         self._ready: Stamps = self._pristine
         """The same after `setup`."""
         self._seen: Stamps = {}
-        """All files at the last save."""
+        """The files at the last save, but for those in `_unopened`."""
+        self._unopened: list[str] = []
+        self._written: list[str] = []
+        """The ignored files that the last child wrote."""
         self._last: Stamps | None = None
         """All files as the last child left them, if that is known."""
         self._saved: tuple[dict[str, int | None], str, list[str]] = {}, "", []
@@ -339,29 +342,37 @@ class RealCopy:
             return await retrying(self._save)
 
     async def _save(self) -> str:
-        now = self._seen = await self._on_disk(files.walk, self._files)
-        changed = {
-            path: now.get(path)
-            for path in differences(self._pristine, now)
-            if path in self._tracked or (path in now and not is_folder(now, path))
+        # Dependencies are most of the files and never work, so only `keep` looks at them.
+        environment, tree = self.plan.environment, await self._store.tree(self.plan.tree)
+        roots = environment.survey.dependency_folders if environment else []
+        unopened = {root for root in roots if not tree.get(root)}
+        now = self._seen = await self._on_disk(files.walk, self._files, unopened)
+        self._unopened = [root for root in unopened if is_folder(now, root)]
+        changed: dict[str, int | None] = {
+            path: stamp
+            for path, stamp in now.items()
+            if stamp != self._pristine.get(path) and (stamp >= 0 or path in self._tracked)
         }
+        changed |= dict.fromkeys(
+            path for path in self._tracked - now.keys() if path in self._pristine
+        )
         if changed != self._saved[0]:
             # A write in the same tick as the last one would leave a stamp as it is.
             await anyio.to_thread.run_sync(files.mark_time, self.checkout.folder / "saved")
-            environment = self.plan.environment
             new = changed.keys() - self._tracked
             brought = set(filter(environment.is_brought, new)) if environment else set()
-            tree, ignored = await self.checkout.save_paths(changed.keys() - brought, self._tracked)
-            self._saved = changed, tree or self.plan.tree, [*ignored, *brought]
+            name, ignored = await self.checkout.save_paths(changed.keys() - brought, self._tracked)
+            self._saved = changed, name or self.plan.tree, [*ignored, *brought]
         return self._saved[1]
 
     def ignored_written(self) -> list[str]:
-        changed, _, ignored = self._saved
-        return [path for path in ignored if changed[path] != self._ready.get(path)]
+        return self._written
 
     async def keep(self, folder: Path, named: Collection[str]) -> list[str]:
-        written = self.ignored_written()
-        self._last = self._seen
+        inside = await self._on_disk(files.walk_inside, self._files, self._unopened)
+        self._last = last = self._seen | inside
+        ignored = [*self._saved[2], *(path for path, stamp in inside.items() if stamp >= 0)]
+        written = self._written = [p for p in ignored if last[p] != self._ready.get(p)]
         if folder.exists():  # what it held was put back, and is among these if it still exists
             await self._on_disk(remove, folder)
         kept = await self._on_disk(outputs.keep, self._files, written, named, folder)
