@@ -52,7 +52,7 @@ class InstructionFile:
 def rule_paths(folder: Path, may_read: Callable[[Path], bool]) -> Iterator[Path]:
     """The folder's rule files. `may_read` is asked about subfolders too, which may be links."""
     for name, suffix in _RULE_FOLDERS.items():
-        if not os.path.isdir(folder / name) or not may_read(folder / name):
+        if not os.path.isdir(f"{folder}/{name}") or not may_read(folder / name):
             continue
         for parent, subfolders, names in walk_visible(folder / name):
             subfolders[:] = [each for each in subfolders if may_read(parent / each)]

@@ -1,38 +1,31 @@
-"""The user's environment: what git ignores in the project, and how a real copy gets its own."""
+"""The user's environment: what git ignores in the project, and how a copy gets its own."""
 
 import os
 import re
-import shlex
 import stat
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
 
 from coordinator.files import is_settled, stamp_of
 from coordinator.generated import (
     CACHE_MARK,
     CMAKE_MARK,
     LIKELY_GENERATED_NAMES,
-    PYTHON_CACHE,
     is_by_product,
     is_cache,
     is_dependency,
 )
-from coordinator.text import counted
 from coordinator.vcs.paths import parents_of
 from subagents.copies.files import copy_file, room_of
+from subagents.copies.ignored import IgnoredPath, Survey, is_python_cache
+from subagents.copies.relocation import Relocation
 
 MOST_FILES = 50_000
 MOST_BYTES = 500 << 20
 _LARGEST_TEXT = 200_000
-_LARGEST_BUILD_FILE = 50 << 20
-_LONGEST_SHEBANG = 127
-MANY_FILES = 2000
-_MOST_NAMED = 5
 _LONG_AGO = 315_619_200
 """2 January 1980. A zip file cannot hold a much earlier time."""
 _YOUNGEST_BYTECODE_NS = 3 * 10**9
@@ -44,53 +37,6 @@ _MAY_NAME_PROJECT = re.compile(
 )
 _HOLDS_POINTERS = re.compile(r"\.?bin|lib|python[\d.t]+|site-packages|node_modules|@.+")
 """The folders on the way to those files, and to a workspace's links."""
-
-
-class IgnoredPath(NamedTuple):
-    kind: Literal["folder", "file", "build", "bytecode", "text", "link"]
-    """A `text` names the project. A `build` may have been made from its source."""
-    stamp: int = 0
-    target: str = ""
-    """Of a link, as the original has it."""
-    modified: int = 0
-    """Of a `build`, in nanoseconds."""
-
-    def is_built_after(self, time_ns: int) -> bool:
-        return self.kind == "build" and not is_settled(self.modified, time_ns)
-
-
-IgnoredPaths: TypeAlias = dict[str, IgnoredPath]
-"""A folder comes before what it holds."""
-
-
-def read_ignored_paths(saved: Mapping[str, tuple[Any, ...]]) -> IgnoredPaths:
-    return {path: IgnoredPath._make(fields) for path, fields in saved.items()}
-
-
-def for_next_run(placed: IgnoredPaths, built: int) -> dict[str, tuple[Any, ...]]:
-    """What `place` has dated long ago is made to match no file, so that it is placed again."""
-    return {
-        path: tuple(IgnoredPath("build") if entry.is_built_after(built) else entry)
-        for path, entry in placed.items()
-    }
-
-
-@dataclass(slots=True)
-class Survey:
-    """The ignored files and folders that a copy gets."""
-
-    dependencies: IgnoredPaths = field(default_factory=dict)
-    """These are many, and seldom change."""
-    dependency_folders: list[str] = field(default_factory=list)
-    others: IgnoredPaths = field(default_factory=dict)
-    entries: IgnoredPaths = field(default_factory=dict)
-    """Both of those."""
-    in_place: list[str] = field(default_factory=list)
-    """What is too large to copy, and is read through links."""
-    generated: set[str] = field(default_factory=set)
-    """The folders of dependencies, caches and CMake's builds."""
-    room: int = 0
-    """The bytes that all entries take."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +55,10 @@ class Environment:
     began: int = 0
     """When the snapshot began, in nanoseconds."""
     _modified: dict[str, int | None] = field(default_factory=dict)
+
+    @cached_property
+    def relocation(self) -> Relocation:
+        return Relocation(self.top, self.home, self.variables)
 
     @cached_property
     def survey(self) -> Survey:
@@ -166,15 +116,6 @@ class Environment:
                     self._modified[path] = info.st_mtime_ns
         return self._modified[path]
 
-    def notice_of_copying(self, paths: Collection[str]) -> str:
-        """What to tell the user before these entries are copied. It is empty if they are few."""
-        if len(paths) < MANY_FILES:
-            return ""
-        counts = Counter(path.partition("/")[0] for path in paths)
-        largest = [name for name, count in counts.items() if count > len(paths) // 10]
-        where = f", mostly from {named(largest)}" if largest else ""
-        return f"Copying {counted(len(paths), 'ignored file')} for private copies{where}."
-
     def build_folders_beside(self, subfolder: str) -> list[str]:
         """The folders outside `subfolder` that a build there may write, as in a workspace."""
         survey, found = self.survey, []
@@ -224,7 +165,7 @@ class Environment:
         elif info.st_size < _LARGEST_TEXT and _may_name_project(path):
             with suppress(OSError):
                 data = (self.top / path).read_bytes()
-                if b"\0" not in data and self._project_path.search(data):
+                if b"\0" not in data and self.relocation.is_named_in(data):
                     return IgnoredPath("text", stamp_of(info))
         if dependency:
             return IgnoredPath("file", stamp_of(info))
@@ -238,37 +179,18 @@ class Environment:
                 entry = IgnoredPath("link")
             yield path, entry
 
-    @cached_property
-    def _project_names(self) -> list[bytes]:
-        """The project's path, also by way of a link, if the user's shell came that way."""
-        here = Path(self.variables.get("PWD", "/"))
-        linked = (p for p in (here, *here.parents) if os.path.realpath(p) == str(self.top))
-        return [os.fsencode(p) for p in (self.top, *linked) if p.is_absolute()]
-
-    @cached_property
-    def _project_path(self) -> re.Pattern[bytes]:
-        names = map(self._pattern_for, self._project_names)
-        before = rb"(?:(?<![\w.-])|(?<=\W-[A-Z]))"  # or a compiler's option, such as -I
-        return re.compile(before + rb"(?:" + b"|".join(names) + rb")(?=$|[/:;,\s\"'])")
-
-    def _pattern_for(self, name: bytes) -> bytes:
-        """A name as short as `/app` also begins other things, such as the route `/app/login`."""
-        if name.count(b"/") > 1:
-            return re.escape(name)
-        inside = b"|".join(map(re.escape, os.listdir(os.fsencode(self.top))))
-        return re.escape(name) + rb"(?=(?:/(?:" + inside + rb"|)(?![\w.-]))|(?!/))"
-
     def place(self, path: str, copy: Path, built: int) -> None:
         """Put one entry into `copy`, whose source files are dated after `built`."""
         entry, source, target = self.survey.entries[path], f"{self.top}/{path}", f"{copy}/{path}"
         if entry.kind == "folder":
             os.mkdir(target)
         elif entry.kind == "link":
-            os.symlink(self._link(source, entry.target, copy) if entry.target else source, target)
+            moved = entry.target and self.relocation.link_target(source, entry.target, copy)
+            os.symlink(moved or source, target)
         elif entry.kind == "text":
-            text = self._project_path.sub(lambda _: os.fsencode(copy), Path(source).read_bytes())
+            text = self.relocation.relocated(Path(source).read_bytes(), copy)
             Path(target).touch(os.stat(source).st_mode & 0o777 | stat.S_IWUSR)
-            Path(target).write_bytes(_runnable(text, copy))
+            Path(target).write_bytes(text)
         elif entry.kind == "bytecode":
             _place_bytecode(source, target, entry)
         else:
@@ -276,42 +198,6 @@ class Environment:
             # A later build may be from later source files, and must not pass for up to date.
             if entry.kind == "build" and not is_settled(os.stat(target).st_mtime_ns, built):
                 os.utime(target, (_LONG_AGO, _LONG_AGO))
-
-    def relocate_build(self, path: str, copy: Path) -> None:
-        """If a placed build file is text that names the project, make it name `copy` instead.
-
-        That is how a Makefile, CMake's cache or a list of headers comes to mean the copy's source.
-        """
-        _rewrite(copy / path, self._project_names, self._project_path, copy)
-
-    def name_project_again(self, file: Path, copy: Path) -> None:
-        """Reverse `relocate_build` in a file that leaves `copy` for the user."""
-        name = os.fsencode(copy)
-        _rewrite(file, [name], re.compile(re.escape(name)), self.top)
-
-    def _link(self, source: str, target: str, copy: Path) -> str:
-        full = Path(os.path.normpath(os.path.join(os.path.dirname(source), target)))
-        if not full.is_relative_to(self.top):
-            return str(full)
-        return str(copy / full.relative_to(self.top)) if os.path.isabs(target) else target
-
-    def variables_for(self, copy: Path) -> dict[str, str]:
-        """The variables that name a place in the project, such as `PATH`, pointed at the copy."""
-        moved = {}
-        for name, value in self.variables.items():
-            if name not in ("HOME", "PWD", "TMPDIR") and not name.startswith("GIT_"):
-                parts = (self._moved(part, copy) for part in value.split(os.pathsep))
-                if (new := os.pathsep.join(parts)) != value:
-                    moved[name] = new
-        return moved
-
-    def _moved(self, path: str, copy: Path) -> str:
-        if not path.startswith("/"):
-            return path
-        for each in (Path(os.path.normpath(path)), Path(os.path.realpath(path))):
-            if each.is_relative_to(self.top) and not each.is_relative_to(self.home):
-                return str(copy / each.relative_to(self.top))
-        return path
 
     @cached_property
     def unmovable(self) -> set[str]:
@@ -339,15 +225,6 @@ def _may_name_project(path: str) -> bool:
     return f"/{folder}".endswith(("/bin", "/.bin")) or bool(_MAY_NAME_PROJECT.fullmatch(name))
 
 
-def is_python_cache(path: str) -> bool:
-    return path.rpartition("/")[2] == PYTHON_CACHE
-
-
-def named(paths: Collection[str]) -> str:
-    first = ", ".join(sorted(paths)[:_MOST_NAMED])
-    return f"{first} and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else first
-
-
 def _place_bytecode(source: str, target: str, entry: IgnoredPath) -> None:
     """It is left out if Python would not notice that the copy has other source."""
     with open(source, "rb") as file:
@@ -357,35 +234,5 @@ def _place_bytecode(source: str, target: str, entry: IgnoredPath) -> None:
         Path(target).write_bytes(code)
 
 
-def _rewrite(file: Path, names: Sequence[bytes], pattern: re.Pattern[bytes], new: Path) -> None:
-    """Put `new` where `pattern` finds one of `names` in a text file. Its mode and time stay."""
-    info = file.lstat()
-    if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST_BUILD_FILE:
-        return
-    with file.open("rb") as opened:
-        start = opened.read(4096)
-        data = b"" if b"\0" in start else start + opened.read()
-    # The plain search is much quicker than the pattern, and most files have no match.
-    if b"\0" in data or not any(name in data for name in names):
-        return
-    file.unlink()  # it may be read-only
-    file.write_bytes(pattern.sub(lambda _: os.fsencode(new), data))
-    file.chmod(stat.S_IMODE(info.st_mode))
-    os.utime(file, ns=(info.st_atime_ns, info.st_mtime_ns))
-
-
 def _is_opened(folder: str, root: str) -> bool:
     return folder == root or bool(_HOLDS_POINTERS.fullmatch(folder.rpartition("/")[2]))
-
-
-def _runnable(script: bytes, copy: Path) -> bytes:
-    """The system cuts a script's first line short, and splits it at a space."""
-    first, _, rest = script.partition(b"\n")
-    line = os.fsdecode(first)
-    if not line.startswith(f"#!{copy}/") or "python" not in line.rpartition("/")[2]:
-        return script
-    if len(first) <= _LONGEST_SHEBANG and " " not in str(copy):
-        return script
-    program, _, options = line.removeprefix(f"#!{copy}").partition(" ")
-    command = f"{shlex.quote(f'{copy}{program}')} {options}"
-    return os.fsencode(f"#!/bin/sh\n''':'\nexec {command} \"$0\" \"$@\"\n'''\n") + rest

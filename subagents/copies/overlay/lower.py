@@ -23,15 +23,16 @@ from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
 from coordinator.vcs.trees import GitTree
 from subagents.copies import cache, files
-from subagents.copies.environment import (
-    Environment,
+from subagents.copies.environment import Environment
+from subagents.copies.files import discard
+from subagents.copies.git_view import GitView
+from subagents.copies.ignored import (
     IgnoredPaths,
     for_next_run,
     is_python_cache,
+    notice_of_copying,
     read_ignored_paths,
 )
-from subagents.copies.files import discard
-from subagents.copies.git_view import GitView
 from subagents.copies.index_refresh import refresh_index
 from subagents.copies.overlay.upper import RULES, Lower
 from subagents.copies.times import date_sources, last_build_time
@@ -263,7 +264,7 @@ class Layers:
 
         async def fill(top: Path) -> None:
             new = [path for path, entry in entries.items() if had.get(path) != entry]
-            if notice := environment.notice_of_copying(new):
+            if notice := notice_of_copying(new):
                 self._tell(notice)
             await anyio.to_thread.run_sync(write, top)
 

@@ -21,9 +21,10 @@ from coordinator.vcs.spelling import folded, ignores_case
 from coordinator.vcs.store import Store
 from subagents.copies import cache, files, outputs
 from subagents.copies.checkout import Checkout, retrying
-from subagents.copies.environment import Environment, IgnoredPaths, for_next_run
+from subagents.copies.environment import Environment
 from subagents.copies.files import Stamps, differences, is_folder
 from subagents.copies.git_view import GitView
+from subagents.copies.ignored import IgnoredPaths, for_next_run, notice_of_copying
 from subagents.copies.index_refresh import refresh_index
 from subagents.copies.real import poetry
 from subagents.copies.times import date_sources, last_build_time
@@ -109,7 +110,7 @@ class RealCopy:
     def _put_back(self, kept: Path) -> None:
         for path in outputs.put_back(kept, self._files, self._tracked):
             if self.plan.environment:
-                self.plan.environment.relocate_build(path, self._files)
+                self.plan.environment.relocation.relocate_build(path, self._files)
 
     async def build(self) -> None:
         """Once, before it is prepared for its first plan."""
@@ -176,7 +177,7 @@ class RealCopy:
             replace_file(self.checkout.folder / "python" / _STARTUP.name, _STARTUP.read_bytes())
             entries = await self._on_disk(lambda: environment.survey.entries)
             missing = [path for path in entries if path not in self._pristine]
-            if notice := environment.notice_of_copying(missing):
+            if notice := notice_of_copying(missing):
                 self._tell(notice)
             await self._on_disk(self._bring, environment, missing)
 
@@ -278,7 +279,7 @@ class RealCopy:
             with suppress(FileNotFoundError, PermissionError, IsADirectoryError):
                 environment.place(path, self._files, self._built)
                 if entry.kind == "build":
-                    environment.relocate_build(path, self._files)
+                    environment.relocation.relocate_build(path, self._files)
                 self._pristine[path] = files.signed_stamp(os.lstat(f"{self._files}/{path}"))
                 self._brought[path] = entry
 
@@ -317,7 +318,7 @@ class RealCopy:
             hidden.append(top)
             readable += [startup, self._venv_links, *environment.git_folders]
             readable += (top / path for path in environment.survey.in_place)
-            variables = environment.variables_for(self._files) | self._poetry_variables
+            variables = environment.relocation.variables_for(self._files) | self._poetry_variables
             search = variables.get("PYTHONPATH") or environment.variables.get("PYTHONPATH")
             variables |= {
                 "PYTHONPATH": os.pathsep.join(filter(None, [str(startup), search])),
@@ -383,4 +384,4 @@ class RealCopy:
         """The copy's path would mean nothing to the user, or in the child's next copy."""
         if self.plan.environment:
             for path in kept:
-                self.plan.environment.name_project_again(folder / path, self._files)
+                self.plan.environment.relocation.name_project_again(folder / path, self._files)

@@ -13,8 +13,9 @@ from coordinator.tools.machine import Machine
 from coordinator.vcs.git import GitError
 from coordinator.vcs.store import Store
 from subagents.copies import cache
-from subagents.copies.environment import Environment, named
+from subagents.copies.environment import Environment
 from subagents.copies.files import discard
+from subagents.copies.ignored import named
 from subagents.copies.real.folder import RealCopy
 from subagents.copies.ways import Copy, CopyPlan, Notices
 

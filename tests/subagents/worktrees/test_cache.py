@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from subagents.copies import environment
+from subagents.copies import environment, ignored
 from tests.subagents.worktrees.test_merging import random_files
 from tests.subagents.worktrees.test_reuse import LIST
 from tests.support.place import RecordingUI
@@ -41,7 +41,7 @@ def files_in_cache(place, name):
 
 
 async def test_dependencies_are_copied_once_and_that_is_said(place, monkeypatch):
-    monkeypatch.setattr(environment, "MANY_FILES", 3)
+    monkeypatch.setattr(ignored, "MANY_FILES", 3)
     project(place)
     look = "stat -c '%i %z' node_modules/p/index.js"
     first, second = RecordingUI(), RecordingUI()
