@@ -10,7 +10,6 @@ from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.trials import Trials, Verdict
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\\n""")
-_PREPARATIONS = ("cd ", "source ", ". ", "export ")
 
 
 class BaselineFailed(UsageError):
@@ -55,19 +54,23 @@ class Baseline(NamedTuple):
             elif not verdict.passed:
                 count = counted(len(verdict.findings.items), "finding")
                 lines.append(f"`{template}` starts with {count}; work lands if it adds none.")
-                if _chains_checks(template):
-                    lines.append(
-                        "Warning: the check ends at its first command that fails, so work that "
-                        "breaks a later one can land. Give each command its own --merge-check."
-                    )
         return lines
 
 
-def _chains_checks(template: str) -> bool:
-    """Whether a command that may have findings has others after it, which its failure skips."""
-    unquoted = _QUOTED.sub("", template).strip("; \n")
-    *earlier, _ = re.split(r"&&\s*|[;\n]\s*", unquoted)
-    return any(not command.lstrip(" (").startswith(_PREPARATIONS) for command in earlier)
+def _all_but_last(command: str) -> str:
+    """A chain of commands without its last one. It is empty if there is only one."""
+    masked = _QUOTED.sub(lambda quoted: "x" * len(quoted[0]), command).rstrip("; \n")
+    separators = list(re.finditer(r"\s*(?:&&|[;\n])\s*", masked))
+    return command[: separators[-1].start()] if separators else ""
+
+
+async def _skips_commands(trials: Trials, tree: str, verdict: Verdict) -> bool:
+    """Whether a check's findings come from a command that keeps later ones from running."""
+    earlier = _all_but_last(verdict.outcome["command"])
+    if verdict.passed or not verdict.comparable or not earlier:
+        return False
+    shorter = await trials.last_run(tree, earlier)
+    return not shorter.passed and bool(shorter.findings.items)
 
 
 def _how_it_fails(verdict: Verdict) -> str:
@@ -97,6 +100,11 @@ async def run_baseline(
                 "Fix that first, or add --no-new-failures to land work that adds no failure. "
                 "It ran in a private copy: if it passes for you, subagents.setup can supply what "
                 "the copy lacks"
+            )
+        elif checks.no_new_failures and await _skips_commands(trials, tree, verdict):
+            cure = (
+                "The check ends at its first command that fails, so it would never test the work "
+                "with the later ones. Give each command its own --merge-check"
             )
         else:
             continue

@@ -36,7 +36,7 @@ def routine_line(report: JobReport) -> str:
     if len(alike) == 1:
         parts.append((in_groups, "made the same edit"))
     elif alike:
-        parts.append((in_groups, f"made one of {len(alike):,} edits"))
+        parts.append((in_groups, f"made the same edit as others, in {len(alike):,} groups"))
     if others:
         parts.append((others, "made other changes" if alike else "made changes"))
     if unchanged and report.sections != ["unchanged"]:

@@ -188,19 +188,19 @@ def test_work_that_adds_no_finding_lands_although_the_check_fails(job, place):
 
 
 @pytest.mark.parametrize(
-    ("check", "warns"),
+    ("check", "refused"),
     [
         (f"{LINT} && false", True),
         (f"{LINT}; false", True),
+        (f"test -e old.py && {LINT}", False),
         (f"cd . && {LINT} | grep -v ';'", False),
     ],
 )
-def test_a_failing_check_that_may_skip_its_later_commands_gets_a_warning(job, place, check, warns):
+def test_a_failing_check_that_skips_its_later_commands_is_refused(job, place, check, refused):
     commit(place, {"old.py": "bad\n"})
-    said = job.run(
-        touching("a"), "--merge", "--merge-check", check, "--no-new-failures", "--dry-run"
-    )
-    assert ("its own --merge-check" in said) == warns
+    flags = ("--merge", "--merge-check", check, "--no-new-failures", "--dry-run")
+    said = job.run(touching("a"), *flags, code=2 if refused else 0)
+    assert ("its own --merge-check" in said) == refused
 
 
 @pytest.mark.parametrize(("names", "code"), [("ab", 0), ("a", 1)])
