@@ -183,7 +183,7 @@ async def test_results_are_bounded_and_redacted(place, site):
             assert "[REDACTED" in shown and "sk-d" not in shown
         assert not any(KEY in path.read_text() for path in saved.parent.iterdir())
         assert "bottom" in await fetch(session, f"http://{host}/deep")
-        assert "no text" in await fetch(session, f"http://{host}/say?text=x&type=application/pdf")
+        assert "not text" in await fetch(session, f"http://{host}/say?text=x&type=application/pdf")
         missing = await fetch(session, f"http://{host}/gone")
         assert re.fullmatch(r"ERROR .*HTTP 404.\s+No such page", missing)
     quick = {"webFetchAllow": [host], "webFetchTimeout": 0.3}
