@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from coordinator.text import one_line
@@ -17,6 +18,11 @@ _VARYING = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+@lru_cache(maxsize=20_000)  # each check of a job repeats nearly all messages of the one before
+def _without_varying_parts(message: str) -> str:
+    return _VARYING.sub("#", message)
 
 
 class Finding(NamedTuple):
@@ -43,7 +49,7 @@ class Finding(NamedTuple):
         """
         if self.is_test and not self.fatal:
             return self.path, self.rule, ""
-        return self.path, self.rule, _VARYING.sub("#", self.message)
+        return self.path, self.rule, _without_varying_parts(self.message)
 
     def describe(self) -> str:
         """The finding as one line, such as `a.py:3: F401: os is imported but unused`."""

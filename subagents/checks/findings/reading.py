@@ -28,7 +28,8 @@ def read_findings(output: str, root: str, command: str = "") -> Findings:
     """
     text = "\n" + _COLOUR_OR_LINK.sub("", output).replace("\r\n", "\n")
     for folder in distinct(os.path.realpath(root), root):
-        text = re.sub(rf"(?<![\w.)\]/-])(?:file://)?{re.escape(folder)}/", "", text)
+        if f"{folder}/" in text:  # the search below is slow, and most tools print relative paths
+            text = re.sub(rf"(?<![\w.)\]/-])(?:file://)?{re.escape(folder)}/", "", text)
     sarif = read_sarif(text, root)
     text = "\n".join(line[:_LONGEST_LINE] for line in text.split("\n"))
 
