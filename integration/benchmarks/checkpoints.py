@@ -85,6 +85,8 @@ async def measure(files, args):
     with tempfile.TemporaryDirectory() as folder:
         place = Place(folder)
         sources = {f"src/{n // 20}/{n}.py": os.urandom(1000).hex() for n in range(files)}
+        git(place, "init", "-q")
+        git(place, "config", "gc.auto", "0")  # or a large commit starts packing in the background
         commit(place, sources | {".gitignore": "build/\ndata/\n*.pyc\n"})
         if not args.loose:
             git(place, "gc", "-q")

@@ -1,9 +1,10 @@
 """What `subagents fix` costs on a real project, and then its report, review, diff and undo.
 
-    python -m integration.benchmarks.fix_job [--way WAY ...] [--real-copies] [RULE ...]
+    python -m integration.benchmarks.fix_job [--way WAY ...] [--real-copies] [--cold] [RULE ...]
 
 The project is Django and SymPy, and the command is ruff with one RULE. Each child has ruff fix its
-own file. One job runs first and is not measured, so that caches are warm. It needs uv.
+own file. The user has run the command before, so ruff has a cache. One job runs first and is not
+measured, so that the private copies are cached too. It needs uv.
 """
 
 import argparse
@@ -56,6 +57,11 @@ class Job:
         place = self.place
         return measure(command, timeout=1800, client=client, cwd=place.cwd, env=place.env)
 
+    def run_as_user(self):
+        for what in ("the command, cold", "the command, warm"):
+            done = self.measure("sh", "-c", self.command)
+            print_row(self.rule, "", what, done.cpu, done.wall)
+
     def run(self, way):
         """Run the whole job through that interface, on a new branch."""
         git(self.place, "update-ref", "-d", f"refs/heads/{BRANCH}")
@@ -75,16 +81,18 @@ class Job:
     def changed_files(self):
         return git(self.place, "diff", "--name-only", "HEAD", BRANCH).splitlines()
 
+    def print_row(self, what, cpu, wall):
+        print_row(self.rule, len(self.changed_files()), what, cpu, wall)
 
-def print_row(job, what, cpu, wall):
-    files = len(job.changed_files())
-    print(f"{job.rule:<8}{files:>6}  {what:<28}{cpu:>8.2f}{wall:>8.2f}", flush=True)
+
+def print_row(rule, files, what, cpu, wall):
+    print(f"{rule:<8}{files:>6}  {what:<28}{cpu:>8.2f}{wall:>8.2f}", flush=True)
 
 
 def time_review(job):
     with on_terminal(job.place, "subagents", "review") as screen:
         shown = screen.until("landed on branch")
-        print_row(job, "review, to its first screen", screen.cpu_seconds, shown - screen.started)
+        job.print_row("review, to its first screen", screen.cpu_seconds, shown - screen.started)
 
 
 def time_commands_after(job):
@@ -95,7 +103,7 @@ def time_commands_after(job):
         done = job.measure(BIN / "subagents", *arguments)
         if done.code:
             raise SystemExit(f"subagents {arguments[0]} failed: {done.errors[-1000:]}")
-        print_row(job, " ".join(arguments).replace(item, "ITEM"), done.cpu, done.wall)
+        job.print_row(" ".join(arguments).replace(item, "ITEM"), done.cpu, done.wall)
 
 
 def main():
@@ -103,6 +111,7 @@ def main():
     parser.add_argument("rules", nargs="*", metavar="RULE", default=RULES)
     parser.add_argument("--way", nargs="+", choices=WAYS, default=["command"])
     parser.add_argument("--real-copies", action="store_true")
+    parser.add_argument("--cold", action="store_true", help="the user has never run the command")
     args = parser.parse_args()
     settings = {"defaultMaxCost": 0, "subagents": {"namespaces": not args.real_copies}}
     with tempfile.TemporaryDirectory() as root:
@@ -111,13 +120,15 @@ def main():
         print(f"{'rule':<8}{'files':>6}  {'what':<28}{'cpu_s':>8}{'wall_s':>8}")
         for rule in args.rules:
             job = Job(place, rule)
+            if not args.cold:
+                job.run_as_user()
             with ModelServer(job.reply) as server:
                 make_default(server, place.home, settings=settings)
                 if rule == args.rules[0]:
                     job.run("command")
                 for way in args.way:
                     done = job.run(way)
-                    print_row(job, f"fix, through {way}", done.cpu, done.wall)
+                    job.print_row(f"fix, through {way}", done.cpu, done.wall)
                 time_commands_after(job)
 
 

@@ -113,8 +113,15 @@ def prepare_pi(system, n, config, work, peers, model="bench/model", tools="read"
 
 
 def rpc_client(prompt, process):
+    """Send the prompt, and say yes to each question until the agent ends."""
     _send(process, {"type": "prompt", "message": prompt})
-    return next((line for line in process.stdout if line.startswith('{"type":"agent_end"')), "")
+    for line in process.stdout:
+        if line.startswith('{"type":"agent_end"'):
+            return line
+        if line.startswith('{"type":"extension_ui_request"'):
+            answer = {"id": json.loads(line)["id"], "confirmed": True}
+            _send(process, {"type": "extension_ui_response", **answer})
+    return ""
 
 
 def _acp_client(prompt, work, process):
