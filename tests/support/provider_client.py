@@ -47,8 +47,8 @@ class Client:
         return await self.providers.complete(request, meter or RecordingMeter())
 
 
-def catalog_of(config=None, env=None, saved=None):
-    return Catalog(config and ModelsFile.model_validate(config), env or {}, saved or {})
+def catalog_of(config=None, env=None, saved=None, cache=None):
+    return Catalog(config and ModelsFile.model_validate(config), env or {}, saved or {}, cache)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coordinator.errors import ModelError
@@ -25,6 +26,7 @@ def define_model(
     config: "ProviderConfig | None",
     entry: "ModelEntry | None",
     env: Mapping[str, str],
+    cache: Path | None,
     reported: Json,
 ) -> Model:
     """Raises ModelError if the model cannot be served as configured."""
@@ -57,6 +59,7 @@ def define_model(
     window: int = facts.get("contextWindow", Model.context_window)
     if api == CHAT and re.match(r"(openai/)?gpt-\d", model_id):
         facts = merged({"compat": {"maxTools": 128}}, facts)
+    cost = facts.get("cost", {})
     return Model(
         provider=provider,
         id=model_id,
@@ -77,7 +80,7 @@ def define_model(
         cache_seconds=facts.get("promptCache", {}).get("short", 0),
         cloud=cloud,
         find_price=partial(
-            _price, provider if vendor else None, model_id, url, facts.get("cost", {}), reported
+            _price, provider if vendor else None, model_id, url, cost, reported, cache
         ),
     )
 
@@ -110,14 +113,16 @@ def _levels(efforts: Json) -> tuple[ThinkingLevel, ...]:
     )
 
 
-def _price(vendor: str | None, model_id: str, url: str, cost: Json, reported: Json) -> Price | None:
+def _price(
+    vendor: str | None, model_id: str, url: str, cost: Json, reported: Json, cache: Path | None
+) -> Price | None:
     if price := configured_price(cost):
         return price
     if vendor == "ollama":
         hosted = model_id.endswith((":cloud", "-cloud")) or host_of(url) == "ollama.com"
         return None if hosted else FREE
     listed = configured_price(reported.get("cost", {})) or listed_price(
-        model_id, vendor=vendor, url=url
+        model_id, vendor=vendor, url=url, cache=cache
     )
     if listed and cost:
         changed = configured_price({**listed.base.to_json(), **cost})

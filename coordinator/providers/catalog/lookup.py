@@ -171,7 +171,7 @@ class Catalog:
 
     def _define(self, provider: str, id: str) -> Model:
         config, entry = self._configs.get(provider), self._listed[provider].get(id)
-        define = partial(define_model, provider, id, config, entry, self.env)
+        define = partial(define_model, provider, id, config, entry, self.env, self._cache)
         model = define(self.reported.get((provider, id), {}))
         if provider == "openrouter":
             return define(self.openrouter_list(model.base_url).facts(id))

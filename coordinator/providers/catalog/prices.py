@@ -1,9 +1,12 @@
 """Prices from the offline table of genai-prices, and from `cost` in models.json."""
 
+import sys
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from coordinator.providers.catalog.price_cache import CachedPrice
 from coordinator.providers.model import FREE, US_ONLY, Price, Rates
 from coordinator.transcript.messages import Json
 
@@ -13,13 +16,41 @@ _CONFIGURED = ("input", "output", "cacheRead", "cacheWrite")
 _US_ONLY_FACTOR = 1.1  # Anthropic's, on every rate; genai-prices does not list it
 
 
-def listed_price(model_id: str, *, vendor: str | None, url: str) -> Price | None:
+class _Listing(NamedTuple):
+    costs: dict[str, Json]
+    """A `cost` as models.json has it, for each service tier. The standard one's name is empty."""
+    lasts_all_day: bool = True
+
+
+def listed_price(
+    model_id: str, *, vendor: str | None, url: str, cache: Path | None
+) -> Price | None:
     """The public price of a built-in vendor's model, or of the service at `url`."""
     if vendor is None and not url.startswith("https://"):
         return None
     if vendor == "openrouter" and model_id.endswith(":free"):
         return FREE
+    now = datetime.now(UTC)
+    # Only loading the table is slow. And a program that has loaded it may have updated it too.
+    if cache is None or "genai_prices" in sys.modules:
+        return _price_of(_look_up(model_id, vendor, url, now).costs)
+    cached = CachedPrice(cache, f"{vendor} {model_id} {url}", now.date())
+    if (costs := cached.read()) is None:
+        costs, lasts_all_day = _look_up(model_id, vendor, url, now)
+        if lasts_all_day:
+            cached.write(costs)
+    return _price_of(costs)
+
+
+def _price_of(costs: dict[str, Json]) -> Price | None:
+    prices = {name: price for name, cost in costs.items() if (price := configured_price(cost))}
+    standard = prices.pop("", None)
+    return standard and replace(standard, service_tiers=prices)
+
+
+def _look_up(model_id: str, vendor: str | None, url: str, now: datetime) -> _Listing:
     from genai_prices.data_snapshot import get_snapshot
+    from genai_prices.types import StartDateConstraint
 
     vendor = _LISTED_AS.get(vendor, vendor) if vendor else None
     try:
@@ -28,38 +59,41 @@ def listed_price(model_id: str, *, vendor: str | None, url: str) -> Price | None
         # OpenRouter passes the model maker's own price through.
         maker, _, name = model_id.partition("/")
         passed = vendor == "openrouter" and maker in ("anthropic", "openai", "google")
-        return listed_price(name, vendor=maker, url="") if passed and ":" not in name else None
-    now = datetime.now(UTC)
+        return _look_up(name, maker, "", now) if passed and ":" not in name else _Listing({})
     listed = {"": info.get_prices(now)}
-    for variant in info.price_variants or ():
+    variants = info.price_variants or []
+    for variant in variants:
         name = variant.when.get("service_tier") or variant.when.get("speed") or ""
         if name:
             listed[name] = info.get_prices(now, variant.when)
-    prices = {name: _price(rates) for name, rates in listed.items()}
+    costs = {name: _cost(rates) for name, rates in listed.items()}
     if vendor == "anthropic":
         for name, rates in listed.items():
-            prices[f"{name} {US_ONLY}".strip()] = _price(rates, _US_ONLY_FACTOR)
-    standard = prices.pop("")
-    others = {name: price for name, price in prices.items() if price}
-    return standard and replace(standard, service_tiers=others)
+            costs[f"{name} {US_ONLY}".strip()] = _cost(rates, _US_ONLY_FACTOR)
+    conditional = info.prices if isinstance(info.prices, list) else []
+    constraints = [each.constraint for each in conditional] + [each.constraint for each in variants]
+    by_date_alone = all(isinstance(each, StartDateConstraint | None) for each in constraints)
+    return _Listing(costs, lasts_all_day=by_date_alone)
 
 
-def _price(listed: Any, factor: float = 1) -> Price | None:
-    columns = [getattr(listed, name, None) for name in _LISTED]
-    if columns[0] is None or columns[1] is None:
-        return None
+def _cost(listed: Any, factor: float = 1) -> Json:
+    columns = {
+        ours: column
+        for ours, theirs in zip(_CONFIGURED, _LISTED, strict=True)
+        if (column := getattr(listed, theirs, None)) is not None
+    }
 
-    def rates(tokens: int) -> Rates:
-        return Rates.of(*(_rate(column, tokens, factor) for column in columns))
+    def rates(tokens: int) -> Json:
+        return {name: _rate(column, tokens) * factor for name, column in columns.items()}
 
-    starts = sorted({tier.start for column in columns for tier in getattr(column, "tiers", ())})
-    return Price(rates(0), tuple((start, rates(start + 1)) for start in starts))
+    starts = {tier.start for column in columns.values() for tier in getattr(column, "tiers", ())}
+    return rates(0) | {"tiers": [rates(n + 1) | {"inputTokensAbove": n} for n in starts]}
 
 
-def _rate(column: Any, tokens: int, factor: float) -> Any:
+def _rate(column: Any, tokens: int) -> float:
     if hasattr(column, "tiers"):
         column = [column.base, *(tier.price for tier in column.tiers if tokens > tier.start)][-1]
-    return None if column is None else float(column) * factor
+    return float(column)
 
 
 def configured_price(cost: Json) -> Price | None:

@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 
 from coordinator.errors import ModelError
 from coordinator.providers.catalog.builtin import VENDORS
+from coordinator.providers.catalog.price_cache import CachedPrice
 from tests.support.provider_client import catalog_of
 
 KEYS = {"ANTHROPIC_API_KEY": "dummy-anthropic", "OPENAI_API_KEY": "dummy-openai"}
@@ -165,3 +167,38 @@ catalog.default(), catalog.get("a", "twin").price
 print(*{{"genai_prices", "openai", "anthropic", "httpx2"}} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def price_in_new_process(cache, provider, model, config=None):
+    """Whether it had to load the price table, and the price."""
+    code = f"""
+import pathlib, sys
+from tests.support.provider_client import catalog_of
+catalog = catalog_of({config!r}, cache=pathlib.Path({str(cache)!r}))
+price = catalog.get({provider!r}, {model!r}).price
+print("genai_prices" in sys.modules, repr(price))
+"""
+    loaded, price = subprocess.check_output([sys.executable, "-c", code], text=True).split(" ", 1)
+    return loaded == "True", price.strip()
+
+
+def test_a_later_start_has_the_same_price_without_the_table_unless_its_file_is_damaged(tmp_path):
+    model = "openai", "gpt-6.2-sol"
+    right = repr(catalog_of().get(*model).price)
+    assert price_in_new_process(tmp_path, *model) == (True, right)
+    assert price_in_new_process(tmp_path, *model) == (False, right)
+    [file] = (tmp_path / "prices").iterdir()
+    file.write_bytes(file.read_bytes().replace(b'"input":', b'"input":1'))
+    assert price_in_new_process(tmp_path, *model) == (True, right)
+
+
+def test_a_price_that_depends_on_the_hour_is_not_kept(tmp_path):
+    config = {"providers": {"a": local("deepseek-chat", baseUrl="https://api.deepseek.com")}}
+    loaded, price = price_in_new_process(tmp_path, "a", "deepseek-chat", config)
+    assert loaded and price != "None" and not list(tmp_path.iterdir())
+
+
+def test_a_kept_price_lasts_for_its_day_only(tmp_path):
+    CachedPrice(tmp_path, "m", date(2027, 1, 1)).write({"": {"input": 1}})
+    assert CachedPrice(tmp_path, "m", date(2027, 1, 1)).read() == {"": {"input": 1}}
+    assert CachedPrice(tmp_path, "m", date(2027, 1, 2)).read() is None
