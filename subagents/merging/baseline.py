@@ -9,7 +9,10 @@ from subagents.checks.command import describe_failure
 from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.trials import Trials, Verdict
 
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\\n""")
+_NOT_SYNTAX = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?<!\S)#[^\n]*""", re.DOTALL)
+"""Quoted text, an escaped character or a comment."""
+_TOKEN = re.compile(r"[$<>=]?\(|\)|\s*(?:&&|[;\n])\s*")
+"""A parenthesis, or what separates two commands."""
 
 
 class BaselineFailed(UsageError):
@@ -57,20 +60,38 @@ class Baseline(NamedTuple):
         return lines
 
 
-def _all_but_last(command: str) -> str:
-    """A chain of commands without its last one. It is empty if there is only one."""
-    masked = _QUOTED.sub(lambda quoted: "x" * len(quoted[0]), command).rstrip("; \n")
-    separators = list(re.finditer(r"\s*(?:&&|[;\n])\s*", masked))
-    return command[: separators[-1].start()] if separators else ""
+def _beginnings(command: str) -> list[str]:
+    """A chain of commands, cut off before each of its later commands. The longest comes first."""
+    masked = _NOT_SYNTAX.sub(_mask, command).rstrip("; \n")
+    found: list[str] = []
+    unclosed: list[str] = []
+    for token in _TOKEN.finditer(masked):
+        if token[0].endswith("("):
+            unclosed.append(token[0])
+        elif token[0] == ")":
+            unclosed = unclosed[:-1]
+        elif all(opening == "(" for opening in unclosed):  # what is in `$(...)` is only an argument
+            found.append(command[: token.start()] + ")" * len(unclosed))
+    return found[::-1]
+
+
+def _mask(text: re.Match[str]) -> str:
+    filler = " " if text[0].startswith("#") else "x"
+    return filler * len(text[0])
 
 
 async def _skips_commands(trials: Trials, tree: str, verdict: Verdict) -> bool:
     """Whether a check's findings come from a command that keeps later ones from running."""
-    earlier = _all_but_last(verdict.outcome["command"])
-    if verdict.passed or not verdict.comparable or not earlier:
+    if verdict.passed or not verdict.comparable:
         return False
-    shorter = await trials.last_run(tree, earlier)
-    return not shorter.passed and bool(shorter.findings.items)
+    for beginning in _beginnings(verdict.outcome["command"]):
+        shorter = await trials.last_run(tree, beginning)
+        if shorter.passed:
+            return False
+        if shorter.findings.items:
+            return True
+        # It was cut inside something like a loop, and the shell refused it.
+    return False
 
 
 def _how_it_fails(verdict: Verdict) -> str:

@@ -192,6 +192,9 @@ def test_work_that_adds_no_finding_lands_although_the_check_fails(job, place):
     [
         (f"{LINT} && false", True),
         (f"{LINT}; false", True),
+        (f"(cd . && {LINT} && false)", True),
+        (f"{LINT} && for f in a b; do false; done", True),
+        (f"{LINT} $(cd . && true)\n# the tests are too slow", False),
         (f"test -e old.py && {LINT}", False),
         (f"cd . && {LINT} | grep -v ';'", False),
     ],
