@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -22,9 +23,13 @@ from subagents.copies.files import discard
 POOLS = "copies-*"
 _NOTE = "cached.json"
 _STATE = "state"
-"""In the format of `marshal`, since JSON takes several times as long for each copy's files."""
-_FORMAT = f"1 {sys.implementation.cache_tag}"
+"""In the format of `marshal`, since JSON takes several times as long for each copy's files.
+
+It starts with a checksum, since `marshal` can crash on damaged data.
+"""
+_FORMAT = f"2 {sys.implementation.cache_tag}"
 """Raise the number whenever a copy is made or described in another way, to drop older ones."""
+_CHECKSUM_BYTES = 4
 _MOST_IDLE_SECONDS = 7 * 86_400
 _SHARE_OF_FREE_SPACE = 4
 
@@ -39,8 +44,9 @@ class Cached(NamedTuple):
 def put(folder: Path, size: int, state: dict[str, Any]) -> None:
     """Leave a folder in the cache, with what its next user must know of it."""
     note = {"format": _FORMAT, "path": os.path.realpath(folder), "size": size}
+    data = marshal.dumps(state)
     with suppress(OSError):  # the disk may be full; without a note, the folder is cleared away
-        (folder / _STATE).write_bytes(marshal.dumps(state))
+        (folder / _STATE).write_bytes(_checksum(data) + data)
         replace_file(folder / _NOTE, json.dumps(note).encode())
 
 
@@ -48,9 +54,16 @@ def take(folder: Path) -> Any:
     """Take a folder out of the cache, and return its state. None if it cannot be used."""
     is_cached = _read_note(folder) is not None
     (folder / _NOTE).unlink(missing_ok=True)
-    with suppress(OSError, EOFError, ValueError, TypeError):
-        return marshal.loads((folder / _STATE).read_bytes()) if is_cached else None
+    with suppress(OSError):
+        saved = (folder / _STATE).read_bytes()
+        checksum, data = saved[:_CHECKSUM_BYTES], saved[_CHECKSUM_BYTES:]
+        if is_cached and checksum == _checksum(data):
+            return marshal.loads(data)
     return None
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.adler32(data).to_bytes(_CHECKSUM_BYTES, "big")
 
 
 def cached_in(pool: Path) -> list[Cached]:

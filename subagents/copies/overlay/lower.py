@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from coordinator.vcs.changes import Change
-from coordinator.vcs.git import joined
+from coordinator.vcs.git import GitError, joined
 from coordinator.vcs.paths import parents_of
 from coordinator.vcs.store import Store
 from coordinator.vcs.trees import GitTree
@@ -157,9 +157,11 @@ class Layers:
         await self._discard_all_but(self._all)
 
     async def _use_as_base(self, layer: Layer, name: str, plan: CopyPlan) -> bool:
-        if not await self._store.present([name]):
+        wanted = await self._store.tree(plan.tree)
+        try:
+            tree = await self._store.tree(name)
+        except GitError:  # the store has been removed since
             return False
-        wanted, tree = await self._store.tree(plan.tree), await self._store.tree(name)
         paths = tree.files()
         if len(tree.changes_to(wanted)) > max(_SMALL_LAYER, len(paths) // _MOST_DRIFT):
             return False

@@ -135,7 +135,7 @@ class RealCopy:
     async def take_from_cache(self) -> bool:
         """Instead of `build`: take over the files that an earlier run left, and put them right."""
         state = await self._on_disk(cache.take, self.checkout.folder)
-        if not state or not self._files.is_dir() or not await self._store.present([state["tree"]]):
+        if not state or not self._files.is_dir():
             return False
         plan = self.plan
         self._pristine.update(state["stamps"])

@@ -74,6 +74,10 @@ DAMAGE = {
     "source emptied by a power cut": ("g.py", lambda path: os.truncate(path, 0)),
     "all files removed": ("files", shutil.rmtree),
     "the state cut short": ("state", lambda path: os.truncate(path, 9)),
+    "a byte of the state changed": (
+        "state",
+        lambda path: path.write_bytes(path.read_bytes().replace(b"tree", b"trek")),
+    ),
 }
 
 
@@ -86,6 +90,14 @@ async def test_a_cache_that_something_else_has_changed_is_put_right(place, damag
     for path in files_in_cache(place, name):
         change(path)
     assert await one_run(place, LIST) == await users_listing(place)
+
+
+async def test_a_cache_that_has_outlived_the_store_is_made_again(place):
+    project(place)
+    await one_run(place, "true")
+    shutil.rmtree(next(place.home.glob("worktrees/*/store")))
+    place.write("f", "edited\n")
+    assert await one_run(place, "cat f") == "edited\n"
 
 
 async def test_nothing_that_a_child_wrote_stays_in_the_cache(place):
