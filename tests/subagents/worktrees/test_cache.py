@@ -1,5 +1,6 @@
 """A later run reuses an earlier run's copies, and still shows exactly the user's files."""
 
+import json
 import os
 import random
 import shutil
@@ -43,12 +44,12 @@ def files_in_cache(place, name):
 async def test_dependencies_are_copied_once_and_that_is_said(place, monkeypatch):
     monkeypatch.setattr(ignored, "MANY_FILES", 3)
     project(place)
-    look = "stat -c '%i %z' node_modules/p/index.js"
+    look = "stat -c '%i %z' node_modules/p/index.js; cat f"
     first, second = RecordingUI(), RecordingUI()
     before = await one_run(place, look, ui=first)
     place.write("b", "another ignored file\n")
     place.write("f", "edited\n")
-    assert await one_run(place, look, ui=second) == before
+    assert await one_run(place, look, ui=second) == before.replace("f\n", "edited\n")
     assert "Copying 3 ignored files for private copies, mostly from node_modules." in str(
         first.notices
     )
@@ -98,6 +99,25 @@ async def test_a_cache_that_has_outlived_the_store_is_made_again(place):
     shutil.rmtree(next(place.home.glob("worktrees/*/store")))
     place.write("f", "edited\n")
     assert await one_run(place, "cat f") == "edited\n"
+
+
+async def test_a_copy_in_use_is_out_of_the_cache_so_that_a_crash_cannot_leave_it_there(place):
+    project(place)
+    await one_run(place, "true")
+    cast = Cast(a=[lambda _: sh(f"echo {len(cached_copies(place))} cached")])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+    assert cast.requests["a"][-1].endswith("\n0 cached\n")
+
+
+@ONLY_THE_POOL
+async def test_a_copy_that_another_version_left_is_not_reused(place):
+    project(place)
+    look = "stat -c %z node_modules/p/index.js"
+    before = await one_run(place, look)
+    note = cached_copies(place)[0] / "cached.json"
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"format": 1}))
+    assert await one_run(place, look) != before
 
 
 async def test_nothing_that_a_child_wrote_stays_in_the_cache(place):

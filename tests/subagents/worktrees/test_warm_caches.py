@@ -11,13 +11,15 @@ import anyio
 import pytest
 
 from subagents.copies import times
-from tests.subagents.worktrees.test_cache import one_run
+from subagents.copies.environment import Environment
+from tests.subagents.worktrees.test_cache import ONLY_THE_POOL, one_run
 from tests.support.place import need_program
 from tests.support.repositories import commit, git, isolated, must, sh
 from tests.support.scripts import Cast
 
 PYTHON = f"{sys.executable} -S"
 SHOW = f"{PYTHON} -c 'import pkg.value; print(pkg.value.x)'"
+COUNT_USES = f"{PYTHON} -v -c 'import pkg.value' 2>&1 | grep -c 'matches.*pkg/value.py'"
 
 
 async def compiled(place, text, **options):
@@ -38,10 +40,51 @@ def package(place):
 
 
 async def test_python_uses_the_users_bytecode_in_every_run(place):
-    verbose = f"{PYTHON} -v -c 'import pkg.value' 2>&1 | grep -c 'matches.*pkg/value.py'; {SHOW}"
+    commit(place, {"Makefile": "test:\n\tpython only_run.py\n"})
     for number in (1, 2):
         await compiled(place, f"x = {number}\n")
-        assert await one_run(place, verbose) == f"1\n{number}\n"
+        assert await one_run(place, f"{COUNT_USES}; {SHOW}") == f"1\n{number}\n"
+
+
+@ONLY_THE_POOL
+async def test_python_uses_the_users_bytecode_after_another_childs_edit(place):
+    await compiled(place, "x = 1\n")
+    cast = Cast(a=[sh("echo 'x = 2' > pkg/value.py")], b=[sh(COUNT_USES)])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        await isolated(session, "b")
+    assert cast.requests["b"][-1].endswith("\n1\n")
+
+
+async def test_caches_that_could_stand_in_for_other_code_are_left_out(place, way):
+    commit(place, {".gitignore": "__pycache__\n*.pyc\n"})
+    for name in ("loose.pyc", "__pycache__/numba.nbi", "__pycache__/t-pytest-8.pyc"):
+        os.utime(place.write(f"pkg/{name}", "old"), (time.time() - 100,) * 2)
+    place.write("pkg/__pycache__/just_written.pyc", "new")
+    # pytest's bytecode names the project's path, which only an overlay has.
+    expected = "t-pytest-8.pyc\n" if way == "namespace" else ""
+    seen = await one_run(place, "find pkg -type f ! -name '*.py' -exec basename {} ';'; echo end")
+    assert seen == f"{expected}end\n"
+
+
+@ONLY_THE_POOL
+async def test_what_the_user_changes_after_the_snapshot_gives_no_time_and_no_bytecode(place):
+    await compiled(place, "x = 1\n")
+    folder, copy = "pkg/__pycache__", place.root / "copy"
+    environment = Environment(place.cwd, [folder], [], place.home, {}, began=time.time_ns())
+    _, bytecode = environment.survey.entries
+    await compiled(place, "x = 2\n")
+    (copy / folder).mkdir(parents=True)
+    environment.place(bytecode, copy, 0)
+    assert not (copy / bytecode).exists()
+    assert environment.modified_at("pkg/value.py") is None
+
+
+@ONLY_THE_POOL
+async def test_a_file_is_dated_before_the_second_in_which_a_child_could_edit_it(place, monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(times, "time", SimpleNamespace(time_ns=lambda: now))
+    assert int(await one_run(place, "stat -c %Y .gitignore")) < now // 10**9
 
 
 @pytest.mark.parametrize("mode", py_compile.PycInvalidationMode)
@@ -68,13 +111,22 @@ async def test_a_deleted_package_cannot_be_imported(place):
     assert "No module named 'pkg'" in cast.requests["b"][-1]
 
 
-async def test_make_builds_again_in_a_later_run_though_its_rule_lacks_a_source(place):
+async def test_make_builds_again_in_a_later_run_though_its_rule_lacks_a_source(place, monkeypatch):
     need_program("make")
+    monkeypatch.setattr(times, "_BACKDATING_NS", 0)  # or the build would have to be a second old
     commit(place, {"Makefile": "out: main\n\t@cat main header > out\n", "main": "", "header": "1"})
     await one_run(place, "true")
     subprocess.run("make", cwd=place.cwd, check=True)
     await anyio.sleep(0.03)
     assert await one_run(place, "echo 2 > header; make -s; cat out") == "2\n"
+
+
+async def test_a_build_that_was_too_new_to_trust_is_trusted_in_a_later_run(place, monkeypatch):
+    built = int(place.write("out", "").stat().st_mtime)
+    monkeypatch.setattr(times, "_BACKDATING_NS", 100 * 10**9)
+    assert int(await one_run(place, "stat -c %Y out")) < built
+    monkeypatch.setattr(times, "_BACKDATING_NS", 0)
+    assert int(await one_run(place, "stat -c %Y out")) == built
 
 
 async def test_what_the_user_builds_from_later_files_is_built_again(place):
@@ -120,7 +172,7 @@ async def test_make_builds_again_though_its_rule_names_only_an_unchanged_python_
     assert await one_run(place, "echo 'x = 2' > pkg/value.py; make -s; cat out") == "2\n"
 
 
-@pytest.mark.parametrize("way", ["pool"], indirect=True)
+@ONLY_THE_POOL
 async def test_git_sees_a_change_that_gets_the_second_and_inode_of_the_old_file(place, monkeypatch):
     now = time.time_ns()
     monkeypatch.setattr(times, "time", SimpleNamespace(time_ns=lambda: now))
