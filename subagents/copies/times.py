@@ -21,6 +21,7 @@ from typing import NamedTuple
 import anyio
 
 from coordinator.disk import read_if_there
+from coordinator.vcs.paths import with_parents
 from coordinator.vcs.store import Store
 from coordinator.vcs.trees import GitTree
 from subagents.copies.environment import Environment
@@ -28,8 +29,17 @@ from subagents.copies.files import Stamps, room_of, signed_stamp
 
 _PYTHON_ENDINGS = (".py", ".pyi")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "Makefile.in", "CMakeLists.txt", "meson.build")
-_NAMES_PYTHON = re.compile(rb"^(?![\t#]).*\.(?:pyi?|mk)\b", re.MULTILINE)
-"""An included `.mk` file might name some. A recipe, which starts with a tab, only runs them."""
+_NAMES_PYTHON = re.compile(
+    rb"""
+    \.(pyi?|mk)\b  # an included `.mk` file might name some
+    | (?<!\$)\*(?![.*/\w])  # a pattern for files with any ending
+    | \$[({]shell\s.*\b(find|ls)\b
+    """,
+    re.VERBOSE,
+)
+_RECIPE = re.compile(rb"^\t(?!\s*[\w.-]+(\s+=|\s*[:+?]=|=\S*$)).*", re.MULTILINE)
+"""A line that starts with a tab only runs files, unless it sets one of make's variables."""
+_COMMENT = re.compile(rb"^#.*", re.MULTILINE)
 _BACKDATING_NS = 1_100_000_000
 """Python and git compare whole seconds. An edit must not get the second that its file had."""
 
@@ -54,7 +64,7 @@ async def date_sources(
     paths: Collection[str],
     limiter: anyio.CapacityLimiter | None = None,
 ) -> Dated:
-    """Date these files of `tree`, which lie in `top`."""
+    """Date these files of `tree`, which lie in `top`, and their folders."""
     if not environment or not environment.tree:
         return Dated(0, {})
     differing = {change.path for change in await store.changes(environment.tree, tree)}
@@ -72,6 +82,10 @@ async def date_sources(
                 if stat.S_ISREG(info.st_mode) and modified != info.st_mtime_ns:
                     os.utime(f"{top}/{path}", ns=(info.st_atime_ns, modified))
                     touched[path] = signed_stamp(os.lstat(f"{top}/{path}"))
+        folders = {path.rpartition("/")[0] for path in paths} - {""}
+        for folder in with_parents(folders):  # a rule may name only a folder
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.utime(f"{top}/{folder}", ns=(now, now), follow_symlinks=False)
         return Dated(room, touched)
 
     return await anyio.to_thread.run_sync(date_all, limiter=limiter)
@@ -88,5 +102,6 @@ def _may_build_from_python(tree: GitTree, project: Path) -> bool:
 
 def _names_python(makefile: Path) -> bool:
     text = re.sub(rb"\\\r?\n", b" ", read_if_there(makefile))  # a continued line is no recipe
-    has_recipes = "makefile" in makefile.name.lower()
-    return bool(_NAMES_PYTHON.search(text if has_recipes else text.expandtabs()))
+    if "makefile" in makefile.name.lower():
+        text = _RECIPE.sub(b"", text)
+    return bool(_NAMES_PYTHON.search(_COMMENT.sub(b"", text)))

@@ -14,7 +14,7 @@ from subagents.copies import environment, ignored
 from tests.subagents.worktrees.test_merging import random_files
 from tests.subagents.worktrees.test_reuse import LIST
 from tests.support.place import RecordingUI
-from tests.support.repositories import cached_copies, commit, isolated, sh
+from tests.support.repositories import cached_copies, clones, commit, isolated, sh
 from tests.support.scripts import Cast
 
 ONLY_THE_POOL = pytest.mark.parametrize("way", ["pool"], indirect=True)
@@ -108,6 +108,17 @@ async def test_a_copy_in_use_is_out_of_the_cache_so_that_a_crash_cannot_leave_it
     async with place.session(cast) as session:
         await isolated(session, "a")
     assert cast.requests["a"][-1].endswith("\n0 cached\n")
+
+
+@ONLY_THE_POOL
+async def test_a_run_that_starts_meanwhile_leaves_the_copies_in_use_alone(place):
+    project(place)
+    cast = Cast(a=[sh("true")])
+    async with place.session(cast) as session:
+        await isolated(session, "a")
+        in_use = clones(place)
+        await one_run(place, "true")
+        assert in_use and clones(place) == in_use
 
 
 @ONLY_THE_POOL

@@ -111,10 +111,15 @@ async def test_a_deleted_package_cannot_be_imported(place):
     assert "No module named 'pkg'" in cast.requests["b"][-1]
 
 
-async def test_make_builds_again_in_a_later_run_though_its_rule_lacks_a_source(place, monkeypatch):
+@pytest.mark.parametrize("named", ["src/main", "src"])
+async def test_make_builds_again_in_a_later_run_though_its_rule_lacks_a_source(
+    place, monkeypatch, named
+):
     need_program("make")
     monkeypatch.setattr(times, "_BACKDATING_NS", 0)  # or the build would have to be a second old
-    commit(place, {"Makefile": "out: main\n\t@cat main header > out\n", "main": "", "header": "1"})
+    commit(
+        place, {"Makefile": f"out: {named}\n\t@cat header > out\n", "src/main": "", "header": "1"}
+    )
     await one_run(place, "true")
     subprocess.run("make", cwd=place.cwd, check=True)
     await anyio.sleep(0.03)
@@ -162,9 +167,19 @@ async def test_git_shows_the_users_changes_and_reads_no_other_file(place, versio
     assert seen.startswith(status) and ("same" in seen) == (version == 4)
 
 
-async def test_make_builds_again_though_its_rule_names_only_an_unchanged_python_file(place):
+RULES = {
+    "on a continued line": "out: \\\n\tmake_out.py",
+    "in an indented variable": "ifndef X\n\tX = make_out.py\nendif\nout: $(X)",
+    "by a pattern": "out: $(wildcard make_*)",
+    "by a search": "out: $(shell git ls-files | grep make_)",
+}
+
+
+@ONLY_THE_POOL
+@pytest.mark.parametrize("rule", RULES)
+async def test_make_builds_again_though_its_rule_names_only_an_unchanged_python_file(place, rule):
     need_program("make")
-    makefile = f"out: \\\n\tmake_out.py\n\t@{PYTHON} -B $< > out\n"
+    makefile = f"{RULES[rule]}\n\t@{PYTHON} -B $< > out\n"
     commit(place, {"Makefile": makefile, "make_out.py": "from pkg.value import x\nprint(x)\n"})
     os.utime(place.cwd / "make_out.py", (time.time() - 100,) * 2)
     os.utime(place.write("out", "1\n"), (time.time() - 50,) * 2)
