@@ -84,7 +84,9 @@ def show_nested(
     if not folders and not (names and at_start.path_rules):
         return
     top = Path(root)
-    inside = partial(_is_inside, repository_root(top) or top, config)
+
+    def inside(real: Path) -> bool:
+        return _is_inside(repository_root(top) or top, config, real)
 
     def may_read(path: Path) -> bool:
         allowed = inside(Path(os.path.realpath(path)))

@@ -34,7 +34,7 @@ def listed_price(
     # Only loading the table is slow. And a program that has loaded it may have updated it too.
     if cache is None or "genai_prices" in sys.modules:
         return _price_of(_look_up(model_id, vendor, url, now).costs)
-    cached = CachedPrice(cache, f"{vendor} {model_id} {url}", now.date())
+    cached = CachedPrice(cache, f"{vendor or url} {model_id}", now.date())
     if (costs := cached.read()) is None:
         costs, lasts_all_day = _look_up(model_id, vendor, url, now)
         if lasts_all_day:

@@ -187,7 +187,8 @@ class Sandbox:
         if self._private_git:
             paths += [f"{self._private_git}/{name}" for name in git_data.FIXED_IN_A_COPY]
         else:  # a copy's configuration is merged only if the user agrees
-            paths += [os.path.realpath(f"{self._root}/{name}") for name in AGENT_CONFIGURATION]
+            for path in (os.path.join(self._root, name) for name in AGENT_CONFIGURATION):
+                paths.append(os.path.realpath(path) if os.path.islink(path) else path)
         paths += map(os.path.realpath, self._fixed)
         paths += self._protected_home()
         return [path for path in paths if path != self._root and path not in self._granted]
