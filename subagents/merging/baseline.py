@@ -1,18 +1,13 @@
 """Runs a job's merge checks on its base, before anything is spent."""
 
-import re
 from typing import NamedTuple
 
 from coordinator import UsageError
 from coordinator.text import counted
 from subagents.checks.command import describe_failure
+from subagents.merging.chains import SKIPS_COMMANDS, skips_commands
 from subagents.merging.check_commands import MergeChecks, full_command
 from subagents.merging.trials import Trials, Verdict
-
-_NOT_SYNTAX = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?<!\S)#[^\n]*""", re.DOTALL)
-"""Quoted text, an escaped character or a comment."""
-_TOKEN = re.compile(r"[$<>=]?\(|\)|\s*(?:&&|[;\n])\s*")
-"""A parenthesis, or what separates two commands."""
 
 
 class BaselineFailed(UsageError):
@@ -60,40 +55,6 @@ class Baseline(NamedTuple):
         return lines
 
 
-def _beginnings(command: str) -> list[str]:
-    """A chain of commands, cut off before each of its later commands. The longest comes first."""
-    masked = _NOT_SYNTAX.sub(_mask, command).rstrip("; \n")
-    found: list[str] = []
-    unclosed: list[str] = []
-    for token in _TOKEN.finditer(masked):
-        if token[0].endswith("("):
-            unclosed.append(token[0])
-        elif token[0] == ")":
-            unclosed = unclosed[:-1]
-        elif all(opening == "(" for opening in unclosed):  # what is in `$(...)` is only an argument
-            found.append(command[: token.start()] + ")" * len(unclosed))
-    return found[::-1]
-
-
-def _mask(text: re.Match[str]) -> str:
-    filler = " " if text[0].startswith("#") else "x"
-    return filler * len(text[0])
-
-
-async def _skips_commands(trials: Trials, tree: str, verdict: Verdict) -> bool:
-    """Whether a check's findings come from a command that keeps later ones from running."""
-    if verdict.passed or not verdict.comparable:
-        return False
-    for beginning in _beginnings(verdict.outcome["command"]):
-        shorter = await trials.last_run(tree, beginning)
-        if shorter.passed:
-            return False
-        if shorter.findings.items:
-            return True
-        # It was cut inside something like a loop, and the shell refused it.
-    return False
-
-
 def _how_it_fails(verdict: Verdict) -> str:
     if verdict.comparable:
         return "fails without the work"
@@ -122,11 +83,8 @@ async def run_baseline(
                 "It ran in a private copy: if it passes for you, subagents.setup can supply what "
                 "the copy lacks"
             )
-        elif checks.no_new_failures and await _skips_commands(trials, tree, verdict):
-            cure = (
-                "The check ends at its first command that fails, so it would never test the work "
-                "with the later ones. Give each command its own --merge-check"
-            )
+        elif checks.no_new_failures and await skips_commands(trials, tree, verdict):
+            cure = SKIPS_COMMANDS
         else:
             continue
         raise BaselineFailed(describe_failure(verdict.outcome), cure)

@@ -50,8 +50,10 @@ class Judge:
 
     async def failure_of(self, group: Group) -> str | None:
         """How a whole group fails the merge checks. None if it passes."""
-        selection = Selection(group, self._trials, self.checks, self._folder)
-        return await selection.failure_of(await group.combined(group.keys))
+        return await self._selection(group).failure_of(await group.combined(group.keys))
+
+    def _selection(self, group: Group) -> Selection:
+        return Selection(group, self._trials, self.checks, self._folder, for_tip=self._for_tip)
 
     async def _choose(self, group: Group, earlier: Collection[str]) -> Combination:
         if not group.keys or not self._is_tested:
@@ -72,7 +74,7 @@ class Judge:
         return await selection.choose(self._by_merge_checks)
 
     async def _by_merge_checks(self, group: Group) -> Combination:
-        return await Selection(group, self._trials, self.checks, self._folder).choose()
+        return await self._selection(group).choose()
 
     async def _by_own_checks(self, group: Group, earlier: Collection[str]) -> Combination:
         children = [self._child(work.child) for work in group.works]

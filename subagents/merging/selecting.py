@@ -17,6 +17,7 @@ from subagents.checks.command import describe_failure
 from subagents.checks.findings.model import Finding, added
 from subagents.checks.outcome import CheckOutcome
 from subagents.merging.bisecting import find_culprits
+from subagents.merging.chains import SKIPS_COMMANDS, skips_commands
 from subagents.merging.check_commands import MergeChecks, full_command, narrow_command
 from subagents.merging.combining import Combination, MergeRefusal
 from subagents.merging.groups import Group
@@ -41,14 +42,18 @@ class _Suspect(NamedTuple):
 class Selection:
     """Selects the work in one group that passes the merge checks.
 
-    `folder` is where the checks run, relative to the top of the repository.
+    `folder` is where the checks run, relative to the top of the repository. `for_tip` says that a
+    job's baseline has already accepted the checks.
     """
 
-    def __init__(self, group: Group, trials: Trials, checks: MergeChecks, folder: str) -> None:
+    def __init__(
+        self, group: Group, trials: Trials, checks: MergeChecks, folder: str, *, for_tip: bool
+    ) -> None:
         self._group = group
         self._trials = trials
         self._checks = checks
         self._folder = folder
+        self._for_tip = for_tip
         self._before: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._cleared: set[str] = set()
@@ -105,6 +110,8 @@ class Selection:
         before = await self._verdict_before(template)
         new = added(verdict.findings, before.findings)
         if before.comparable and verdict.comparable and not new:
+            if not self._for_tip and await skips_commands(self._trials, self._group.start, before):
+                raise NoVerdict(f"`{template}` fails without the work too. {SKIPS_COMMANDS}.")
             return None
         return _Failure(template, verdict.outcome, new)
 

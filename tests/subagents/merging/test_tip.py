@@ -206,6 +206,16 @@ def test_a_failing_check_that_skips_its_later_commands_is_refused(job, place, ch
     assert ("its own --merge-check" in said) == refused
 
 
+def test_a_later_merge_refuses_such_a_check_too(job, place):
+    commit(place, {"old.py": "bad\n"})
+    job.run(touching("a"), "--isolation", "worktree")
+    merge = ("merge", job.lines()["a"]["id"], "--no-new-failures", "--merge-check")
+    assert "its own --merge-check" in job.command(*merge, f"{LINT} && false", code=1)
+    assert not (place.cwd / "a.py").exists()
+    job.command(*merge, LINT)
+    assert (place.cwd / "a.py").exists()
+
+
 @pytest.mark.parametrize(("names", "code"), [("ab", 0), ("a", 1)])
 def test_with_no_findings_only_a_finished_tip_that_passes_is_delivered(job, place, names, code):
     flags = ("--branch", "work", "--merge-check", "test -e a.py -a -e b.py", "--no-new-failures")
