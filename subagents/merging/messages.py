@@ -185,15 +185,16 @@ def _merged_line(
     names = listed([member.label for member in merged])
     branch, paths = wording.branch, outcome.applied.paths
     share = f"{len(merged):,} of {counted(len(members), 'item')}"
+    onto = f" onto the branch {branch}" if branch else ""
     if wording.shell and len(merged) > _MOST_IN_SHELL:
-        names = share
+        names = share + onto
     elif len(members) > 1:
-        names = f"{share}: {names}"
+        names = f"{share}{onto}: {names}"
+    else:
+        names += onto
     earlier = [work.label for work in outcome.works if work.child not in members]
     if earlier:
         names += f", with the work of {listed(earlier)}"
-    if branch:
-        names += f" onto the branch {branch}"
     if wording.shell and len(merged) > _MOST_IN_SHELL and paths:
         return f"Merged {names}. {outcome.applied.summary}."
     if paths:

@@ -58,6 +58,8 @@ def test_the_command_that_attach_suggests_continues_the_job(place, fixers, job):
     place.write("items", "a.py\nb.py\n")
     run_in_process(place, *job, "--limit", "1")
 
+    listed = run_in_process(place, "jobs")
+    assert str(place.cwd) in listed and "results.jsonl" not in listed
     advice = place.run("subagents", "attach").stderr.partition("To go on: subagents ")[2]
     run_in_process(place, *shlex.split(advice))
     assert [(place.cwd / file).read_text() for file in ("a.py", "b.py")] == ["good 1\n", "good 2\n"]

@@ -11,6 +11,7 @@ from coordinator.modes.background.records import JobRecord, list_jobs
 from coordinator.modes.process import write_out
 from coordinator.text import counted, format_duration, one_line, table
 from coordinator.transcript.codec import dumps
+from coordinator.transcript.store import folder_of
 from coordinator.transcript.usage import format_cost, format_dollars, known_cost
 from subagents.commands.finding import UnknownId, find_ids
 from subagents.commands.jobs.job import load_job
@@ -131,6 +132,8 @@ def cost_text(record: JobRecord) -> str:
 
 def _row(record: JobRecord) -> list[str]:
     left, output, cwd = record["secondsLeft"], record["output"], record["cwd"]
+    if output and Path(output).parent == folder_of(Path(record["session"])):
+        output = None  # the user did not choose it, and its long path would crowd the table
     return [
         one_line(record["id"][:8]),
         state_text(record),
