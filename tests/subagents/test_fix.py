@@ -59,7 +59,7 @@ def test_the_command_that_attach_suggests_continues_the_job(place, fixers, job):
     run_in_process(place, *job, "--limit", "1")
 
     listed = run_in_process(place, "jobs")
-    assert str(place.cwd) in listed and "results.jsonl" not in listed
+    assert str(place.cwd) in listed and str(place.home) not in listed
     advice = place.run("subagents", "attach").stderr.partition("To go on: subagents ")[2]
     run_in_process(place, *shlex.split(advice))
     assert [(place.cwd / file).read_text() for file in ("a.py", "b.py")] == ["good 1\n", "good 2\n"]
