@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from coordinator import Json, UsageError
@@ -59,12 +60,25 @@ def fill(template: str, item: Item, quote: Callable[[str], str] = str) -> str:
             return braces[0][1:] if is_placeholder else braces[0]
         return braces[0] if value is _ABSENT else quote(text_of(value))
 
-    return _BRACES.sub(replace, template)
+    return _replace_braces(template, replace)
 
 
 def unescape(template: str) -> str:
     """Turn each `\\{word}` into the text `{word}`, where there is no item to fill in."""
-    return _BRACES.sub(lambda found: fill(found[0], "") if found["escape"] else found[0], template)
+    return _replace_braces(template, lambda each: fill(each[0], "") if each["escape"] else each[0])
+
+
+@lru_cache(maxsize=32)  # every item of a batch has the same task, which can be long
+def _braces_in(template: str) -> tuple[re.Match[str], ...]:
+    return tuple(_BRACES.finditer(template))
+
+
+def _replace_braces(template: str, replace: Callable[[re.Match[str]], str]) -> str:
+    parts, position = [], 0
+    for braces in _braces_in(template):
+        parts += [template[position : braces.start()], replace(braces)]
+        position = braces.end()
+    return "".join(parts) + template[position:]
 
 
 def task_for(template: str, item: Item) -> str:
@@ -74,7 +88,7 @@ def task_for(template: str, item: Item) -> str:
 
 
 def names_in(template: str) -> list[str]:
-    names = (found["name"] for found in _BRACES.finditer(template) if not found["escape"])
+    names = (found["name"] for found in _braces_in(template) if not found["escape"])
     return list(dict.fromkeys(filter(None, names)))
 
 
