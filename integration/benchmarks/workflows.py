@@ -30,7 +30,7 @@ def one_round(count, reads):
     reports, figures = [f"did work {n}" for n in range(count)], {}
     with tempfile.TemporaryDirectory() as root, ModelServer(child) as server:
         place = Place(root)
-        make_default(server, place.home)
+        make_default(server, place.home, settings={"defaultMaxCost": 0})
         place.write("items", "\n".join(map(str, range(count))))
         place.write("a.txt", "a line of a file of 4 KB\n" * 160)
         place.write("flow.py", SCRIPT)
