@@ -68,8 +68,8 @@ class Checker:
             self._leave_out_leftovers,
             self._run_hooks,
             self._check,
-            self._require_change,
             self._refuse_secrets,
+            self._require_change,
             self._hold,
             self._review,
         ):
@@ -141,20 +141,6 @@ class Checker:
         ending = RunResult("failed", answer.text, failure, reason="check_failed")
         return replace(self._failure(CHECK_FAILED, ending), details={"check": outcome})
 
-    async def _require_change(self, answer: RunResult) -> Objection | None:
-        """The step that asks a child which has changed nothing whether it meant that."""
-        spec = self._child.spec
-        if not spec.must_change or await self._changed():
-            return None
-        entries = entries_of_run(self._session.transcript, self._child.run.number)
-        if confirmed_no_change(entries, in_text=bool(spec.runner)):
-            self._needs_no_change = True
-            return None
-        notice = prompts.RUNNER_NO_CHANGE if spec.runner else prompts.NO_CHANGE
-        error = "It changed nothing, and did not confirm that nothing needs to change."
-        ending = RunResult("failed", answer.text, error, reason="no_change")
-        return Objection(NO_CHANGE, notice, 1, ending)
-
     async def _refuse_secrets(self, answer: RunResult) -> Objection | None:
         """The step that reads the finished work, and fails it if it would land a secret."""
         if not self._work:
@@ -166,6 +152,20 @@ class Checker:
         error = f"The change adds one of the user's secrets to {one_line(', '.join(paths), 500)}."
         ending = RunResult("failed", answer.text, error, reason="secret_added")
         return self._failure(SECRET_ADDED, ending)
+
+    async def _require_change(self, answer: RunResult) -> Objection | None:
+        """The step that asks a child which has changed nothing whether it meant that."""
+        spec = self._child.spec
+        if not spec.must_change or (self._work and self._work.tree != self._work.base):
+            return None
+        entries = entries_of_run(self._session.transcript, self._child.run.number)
+        if confirmed_no_change(entries, in_text=bool(spec.runner)):
+            self._needs_no_change = True
+            return None
+        notice = prompts.RUNNER_NO_CHANGE if spec.runner else prompts.NO_CHANGE
+        error = "It changed nothing, and did not confirm that nothing needs to change."
+        ending = RunResult("failed", answer.text, error, reason="no_change")
+        return Objection(NO_CHANGE, notice, 1, ending)
 
     async def _hold(self, answer: RunResult) -> Objection | None:
         """The step that tells a child once why its work would be held, and after that holds it."""
