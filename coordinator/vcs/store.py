@@ -133,6 +133,10 @@ class Store:
             self._commits.setdefault((tree, parent), name)
         return self._commits[tree, parent]
 
+    async def tree_of_commit(self, commit: str) -> str:
+        """The name of its tree. The commit may also be in the `history`."""
+        return await self._with_history.line("rev-parse", f"{commit}^{{tree}}")
+
     async def changes(self, old: str, new: str) -> list[Change]:
         """The files that differ between two trees. A merge asks again what each report asked."""
         found = self._few_changes.get((old, new)) or self._many_changes.get((old, new))

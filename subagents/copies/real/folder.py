@@ -74,6 +74,7 @@ class RealCopy:
         self._saved: tuple[dict[str, int | None], str, list[str]] = {}, "", []
         """The stamps of the changed files at the last save, its tree, and the ignored ones."""
         self._laid_out: tuple[GitView, Stamps] | None = None
+        self._refreshed_index = b""
         self._venv_links = folder / "poetry"
         self._poetry_variables: dict[str, str] = {}
         self._saving = anyio.Lock()
@@ -289,11 +290,24 @@ class RealCopy:
             return
         replace_file(self.checkout.ignore, plan.git.ignore)
         await self._on_disk(plan.git.lay_out, own, self._objects)
-        if plan.git.needs_index:
-            await self._store.write_index(self._files, own, plan.git.head)
-        versions = (await self._store.tree(plan.tree)).files()
-        await self._on_disk(refresh_index, own / "index", plan.git.hashing, versions, self._look)
+        await self._write_index(own, plan)
         self._laid_out = plan.git, files.walk(own)
+
+    async def _write_index(self, own: Path, plan: CopyPlan) -> None:
+        """Each landing makes a new HEAD, and a refresh looks at every file. So one is reused."""
+        index, view = own / "index", plan.git
+        # An old time in the index could hide a file that differs from HEAD.
+        equals_head = view.needs_index and await self._store.tree_of_commit(view.head) == plan.tree
+        if equals_head and self._refreshed_index:
+            index.write_bytes(self._refreshed_index)
+            await self._store.write_index(self._files, own, view.head)
+            return
+        if view.needs_index:
+            await self._store.write_index(self._files, own, view.head)
+        versions = (await self._store.tree(plan.tree)).files()
+        await self._on_disk(refresh_index, index, view.hashing, versions, self._look)
+        if equals_head:
+            self._refreshed_index = index.read_bytes()
 
     def _look(self, path: str) -> os.stat_result | None:
         """None unless the file is as the tree has it; `setup` may have changed it."""

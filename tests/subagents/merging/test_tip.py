@@ -147,10 +147,13 @@ def test_a_pilot_waits_on_the_tip_and_an_undo_takes_an_item_off_it(job, place):
     assert job.merged() == "ac" and job.text("c.txt") == "a.py\nold.py\n"
 
 
-@pytest.mark.parametrize("namespaces", [True, False])
-def test_a_child_that_resets_its_copy_keeps_the_work_that_has_landed(job, place, namespaces):
-    settings = json.loads((place.home / "settings.json").read_text())
-    place.write(place.home / "settings.json", settings | {"subagents": {"namespaces": namespaces}})
+@pytest.fixture(params=[True, False], ids=["overlay", "real copy"])
+def either_copy(job, place, request):
+    path, chosen = place.home / "settings.json", {"subagents": {"namespaces": request.param}}
+    place.write(path, json.loads(path.read_text()) | chosen)
+
+
+def test_a_child_that_resets_its_copy_keeps_the_work_that_has_landed(job, either_copy):
     starts_over = "git show HEAD:old.py > old.py; git checkout .; git clean -fd"
     items = [item("a", "echo a > old.py; touch a.py")]
     items += [item("b", f"{starts_over}; git diff --name-only > b.txt", needs="a")]
@@ -158,7 +161,9 @@ def test_a_child_that_resets_its_copy_keeps_the_work_that_has_landed(job, place,
     assert [job.text(name) for name in ("old.py", "a.py", "b.txt")] == ["a\n", "", ""]
 
 
-def test_git_on_a_later_tip_lists_its_files_and_need_not_read_the_unchanged_ones(job, place):
+def test_git_on_a_later_tip_lists_its_files_and_need_not_read_the_unchanged_ones(
+    job, place, either_copy
+):
     commit(place, {"same": "1", "edited": "1", "gone": "1"})
     look = "seen=$(git ls-files; echo dirty; git diff-files --name-only; echo end; git status -s)"
     items = [
