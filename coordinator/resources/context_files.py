@@ -85,7 +85,7 @@ def show_nested(
         return
     top = Path(root)
 
-    def inside(real: Path) -> bool:
+    def inside(real: Path) -> bool:  # seldom called, so the repository is not looked up beforehand
         return _is_inside(repository_root(top) or top, config, real)
 
     def may_read(path: Path) -> bool:

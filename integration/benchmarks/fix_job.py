@@ -81,7 +81,7 @@ class Job:
     def changed_files(self):
         return git(self.place, "diff", "--name-only", "HEAD", BRANCH).splitlines()
 
-    def print_row(self, what, cpu, wall):
+    def print_result(self, what, cpu, wall):
         print_row(self.rule, len(self.changed_files()), what, cpu, wall)
 
 
@@ -92,7 +92,7 @@ def print_row(rule, files, what, cpu, wall):
 def time_review(job):
     with on_terminal(job.place, "subagents", "review") as screen:
         shown = screen.until("landed on branch")
-        job.print_row("review, to its first screen", screen.cpu_seconds, shown - screen.started)
+        job.print_result("review, to its first screen", screen.cpu_seconds, shown - screen.started)
 
 
 def time_commands_after(job):
@@ -103,7 +103,7 @@ def time_commands_after(job):
         done = job.measure(BIN / "subagents", *arguments)
         if done.code:
             raise SystemExit(f"subagents {arguments[0]} failed: {done.errors[-1000:]}")
-        job.print_row(" ".join(arguments).replace(item, "ITEM"), done.cpu, done.wall)
+        job.print_result(" ".join(arguments).replace(item, "ITEM"), done.cpu, done.wall)
 
 
 def main():
@@ -128,7 +128,7 @@ def main():
                     job.run("command")
                 for way in args.way:
                     done = job.run(way)
-                    job.print_row(f"fix, through {way}", done.cpu, done.wall)
+                    job.print_result(f"fix, through {way}", done.cpu, done.wall)
                 time_commands_after(job)
 
 

@@ -54,10 +54,12 @@ def take(folder: Path) -> Any:
     """Take a folder out of the cache, and return its state. None if it cannot be used."""
     is_cached = _read_note(folder) is not None
     (folder / _NOTE).unlink(missing_ok=True)
+    if not is_cached:
+        return None
     with suppress(OSError):
         saved = (folder / _STATE).read_bytes()
         checksum, data = saved[:_CHECKSUM_BYTES], saved[_CHECKSUM_BYTES:]
-        if is_cached and checksum == _checksum(data):
+        if checksum == _checksum(data):
             return marshal.loads(data)
     return None
 

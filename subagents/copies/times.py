@@ -33,7 +33,7 @@ _NAMES_PYTHON = re.compile(
     rb"""
     \.(pyi?|mk)\b  # an included `.mk` file might name some
     | (?<!\$)\*(?![.*/\w])  # a pattern for files with any ending
-    | \$[({]shell\s.*\b(find|ls)\b
+    | \$[({]shell\s.*\b(find|ls)\b  # a command that lists files
     """,
     re.VERBOSE,
 )
@@ -83,7 +83,7 @@ async def date_sources(
                     os.utime(f"{top}/{path}", ns=(info.st_atime_ns, modified))
                     touched[path] = signed_stamp(os.lstat(f"{top}/{path}"))
         folders = {path.rpartition("/")[0] for path in paths} - {""}
-        for folder in with_parents(folders):  # a rule may name only a folder
+        for folder in with_parents(folders):  # a make rule may depend on a folder
             with suppress(FileNotFoundError, NotADirectoryError):
                 os.utime(f"{top}/{folder}", ns=(now, now), follow_symlinks=False)
         return Dated(room, touched)

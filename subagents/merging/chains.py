@@ -27,12 +27,12 @@ async def skips_commands(trials: Trials, tree: str, verdict: Verdict) -> bool:
             return False
         if shorter.findings.items:
             return True
-        # It was cut inside something like a loop, and the shell refused it.
+        # The shell refused this beginning, as when it ends inside a loop. Try a shorter one.
     return False
 
 
 def _beginnings(command: str) -> list[str]:
-    """A chain of commands, cut off before each of its later commands. The longest comes first."""
+    """The shorter chains with which a chain begins. For `a && b; c`: `a && b`, and then `a`."""
     masked = _NOT_SYNTAX.sub(_mask, command).rstrip("; \n")
     found: list[str] = []
     unclosed: list[str] = []

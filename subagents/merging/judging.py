@@ -53,7 +53,7 @@ class Judge:
         return await self._selection(group).failure_of(await group.combined(group.keys))
 
     def _selection(self, group: Group) -> Selection:
-        return Selection(group, self._trials, self.checks, self._folder, for_tip=self._for_tip)
+        return Selection(group, self._trials, self.checks, self._folder, has_baseline=self._for_tip)
 
     async def _choose(self, group: Group, earlier: Collection[str]) -> Combination:
         if not group.keys or not self._is_tested:

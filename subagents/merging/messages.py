@@ -186,7 +186,8 @@ def _merged_line(
     branch, paths = wording.branch, outcome.applied.paths
     share = f"{len(merged):,} of {counted(len(members), 'item')}"
     onto = f" onto the branch {branch}" if branch else ""
-    if wording.shell and len(merged) > _MOST_IN_SHELL:
+    too_many_to_list = wording.shell and len(merged) > _MOST_IN_SHELL
+    if too_many_to_list:
         names = share + onto
     elif len(members) > 1:
         names = f"{share}{onto}: {names}"
@@ -195,7 +196,7 @@ def _merged_line(
     earlier = [work.label for work in outcome.works if work.child not in members]
     if earlier:
         names += f", with the work of {listed(earlier)}"
-    if wording.shell and len(merged) > _MOST_IN_SHELL and paths:
+    if too_many_to_list and paths:
         return f"Merged {names}. {outcome.applied.summary}."
     if paths:
         return f"Merged {names}. {outcome.applied.summary}: {listed(paths)}."

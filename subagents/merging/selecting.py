@@ -42,18 +42,18 @@ class _Suspect(NamedTuple):
 class Selection:
     """Selects the work in one group that passes the merge checks.
 
-    `folder` is where the checks run, relative to the top of the repository. `for_tip` says that a
-    job's baseline has already accepted the checks.
+    `folder` is where the checks run, relative to the top of the repository. `has_baseline` says
+    that a job's baseline has already accepted the checks.
     """
 
     def __init__(
-        self, group: Group, trials: Trials, checks: MergeChecks, folder: str, *, for_tip: bool
+        self, group: Group, trials: Trials, checks: MergeChecks, folder: str, *, has_baseline: bool
     ) -> None:
         self._group = group
         self._trials = trials
         self._checks = checks
         self._folder = folder
-        self._for_tip = for_tip
+        self._has_baseline = has_baseline
         self._before: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._cleared: set[str] = set()
@@ -110,10 +110,14 @@ class Selection:
         before = await self._verdict_before(template)
         new = added(verdict.findings, before.findings)
         if before.comparable and verdict.comparable and not new:
-            if not self._for_tip and await skips_commands(self._trials, self._group.start, before):
-                raise NoVerdict(f"`{template}` fails without the work too. {SKIPS_COMMANDS}.")
+            await self._require_all_commands_run(template, before)
             return None
         return _Failure(template, verdict.outcome, new)
+
+    async def _require_all_commands_run(self, template: str, before: Verdict) -> None:
+        """Raise `NoVerdict` if the failure without the work skips the check's later commands."""
+        if not self._has_baseline and await skips_commands(self._trials, self._group.start, before):
+            raise NoVerdict(f"`{template}` fails without the work too. {SKIPS_COMMANDS}.")
 
     async def _verdict_before(self, template: str) -> Verdict:
         if template not in self._before:

@@ -7,7 +7,8 @@ from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
 
-from coordinator.files import atomic_write, make_private_folder, stamp_of
+from coordinator.errors import ConfigError
+from coordinator.files import stamp_of, write_private
 from coordinator.transcript.codec import dumps, loads
 from coordinator.transcript.messages import Json
 
@@ -20,26 +21,28 @@ class CachedPrice:
     """
 
     def __init__(self, cache: Path, model: str, day: date) -> None:
-        self._path = cache / "prices" / _digest(model.encode(errors="replace")).decode()
+        self._path = cache / "prices" / _digest(model.encode(errors="replace"))
         table = find_spec("genai_prices")
         assert table
+        # An upgrade of genai-prices rewrites the first file, and an upgrade of ours the second.
         stamps = [stamp_of(os.stat(file)) for file in (str(table.origin), __file__)]
         self._valid_for = f"{day} {stamps}".encode()
 
     def read(self) -> dict[str, Json] | None:
         with suppress(OSError):
             checksum, _, data = self._path.read_bytes().partition(b"\n")
-            if checksum == _digest(self._valid_for + data):
+            if checksum == self._checksum_of(data).encode():
                 return dict(loads(data))
         return None
 
     def write(self, costs: dict[str, Json]) -> None:
         data = dumps(costs)
-        with suppress(OSError):
-            make_private_folder(self._path.parent)
-            with atomic_write(self._path, 0o600, sync=False) as file:
-                file.write(_digest(self._valid_for + data) + b"\n" + data)
+        with suppress(ConfigError):  # the next start then loads the table again
+            write_private(self._path, [self._checksum_of(data), "\n", data.decode()])
+
+    def _checksum_of(self, data: bytes) -> str:
+        return _digest(self._valid_for + data)
 
 
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).hexdigest()[:32].encode()
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

@@ -10,9 +10,14 @@ from coordinator.providers.catalog.price_cache import CachedPrice
 from coordinator.providers.model import FREE, US_ONLY, Price, Rates
 from coordinator.transcript.messages import Json
 
-_LISTED = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cacheRead": "cache_read_mtok",
+    "cacheWrite": "cache_write_mtok",
+}
+"""Each rate's name in models.json, and its name in genai-prices."""
 _LISTED_AS = {"amazon-bedrock": "aws", "google-vertex": "google"}
-_CONFIGURED = ("input", "output", "cacheRead", "cacheWrite")
 _US_ONLY_FACTOR = 1.1  # Anthropic's, on every rate; genai-prices does not list it
 
 
@@ -31,11 +36,12 @@ def listed_price(
     if vendor == "openrouter" and model_id.endswith(":free"):
         return FREE
     now = datetime.now(UTC)
-    # Only loading the table is slow. And a program that has loaded it may have updated it too.
+    # Once the table is loaded, a look-up is quick, and the program may have updated its prices.
     if cache is None or "genai_prices" in sys.modules:
         return _price_of(_look_up(model_id, vendor, url, now).costs)
     cached = CachedPrice(cache, f"{vendor or url} {model_id}", now.date())
-    if (costs := cached.read()) is None:
+    costs = cached.read()
+    if costs is None:
         costs, lasts_all_day = _look_up(model_id, vendor, url, now)
         if lasts_all_day:
             cached.write(costs)
@@ -50,7 +56,6 @@ def _price_of(costs: dict[str, Json]) -> Price | None:
 
 def _look_up(model_id: str, vendor: str | None, url: str, now: datetime) -> _Listing:
     from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import StartDateConstraint
 
     vendor = _LISTED_AS.get(vendor, vendor) if vendor else None
     try:
@@ -61,8 +66,7 @@ def _look_up(model_id: str, vendor: str | None, url: str, now: datetime) -> _Lis
         passed = vendor == "openrouter" and maker in ("anthropic", "openai", "google")
         return _look_up(name, maker, "", now) if passed and ":" not in name else _Listing({})
     listed = {"": info.get_prices(now)}
-    variants = info.price_variants or []
-    for variant in variants:
+    for variant in info.price_variants or ():
         name = variant.when.get("service_tier") or variant.when.get("speed") or ""
         if name:
             listed[name] = info.get_prices(now, variant.when)
@@ -70,24 +74,29 @@ def _look_up(model_id: str, vendor: str | None, url: str, now: datetime) -> _Lis
     if vendor == "anthropic":
         for name, rates in listed.items():
             costs[f"{name} {US_ONLY}".strip()] = _cost(rates, _US_ONLY_FACTOR)
-    conditional = info.prices if isinstance(info.prices, list) else []
-    constraints = [each.constraint for each in conditional] + [each.constraint for each in variants]
-    by_date_alone = all(isinstance(each, StartDateConstraint | None) for each in constraints)
-    return _Listing(costs, lasts_all_day=by_date_alone)
+    return _Listing(costs, _lasts_all_day(info))
+
+
+def _lasts_all_day(info: Any) -> bool:
+    """False for a model whose price depends on the hour, as with an off-peak discount."""
+    from genai_prices.types import StartDateConstraint
+
+    conditional = list(info.price_variants or ())
+    if isinstance(info.prices, list):
+        conditional += info.prices
+    return all(isinstance(each.constraint, StartDateConstraint | None) for each in conditional)
 
 
 def _cost(listed: Any, factor: float = 1) -> Json:
-    columns = {
-        ours: column
-        for ours, theirs in zip(_CONFIGURED, _LISTED, strict=True)
-        if (column := getattr(listed, theirs, None)) is not None
-    }
+    found = {ours: getattr(listed, theirs, None) for ours, theirs in _RATES.items()}
+    columns = {name: column for name, column in found.items() if column is not None}
 
     def rates(tokens: int) -> Json:
         return {name: _rate(column, tokens) * factor for name, column in columns.items()}
 
     starts = {tier.start for column in columns.values() for tier in getattr(column, "tiers", ())}
-    return rates(0) | {"tiers": [rates(n + 1) | {"inputTokensAbove": n} for n in starts]}
+    tiers = [rates(start + 1) | {"inputTokensAbove": start} for start in starts]
+    return rates(0) | {"tiers": tiers}
 
 
 def _rate(column: Any, tokens: int) -> float:
@@ -101,7 +110,7 @@ def configured_price(cost: Json) -> Price | None:
         return None
 
     def rates(fields: Json) -> Rates:
-        values: list[Any] = [fields.get(name) for name in _CONFIGURED]
+        values: list[Any] = [fields.get(name) for name in _RATES]
         return Rates.of(*values)
 
     tiers = sorted(cost.get("tiers", ()), key=lambda tier: tier["inputTokensAbove"])

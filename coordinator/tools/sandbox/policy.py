@@ -187,7 +187,9 @@ class Sandbox:
         if self._private_git:
             paths += [f"{self._private_git}/{name}" for name in git_data.FIXED_IN_A_COPY]
         else:  # a copy's configuration is merged only if the user agrees
-            for path in (os.path.join(self._root, name) for name in AGENT_CONFIGURATION):
+            for name in AGENT_CONFIGURATION:
+                # The root is resolved already, so only a link needs the slow `realpath`.
+                path = os.path.join(self._root, name)
                 paths.append(os.path.realpath(path) if os.path.islink(path) else path)
         paths += map(os.path.realpath, self._fixed)
         paths += self._protected_home()

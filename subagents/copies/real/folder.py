@@ -75,6 +75,7 @@ class RealCopy:
         """The stamps of the changed files at the last save, its tree, and the ignored ones."""
         self._laid_out: tuple[GitView, Stamps] | None = None
         self._refreshed_index = b""
+        """The first index that was refreshed while the files equalled HEAD."""
         self._venv_links = folder / "poetry"
         self._poetry_variables: dict[str, str] = {}
         self._saving = anyio.Lock()
@@ -294,9 +295,13 @@ class RealCopy:
         self._laid_out = plan.git, files.walk(own)
 
     async def _write_index(self, own: Path, plan: CopyPlan) -> None:
-        """Each landing makes a new HEAD, and a refresh looks at every file. So one is reused."""
+        """Give the copy's git an index that knows which files are unchanged.
+
+        Refreshing an index looks at every file, and each landing makes a new HEAD. So the index
+        for a later HEAD is made from one that was refreshed before. That is safe only while the
+        files equal HEAD: otherwise an old time in the index could hide a changed file.
+        """
         index, view = own / "index", plan.git
-        # An old time in the index could hide a file that differs from HEAD.
         equals_head = view.needs_index and await self._store.tree_of_commit(view.head) == plan.tree
         if equals_head and self._refreshed_index:
             index.write_bytes(self._refreshed_index)

@@ -156,7 +156,9 @@ class Checker:
     async def _require_change(self, answer: RunResult) -> Objection | None:
         """The step that asks a child which has changed nothing whether it meant that."""
         spec = self._child.spec
-        if not spec.must_change or (self._work and self._work.tree != self._work.base):
+        # The step before this one, `_refuse_secrets`, has just read the work.
+        has_changed = self._work is not None and self._work.tree != self._work.base
+        if not spec.must_change or has_changed:
             return None
         entries = entries_of_run(self._session.transcript, self._child.run.number)
         if confirmed_no_change(entries, in_text=bool(spec.runner)):
